@@ -23,7 +23,7 @@ test: $(INSTALLED)
 # Downloads a 270 MB model, and reads the folder that FGRPO_REFERENCE_DATA names.
 test-full: .venv/extras $(VLLM)/installed
 	$(PYTEST) -m full
-	$(VLLM_ON_CPU) $(VLLM)/bin/pytest --numprocesses 2 --dist loadgroup tests/test_vllm.py
+	$(VLLM_ON_CPU) $(VLLM)/bin/pytest --numprocesses 2 --dist loadgroup tests/sampling/test_vllm.py
 
 # Also reads the SynLogic checkout that FGRPO_SYNLOGIC names.
 test-peers: .venv/extras test-trainers

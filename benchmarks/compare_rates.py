@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from fgrpo.comparison.pairing import Benchmark
-from fgrpo.comparison.rows import Rows
-from fgrpo.comparison.wording import QUESTIONS
+from fgrpo.compare.pairing import Benchmark
+from fgrpo.compare.rows import Rows
+from fgrpo.compare.wording import QUESTIONS
 from fgrpo.config.compare import Compare
 from fgrpo.formats.counts import Count
 from fgrpo.stats.result import Counts, Side

@@ -86,7 +86,7 @@ def main() -> None:
     gc.set_threshold(200_000)
     os.environ.setdefault("DVC_NO_ANALYTICS", "1")
     if "DVC_STAGE" in os.environ:
-        from fgrpo.processes import end_with_caller
+        from fgrpo.pipeline.processes import end_with_caller
 
         end_with_caller()
     try:
@@ -105,7 +105,7 @@ def main() -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    from fgrpo_cli.console import say
+    from fgrpo_cli.output.console import say
 
     say(f"Error: {message}", style="red")
     sys.exit(status)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fgrpo.comparison.build import compare
+from fgrpo.compare.build import compare
 from fgrpo.config.compare import Compare
 from fgrpo.formats.counts import Count
 from fgrpo.formats.results import Results

@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 
 from fgrpo.config.data import Judging, Origin
-from fgrpo.config.settings import Runtime
+from fgrpo.config.runtime import Runtime
 from fgrpo.grading.grader import Grader
 from fgrpo.grading.verdict import Attempt
-from fgrpo.ingest.cleaning import clean
-from fgrpo.ingest.reading import read_problems_from
-from fgrpo.ingest.sources import read_rows
+from fgrpo.prepare.cleaning import clean
+from fgrpo.prepare.reading import read_problems_from
+from fgrpo.prepare.sources import read_rows
 
 
 def grader(root=Path(), workers=1, **judging):

@@ -10,8 +10,8 @@ from commands import TINY_MAZE, edit
 from fgrpo.pipeline.execute import execute
 from fgrpo.pipeline.plan import Plan
 from fgrpo.pipeline.specs import read_spec
-from fgrpo_cli.scaffold import PRESETS
-from fgrpo_cli.workspace import Workspace
+from fgrpo_cli.workspace.folder import Workspace
+from fgrpo_cli.workspace.scaffold import PRESETS
 from tiny_models import Notes
 
 

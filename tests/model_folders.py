@@ -1,9 +1,12 @@
 """A tiny random Llama on disk, as a user would have one."""
 
 import torch
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
+from tiny_models import tiny
+
+WORDS = ["</s>", "<s>", "a", "b", "<think>", "2024"]
 TEMPLATE = "{% for m in messages %}{{ m.role }} {{ m.content }} {% endfor %}assistant"
 
 
@@ -28,4 +31,19 @@ def save_model(folder, words=("a", "b"), context=4096):
     )
     torch.manual_seed(0)
     LlamaForCausalLM(config).save_pretrained(folder)
+    return folder
+
+
+def checkpoint(folder, architecture="llama", template="<s> {{ messages[0].content }}"):
+    """Its tokenizer adds a BOS by default, and knows fewer tokens than the model."""
+    words = Tokenizer(models.WordLevel({word: i for i, word in enumerate(WORDS)}, "a"))
+    words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    words.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    words.add_special_tokens(["<think>"])
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, eos_token="</s>")
+    tokenizer.chat_template = template
+    tokenizer.save_pretrained(folder)
+    stock = tiny(architecture, max_position_embeddings=32)[1]
+    stock.generation_config.eos_token_id = [0, 7]
+    stock.save_pretrained(folder)
     return folder

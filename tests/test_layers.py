@@ -13,8 +13,9 @@ from commands import ROOT
         ("fgrpo", "torch polars pydantic"),
         ("fgrpo_cli.main", "torch polars pydantic dvc"),
         (
-            "fgrpo_cli.comparing, fgrpo.prepare, fgrpo.evaluate, fgrpo.start, fgrpo.responses, "
-            "fgrpo_cli.outside, fgrpo.grading.worker, fgrpo.tasks.math_checker",
+            "fgrpo_cli.commands.compare_routes, fgrpo.prepare.stage, fgrpo.evaluate.stage, "
+            "fgrpo.train.start, fgrpo.evaluate.responses, "
+            "fgrpo_cli.commands.without_workspace, fgrpo.grading.worker, fgrpo.tasks.math_checker",
             "torch dvc",
         ),
     ],

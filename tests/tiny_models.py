@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from fgrpo.policy.model import LanguageModel
+from fgrpo.model.language_model import LanguageModel
 
 VOCAB = 13
 SHAPE = {

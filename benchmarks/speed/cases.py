@@ -11,8 +11,8 @@ import subjects
 from side_fgrpo import run_job
 from work import Work
 
-from fgrpo.policy.codec import load_tokenizer
-from fgrpo_cli.params_file import read_raw
+from fgrpo.model.codec import load_tokenizer
+from fgrpo_cli.workspace.params_file import read_raw
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import torch
 from transformers import AutoConfig
 from work import Work
 
-from fgrpo.policy import linear
+from fgrpo.model import linear
 
 
 def matmul_gflops(threads: int, size: int = 2048) -> float:

@@ -11,7 +11,7 @@ from work import Side
 from fgrpo.files import remove
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.execute import execute
-from fgrpo_cli.workspace import Workspace
+from fgrpo_cli.workspace.folder import Workspace
 
 
 class Watcher:

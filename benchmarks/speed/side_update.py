@@ -4,11 +4,11 @@ import numpy as np
 from side_fgrpo import Watcher
 from work import Side
 
-from fgrpo.policy.loading import load_agent
-from fgrpo.policy.sequences import Episode
-from fgrpo.training.optimizer import Optimizer
-from fgrpo.training.update import MiniBatch
-from fgrpo_cli.workspace import Workspace
+from fgrpo.model.sequences import Episode
+from fgrpo.sampling.local import load_agent
+from fgrpo.train.optimizer import Optimizer
+from fgrpo.train.update import MiniBatch
+from fgrpo_cli.workspace.folder import Workspace
 
 side = Side()
 work, params, rng = side.work, Workspace(side.folder).params(), np.random.default_rng(0)

@@ -13,10 +13,10 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from fgrpo.config.data import MazeData
+from fgrpo.model.source import locate, point_to_hub
 from fgrpo.pipeline import layout
-from fgrpo.policy.source import locate, point_to_hub
 from fgrpo.tasks.maze import generate
-from fgrpo_cli import params_file
+from fgrpo_cli.workspace import params_file
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WORDS = 512

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fgrpo.errors import InputError
-from fgrpo_cli.options import Data, DryRun, Format, FormatOption, Samples, SetOption
-from fgrpo_cli.theory_options import Gammas, GroupSizes, settings_from
+from fgrpo_cli.commands.options import Data, DryRun, Format, FormatOption, Samples, SetOption
+from fgrpo_cli.commands.theory_options import Gammas, GroupSizes, settings_from
 
 if TYPE_CHECKING:
     import polars as pl
@@ -36,8 +36,8 @@ def advise(
     """Show what each group size and gamma would do, from the start model's success rates."""
     from fgrpo.config.theory import Advice
     from fgrpo.formats.counts import read_counts
-    from fgrpo_cli.console import say
-    from fgrpo_cli.params_file import parse_overrides
+    from fgrpo_cli.output.console import say
+    from fgrpo_cli.workspace.params_file import parse_overrides
 
     flags = {"group_size": group_size, "gamma": gamma}
     settings = settings_from(Advice, flags | {"rare_share": rare_share, "easy_from": easy_from})
@@ -63,8 +63,8 @@ def _start_counts(
 ) -> tuple[list["pl.DataFrame"], dict[str, Any]]:
     """With the run's group size and gamma."""
     from fgrpo.formats.counts import COUNTS, read_counts
-    from fgrpo_cli.selection import select
-    from fgrpo_cli.sides import params_with, start_of
+    from fgrpo_cli.workspace.start_and_run import params_with, start_of
+    from fgrpo_cli.workspace.targets import select
 
     params = params_with([run], overrides)
     driver, jobs, _ = select("eval", [start_of(params, run).run], data, None, overrides)
@@ -77,8 +77,8 @@ def _start_counts(
 
 def _print(benchmarks: list["pl.DataFrame"], settings: "Advice", form: Format) -> None:
     from fgrpo.theory.advice import advise
-    from fgrpo_cli.console import literal, say
-    from fgrpo_cli.tables import print_rows
+    from fgrpo_cli.output.console import literal, say
+    from fgrpo_cli.output.tables import print_rows
 
     every = []
     for counts in benchmarks:

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from fgrpo.errors import InputError
-from fgrpo_cli.options import Format, FormatOption, SetOption
+from fgrpo_cli.commands.options import Format, FormatOption, SetOption
 
 
 def check(
@@ -18,13 +18,13 @@ def check(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Check what the jobs still to do need, and estimate their memory, disk and tokens."""
-    from fgrpo_cli.driver import Driver
-    from fgrpo_cli.params_file import parse_overrides
-    from fgrpo_cli.workspace import Workspace
+    from fgrpo_cli.workspace.driver import Driver
+    from fgrpo_cli.workspace.folder import Workspace
+    from fgrpo_cli.workspace.params_file import parse_overrides
 
     overrides = parse_overrides(assignments)
     if gpu:
-        from fgrpo_cli.gpu_checking import check_gpu
+        from fgrpo_cli.commands.check_gpu import check_gpu
 
         check_gpu(model, overrides, form)
     elif model:

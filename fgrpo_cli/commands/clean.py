@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from fgrpo_cli.options import DryRun, Format, FormatOption
+from fgrpo_cli.commands.options import DryRun, Format, FormatOption
 
 
 def clean(
@@ -20,10 +20,10 @@ def clean(
     from fgrpo.files import remove
     from fgrpo.pipeline.leftovers import abandoned_work, unplanned_results
     from fgrpo.preflight.findings import size
-    from fgrpo_cli.checking import Checks
-    from fgrpo_cli.console import say
-    from fgrpo_cli.tables import print_rows
-    from fgrpo_cli.workspace import Workspace
+    from fgrpo_cli.output.console import say
+    from fgrpo_cli.output.tables import print_rows
+    from fgrpo_cli.workspace.checks import Checks
+    from fgrpo_cli.workspace.folder import Workspace
 
     workspace = Workspace.find()
     root, jobs = workspace.root, Checks(workspace, workspace.params()).plan.jobs

@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from fgrpo.errors import InputError
-from fgrpo_cli.options import DryRun, SetOption, SpecOption
+from fgrpo_cli.commands.options import DryRun, SetOption, SpecOption
 
 
 class Output(StrEnum):
@@ -58,9 +58,9 @@ def compare(
 ) -> None:
     """Test whether a run's pass@k differs from a baseline's, and show what it forgot."""
     from fgrpo.formats.scores import Scoring
-    from fgrpo_cli.comparing import compare_named, compare_planned, run_compare_job
-    from fgrpo_cli.comparison_output import print_comparison
-    from fgrpo_cli.params_file import parse_overrides
+    from fgrpo_cli.commands.compare_routes import compare_named, compare_planned, run_compare_job
+    from fgrpo_cli.output.comparison import print_comparison
+    from fgrpo_cli.workspace.params_file import parse_overrides
 
     flags = {"k": _whole_numbers(k), "m": m, "alpha": alpha, "averages": _averages(average)}
     flags |= {"holm": holm or None, "monte_carlo": monte_carlo or None, "overlap": overlap or None}

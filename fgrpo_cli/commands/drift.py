@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from fgrpo.errors import InputError
-from fgrpo_cli.options import DryRun, Format, FormatOption, Seed, SetOption, SpecOption
+from fgrpo_cli.commands.options import DryRun, Format, FormatOption, Seed, SetOption, SpecOption
 
 
 def drift(
@@ -19,15 +19,15 @@ def drift(
 ) -> None:
     """Print how much less likely runs have made the start model's rarest correct solutions."""
     if spec:
-        from fgrpo_cli.jobs import run_job
+        from fgrpo_cli.workspace.jobs import run_job
 
         run_job(spec, "rare", "drift")
         return
     from fgrpo.config.params import require
-    from fgrpo_cli.driver import Driver
-    from fgrpo_cli.params_file import parse_overrides
-    from fgrpo_cli.tables import print_rows
-    from fgrpo_cli.workspace import Workspace
+    from fgrpo_cli.output.tables import print_rows
+    from fgrpo_cli.workspace.driver import Driver
+    from fgrpo_cli.workspace.folder import Workspace
+    from fgrpo_cli.workspace.params_file import parse_overrides
 
     workspace = Workspace.find()
     driver = Driver(workspace, parse_overrides(assignments))

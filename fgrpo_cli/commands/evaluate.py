@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fgrpo.errors import InputError
-from fgrpo_cli import options as shared
-from fgrpo_cli.options import Format
+from fgrpo_cli.commands import options as shared
+from fgrpo_cli.commands.options import Format
 
 if TYPE_CHECKING:
     import polars as pl
@@ -38,10 +38,10 @@ def evaluate(
     spec: shared.SpecOption = None,
 ) -> None:
     """Grade runs' samples, or generations made elsewhere, and print pass@k."""
-    from fgrpo_cli.jobs import run_job
-    from fgrpo_cli.outside import grade_file
-    from fgrpo_cli.params_file import parse_overrides
-    from fgrpo_cli.tables import print_curves
+    from fgrpo_cli.commands.without_workspace import grade_file
+    from fgrpo_cli.output.tables import print_curves
+    from fgrpo_cli.workspace.jobs import run_job
+    from fgrpo_cli.workspace.params_file import parse_overrides
 
     sampling = {"rollout.n": n, "rollout.temperature": temperature}
     reading = {
@@ -78,7 +78,7 @@ def _run_rows(
     import polars as pl
 
     from fgrpo.formats.counts import COUNTS
-    from fgrpo_cli.selection import select
+    from fgrpo_cli.workspace.targets import select
 
     driver, jobs, labels = select("eval", runs, data, seed, overrides)
     driver.ensure(jobs, dry_run)

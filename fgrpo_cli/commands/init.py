@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from fgrpo_cli.scaffold import create_workspace, preset_names
+from fgrpo_cli.workspace.scaffold import create_workspace, preset_names
 
 
 def init(
@@ -18,9 +18,9 @@ def init(
     import shutil
     import sys
 
-    from fgrpo_cli.checking import Checks
-    from fgrpo_cli.console import say
-    from fgrpo_cli.workspace import Workspace
+    from fgrpo_cli.output.console import say
+    from fgrpo_cli.workspace.checks import Checks
+    from fgrpo_cli.workspace.folder import Workspace
 
     create_workspace(folder.resolve(), preset, force)
     workspace = Workspace(folder.resolve())

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from fgrpo.errors import InputError
-from fgrpo_cli.options import DryRun, Format, FormatOption, Samples, SetOption
+from fgrpo_cli.commands.options import DryRun, Format, FormatOption, Samples, SetOption
 
 
 def inspect(
@@ -32,9 +32,9 @@ def inspect(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List a run's problems beside its start model's, or show one problem's responses."""
-    from fgrpo_cli import inspecting
-    from fgrpo_cli.params_file import parse_overrides
-    from fgrpo_cli.sides import evaluated_sides
+    from fgrpo_cli.output import inspection as inspecting
+    from fgrpo_cli.workspace.params_file import parse_overrides
+    from fgrpo_cli.workspace.start_and_run import evaluated_sides
 
     if forgotten and problem is not None:
         raise InputError("--forgotten lists problems and --problem shows one. Give one of them.")

@@ -8,8 +8,8 @@ def join(
 ) -> None:
     """Lend this machine to the jobs that the first node runs in this workspace, until Ctrl-C."""
     from fgrpo.pipeline.launch import join as join_jobs
-    from fgrpo_cli.console import ConsoleReporter
-    from fgrpo_cli.workspace import Workspace
+    from fgrpo_cli.output.console import ConsoleReporter
+    from fgrpo_cli.workspace.folder import Workspace
 
     root = Workspace.find().root
     with ConsoleReporter(f"node {node}") as reporter:

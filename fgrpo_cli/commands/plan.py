@@ -16,9 +16,9 @@ def plan(
     """Validate params.yaml and write one spec a job. `dvc repro` begins with this."""
     from fgrpo.pipeline import layout
     from fgrpo.pipeline.specs import Spec, read_spec
-    from fgrpo_cli.checking import Checks, say_findings
-    from fgrpo_cli.jobs import sweep_recorded
-    from fgrpo_cli.workspace import INDIRECT_STAGES, Workspace
+    from fgrpo_cli.workspace.checks import Checks, say_findings
+    from fgrpo_cli.workspace.folder import INDIRECT_STAGES, Workspace
+    from fgrpo_cli.workspace.jobs import sweep_recorded
 
     if inputs not in (None, *INDIRECT_STAGES):
         raise InputError(f"--inputs takes {' or '.join(INDIRECT_STAGES)}.")
@@ -26,7 +26,7 @@ def plan(
     workspace.check_lock_file()
 
     def pending() -> list[Spec]:
-        from fgrpo_cli.driver import Driver
+        from fgrpo_cli.workspace.driver import Driver
 
         return Driver(workspace, {}).pending()
 

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 import typer
 
 from fgrpo.errors import InputError
-from fgrpo_cli import options as shared
-from fgrpo_cli.options import Format
+from fgrpo_cli.commands import options as shared
+from fgrpo_cli.commands.options import Format
 
 
 def prepare(
@@ -27,10 +27,10 @@ def prepare(
     spec: shared.SpecOption = None,
 ) -> None:
     """Turn data sets into prompts and gold answers, and report what was left out."""
-    from fgrpo_cli.jobs import run_job
-    from fgrpo_cli.outside import convert_file
-    from fgrpo_cli.params_file import parse_overrides
-    from fgrpo_cli.tables import print_prepared
+    from fgrpo_cli.commands.without_workspace import convert_file
+    from fgrpo_cli.output.tables import print_prepared
+    from fgrpo_cli.workspace.jobs import run_job
+    from fgrpo_cli.workspace.params_file import parse_overrides
 
     flags = {
         "data.file": file and str(file),
@@ -60,8 +60,8 @@ def _prepare_named(
     names: list[str] | None, overrides: dict[str, Any], dry_run: bool
 ) -> list[dict[str, Any]]:
     from fgrpo.config.params import require
-    from fgrpo_cli.driver import Driver
-    from fgrpo_cli.workspace import Workspace
+    from fgrpo_cli.workspace.driver import Driver
+    from fgrpo_cli.workspace.folder import Workspace
 
     driver = Driver(Workspace.find(), overrides)
     known = driver.plan.params.data

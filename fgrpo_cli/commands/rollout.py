@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from fgrpo_cli import options as shared
-from fgrpo_cli.options import Format
+from fgrpo_cli.commands import options as shared
+from fgrpo_cli.commands.options import Format
 
 
 def rollout(
@@ -23,13 +23,13 @@ def rollout(
 ) -> None:
     """Sample responses from runs and store them."""
     if spec:
-        from fgrpo_cli.jobs import run_job
+        from fgrpo_cli.workspace.jobs import run_job
 
         run_job(spec, "rollout")
         return
-    from fgrpo_cli.params_file import parse_overrides
-    from fgrpo_cli.selection import select
-    from fgrpo_cli.tables import print_rows
+    from fgrpo_cli.output.tables import print_rows
+    from fgrpo_cli.workspace.params_file import parse_overrides
+    from fgrpo_cli.workspace.targets import select
 
     overrides = parse_overrides(assignments, {"rollout.n": n, "rollout.temperature": temperature})
     served = parse_overrides(None, {"url": server, "model": served_model})

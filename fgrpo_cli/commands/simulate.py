@@ -4,8 +4,8 @@ from typing import Annotated, Any
 import typer
 
 from fgrpo.errors import InputError
-from fgrpo_cli.options import DryRun, Format, FormatOption, SetOption, SpecOption
-from fgrpo_cli.theory_options import Gammas, GroupSizes, make_folder, settings_from
+from fgrpo_cli.commands.options import DryRun, Format, FormatOption, SetOption, SpecOption
+from fgrpo_cli.commands.theory_options import Gammas, GroupSizes, make_folder, settings_from
 
 
 def simulate(
@@ -33,12 +33,12 @@ def simulate(
     Flags describe a sweep that runs on the spot. Without them, those in params.yaml are run.
     """
     if spec:
-        from fgrpo_cli.jobs import run_job
+        from fgrpo_cli.workspace.jobs import run_job
 
         run_job(spec, "simulate")
         return
-    from fgrpo_cli.params_file import parse_overrides
-    from fgrpo_cli.tables import print_rows
+    from fgrpo_cli.output.tables import print_rows
+    from fgrpo_cli.workspace.params_file import parse_overrides
 
     flags = {"group_size": group_size, "gamma": gamma, "seeds": seeds, "objective": objective}
     flags |= {"optimizer": optimizer, "steps": steps, "actions": actions, "correct": correct}
@@ -56,9 +56,9 @@ def simulate(
 
 
 def _on_the_spot(flags: dict[str, Any], out: Path | None, dry_run: bool) -> list[dict[str, Any]]:
+    from fgrpo.analysis.simulate import summary, sweep, write_results
     from fgrpo.config.theory import Simulation
-    from fgrpo.simulate import summary, sweep, write_results
-    from fgrpo_cli.console import ConsoleReporter, say
+    from fgrpo_cli.output.console import ConsoleReporter, say
 
     settings = settings_from(Simulation, flags)
     if dry_run:
@@ -78,12 +78,12 @@ def _on_the_spot(flags: dict[str, Any], out: Path | None, dry_run: bool) -> list
 def _planned(
     names: list[str] | None, overrides: dict[str, Any], dry_run: bool
 ) -> list[dict[str, Any]]:
+    from fgrpo.analysis.simulate import CURVES, summary
     from fgrpo.config.params import require
     from fgrpo.formats.problems import read_table
-    from fgrpo.simulate import CURVES, summary
-    from fgrpo_cli.console import say
-    from fgrpo_cli.driver import Driver
-    from fgrpo_cli.workspace import Workspace
+    from fgrpo_cli.output.console import say
+    from fgrpo_cli.workspace.driver import Driver
+    from fgrpo_cli.workspace.folder import Workspace
 
     workspace = Workspace.search()
     if workspace is None or not (listed := workspace.params().simulate):

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from fgrpo.errors import InputError
-from fgrpo_cli.options import Format, FormatOption
-from fgrpo_cli.theory_options import GroupSizes, make_folder, settings_from
+from fgrpo_cli.commands.options import Format, FormatOption
+from fgrpo_cli.commands.theory_options import GroupSizes, make_folder, settings_from
 
 
 def tail_miss(
@@ -22,7 +22,7 @@ def tail_miss(
     """Print the chance that a group gives a gradient and holds no rare correct rollout."""
     from fgrpo import theory
     from fgrpo.config.theory import TailMiss
-    from fgrpo_cli.tables import print_rows
+    from fgrpo_cli.output.tables import print_rows
 
     sizes = settings_from(TailMiss, {"mu": mu, "tau": tau, "group_size": group_size}).group_size
     *rows, peak = (
@@ -46,7 +46,7 @@ def tail_miss(
 
 def _draw(mu: float, tau: float, largest: int, path: Path) -> None:
     from fgrpo.theory.plots import plot_tail_miss
-    from fgrpo_cli.console import say
+    from fgrpo_cli.output.console import say
 
     if path.suffix.lower() in (".png", ".pdf"):
         path = path.with_suffix("")

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fgrpo_cli.options import DryRun, Format, FormatOption, SetOption, SpecOption
+from fgrpo_cli.commands.options import DryRun, Format, FormatOption, SetOption, SpecOption
 
 
 def train(
@@ -26,11 +26,11 @@ def train(
     A run that params.yaml does not have yet is added to it.
     """
     if spec:
-        from fgrpo_cli.jobs import run_job
+        from fgrpo_cli.workspace.jobs import run_job
 
         run_job(spec, "start", "train", "validate", "select")
         return
-    from fgrpo_cli.params_file import parse_overrides
+    from fgrpo_cli.workspace.params_file import parse_overrides
 
     flags = {"gamma": gamma, "method": method, "steps": steps, "model": model, "data": data}
     overrides = parse_overrides(assignments, {f"train.{key}": v for key, v in flags.items()})
@@ -41,10 +41,10 @@ def _train(
     overrides: dict[str, Any], name: str | None, seed: int | None, dry_run: bool, form: Format
 ) -> None:
     from fgrpo.config.names import job_key
-    from fgrpo_cli.driver import Driver
-    from fgrpo_cli.registry import extra_seed, find_or_define_run
-    from fgrpo_cli.tables import print_rows
-    from fgrpo_cli.workspace import Workspace
+    from fgrpo_cli.output.tables import print_rows
+    from fgrpo_cli.workspace.driver import Driver
+    from fgrpo_cli.workspace.folder import Workspace
+    from fgrpo_cli.workspace.listing import extra_seed, find_or_define_run
 
     workspace = Workspace.find()
     # Training settings define the run, and leave the other runs' defaults alone.

@@ -13,11 +13,11 @@ import torch
 from transformers import TrainerCallback
 
 from commands import ROOT
-from fgrpo.config.settings import Train
+from fgrpo.config.train import Train
 from fgrpo.errors import InputError, JobError
+from fgrpo.model.sequences import Episode
 from fgrpo.objective import advantages as ours
-from fgrpo.policy.sequences import Episode
-from fgrpo.training.update import MiniBatch
+from fgrpo.train.update import MiniBatch
 from tiny_models import tiny
 
 pytestmark = pytest.mark.peers

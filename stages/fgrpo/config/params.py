@@ -9,9 +9,12 @@ from fgrpo.config.base import Count, Distinct, Seed, Settings
 from fgrpo.config.catalogue import with_known_settings
 from fgrpo.config.compare import Compare
 from fgrpo.config.data import NEEDS_VERIFIERS, Data, Dataset, Grading, MazeData
+from fgrpo.config.models import Model
 from fgrpo.config.names import BASE, Name, job_key, step_key
-from fgrpo.config.settings import Eval, Model, Rollout, Runtime, Select, Train
+from fgrpo.config.rollout import Eval, Rollout
+from fgrpo.config.runtime import Runtime
 from fgrpo.config.theory import Drift, Simulation
+from fgrpo.config.train import Select, Train
 from fgrpo.errors import InputError, suggest
 
 

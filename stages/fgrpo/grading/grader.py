@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from fgrpo.config.data import Judging
-from fgrpo.config.settings import Runtime
+from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError, JobError
 from fgrpo.grading.pool import Pool, Reply, Request
 from fgrpo.grading.verdict import Attempt, Verdict

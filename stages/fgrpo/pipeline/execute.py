@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from fgrpo.config.settings import Runtime
+from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError, JobError
 from fgrpo.files import Checksums, flush, link, remove, to_json, write_text
 from fgrpo.pipeline import layout

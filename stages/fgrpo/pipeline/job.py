@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fgrpo.config.settings import Runtime
+from fgrpo.config.runtime import Runtime
 from fgrpo.pipeline.specs import BaseSpec
 from fgrpo.progress import Reporter
 from fgrpo.ranks import ALONE, Ranks

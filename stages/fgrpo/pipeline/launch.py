@@ -21,7 +21,7 @@ import psutil
 from filelock import FileLock
 
 from fgrpo.config.base import Settings
-from fgrpo.config.settings import Runtime
+from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError, JobError, explained
 from fgrpo.files import write_text
 from fgrpo.pipeline import layout
@@ -29,7 +29,16 @@ from fgrpo.pipeline.job import Details, Job
 from fgrpo.progress import Reporter
 
 SHARED_STAGES = ("train", "validate", "rollout")
-_MODULES = {"eval": "evaluate", "select": "selection"}
+_MODULES = {
+    "overlap": "prepare.overlap",
+    "start": "train.start",
+    "validate": "train.validate",
+    "select": "train.selection",
+    "eval": "evaluate.stage",
+    "rare": "analysis.rare",
+    "drift": "analysis.drift",
+    "simulate": "analysis.simulate",
+}
 _POLL_SECONDS, _HEARTBEAT_SECONDS = 0.1, 1
 SILENCE_SECONDS = 300
 """After which a node is taken to be lost. torchrun watches only its own node's processes."""
@@ -62,7 +71,7 @@ class Launch(Settings):
 
 def run_here(job: Job) -> Details:
     # Imported here, so that a stage without a model loads no torch.
-    stage = import_module(f"fgrpo.{_MODULES.get(job.spec.stage, job.spec.stage)}")
+    stage = import_module("fgrpo." + _MODULES.get(job.spec.stage, f"{job.spec.stage}.stage"))
     with explained():
         details: Details = stage.run(job.spec, job)
     return details

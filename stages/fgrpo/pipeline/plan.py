@@ -5,9 +5,11 @@ from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from fgrpo.config.data import Judging, MazeData
+from fgrpo.config.models import Model
 from fgrpo.config.names import BASE, job_key
 from fgrpo.config.params import Params, Policy
-from fgrpo.config.settings import Model, Rollout, Sampling, Train
+from fgrpo.config.rollout import Rollout, Sampling
+from fgrpo.config.train import Train
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import GOLDS, PROMPTS
 from fgrpo.pipeline import layout

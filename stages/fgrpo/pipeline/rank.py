@@ -15,8 +15,8 @@ import torch.distributed as dist
 from fgrpo.errors import InputError, JobError
 from fgrpo.pipeline.job import Job
 from fgrpo.pipeline.launch import Launch, run_here
+from fgrpo.pipeline.processes import end_with
 from fgrpo.pipeline.specs import parse_spec
-from fgrpo.processes import end_with
 from fgrpo.ranks import Ranks
 
 # Ranks that sample unequally long wait for each other in the gloo group. The owner notices a death.

@@ -11,8 +11,10 @@ from pydantic import Field, TypeAdapter, ValidationError
 from fgrpo.config.base import Settings
 from fgrpo.config.compare import Compare
 from fgrpo.config.data import Judging, MazeData, Origin
-from fgrpo.config.settings import Eval, Model, Rollout, Sampling, Train
+from fgrpo.config.models import Model
+from fgrpo.config.rollout import Eval, Rollout, Sampling
 from fgrpo.config.theory import Drift, Simulation
+from fgrpo.config.train import Train
 from fgrpo.errors import InputError
 from fgrpo.files import to_json
 from fgrpo.pipeline import layout

@@ -10,11 +10,11 @@ from fgrpo.config.data import MazeData
 from fgrpo.config.names import BASE, job_key
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import PROMPTS, Prompt, read_prompts
+from fgrpo.model.source import POINTER
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.manifest import read_manifest
 from fgrpo.pipeline.plan import Plan
 from fgrpo.pipeline.specs import Spec
-from fgrpo.policy.source import POINTER
 from fgrpo.preflight import published
 from fgrpo.preflight.findings import Finding
 from fgrpo.preflight.shape import Shape, read_shape
@@ -104,9 +104,9 @@ class Facts:
             return read_prompts(self.root / layout.problems(name) / PROMPTS)
         if not data.file:
             return None
-        from fgrpo.ingest.cleaning import clean
-        from fgrpo.ingest.reading import read_problems_from
-        from fgrpo.ingest.sources import read_rows
+        from fgrpo.prepare.cleaning import clean
+        from fgrpo.prepare.reading import read_problems_from
+        from fgrpo.prepare.sources import read_rows
 
         try:
             rows = read_problems_from(read_rows(data.origin, self.root), data.origin)

@@ -8,25 +8,28 @@ from typing import Literal, NamedTuple
 import numpy as np
 import torch
 
-from fgrpo.config.settings import Runtime, Sampling, Train
+from fgrpo.config.rollout import Sampling
+from fgrpo.config.runtime import Runtime
+from fgrpo.config.train import Train
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import Prompt
+from fgrpo.model.language_model import LanguageModel
+from fgrpo.model.loading import prepare_model
+from fgrpo.model.scoring import response_logprobs
+from fgrpo.model.sequences import Episode, Tokens
 from fgrpo.pipeline.job import Job
 from fgrpo.pipeline.specs import BaseSpec
-from fgrpo.policy.engine import Engine
-from fgrpo.policy.loading import load_agent, prepare_model
-from fgrpo.policy.model import LanguageModel
-from fgrpo.policy.sampling import Request
-from fgrpo.policy.scoring import response_logprobs
-from fgrpo.policy.sequences import Episode, Tokens
 from fgrpo.preflight.findings import size
 from fgrpo.preflight.machine import Machine
 from fgrpo.preflight.memory import for_training
 from fgrpo.preflight.shape import Shape, read_shape
 from fgrpo.progress import Reporter
+from fgrpo.sampling.engine import Engine
+from fgrpo.sampling.local import load_agent
+from fgrpo.sampling.sampler import Request
 from fgrpo.seeds import sample_seeds
-from fgrpo.training.learner import MAX_LOGPROB_GAP, Learner
-from fgrpo.training.update import update
+from fgrpo.train.learner import MAX_LOGPROB_GAP, Learner
+from fgrpo.train.update import update
 
 _PROMPTS, _SHORT_RESPONSE = 8, 32
 _RATES = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)

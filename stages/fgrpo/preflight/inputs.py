@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from fgrpo.errors import InputError
+from fgrpo.model.codec import Codec, load_codec
 from fgrpo.pipeline.specs import Spec
-from fgrpo.policy.codec import Codec, load_codec
 from fgrpo.preflight.facts import Facts, data_of
 from fgrpo.preflight.findings import Finding, amount
 from fgrpo.preflight.machine import Machine

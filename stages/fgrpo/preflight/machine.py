@@ -7,8 +7,8 @@ from importlib.util import find_spec
 import psutil
 import torch
 
-from fgrpo.config.settings import Runtime
-from fgrpo.policy.devices import choose_dtype
+from fgrpo.config.runtime import Runtime
+from fgrpo.model.devices import choose_dtype
 from fgrpo.preflight.findings import Finding, size
 
 

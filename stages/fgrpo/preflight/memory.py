@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from fgrpo.config.settings import Train
-from fgrpo.policy.scoring import LOGITS_AT_ONCE
-from fgrpo.policy.torch_sampler import BATCH_ROWS
+from fgrpo.config.train import Train
+from fgrpo.model.scoring import LOGITS_AT_ONCE
 from fgrpo.preflight.machine import Machine
 from fgrpo.preflight.shape import Shape
+from fgrpo.sampling.torch_sampler import BATCH_ROWS
 
 _VLLM_SEQUENCES = 16
 """It takes what memory is left, and waits for room. With fewer than these it is of little use."""

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fgrpo.config.settings import Train
+from fgrpo.config.train import Train
 from fgrpo.pipeline.specs import RareSpec, RolloutSpec, Spec, TrainSpec, ValidateSpec
 from fgrpo.preflight.facts import Facts, data_of
-from fgrpo.training.schedule import kept_checkpoints
+from fgrpo.train.schedule import kept_checkpoints
 
 LONG = 1e14
 """Parameters times tokens: about an hour of a processor core."""

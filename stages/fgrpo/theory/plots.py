@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.typing import ColorType
 
-from fgrpo.figures import COLOURS, GREY, paper_style, save
+from fgrpo.formats.figures import COLOURS, GREY, paper_style, save
 from fgrpo.theory.groups import active_probability, tail_miss, tail_miss_peak
 
 _MASSES = {"q_pos": r"Correct mass $Q_{pos}$", "m_ret": r"Retained mass $M_{ret}$"}

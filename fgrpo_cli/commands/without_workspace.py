@@ -1,0 +1,92 @@
+"""`prepare --file` and `eval --responses`: the routes that need no workspace."""
+
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from fgrpo.config.base import Settings
+from fgrpo.config.catalogue import with_known_settings
+from fgrpo.config.data import Dataset, Grading
+from fgrpo.config.models import Model
+from fgrpo.config.rollout import Eval
+from fgrpo.config.runtime import Runtime
+from fgrpo.config.validation import validate
+from fgrpo.errors import InputError
+from fgrpo.files import atomic
+from fgrpo_cli.output.console import ConsoleReporter, say
+from fgrpo_cli.workspace.params_file import Overrides, overridden
+
+
+class _Options(Settings):
+    """What `--set` reaches here: `data` is one entry of that section of params.yaml."""
+
+    data: Dataset
+    eval: Eval = Eval()
+    grading: Grading = Grading()
+    runtime: Runtime = Runtime()
+
+
+def _options(overrides: Overrides) -> _Options:
+    raw = overridden({}, overrides)
+    return validate(_Options, raw | {"data": with_known_settings("", raw.get("data"))}, "options")
+
+
+def convert_file(
+    overrides: Overrides, tokenizer: str | None, out: Path, dry_run: bool
+) -> dict[str, Any] | None:
+    from fgrpo.prepare.stage import convert
+
+    origin = _options(overrides).data.origin
+    if origin.max_prompt_tokens and not tokenizer:
+        raise InputError("To count a prompt's tokens, give --tokenizer: a hub id or a folder.")
+    if dry_run:
+        say(f"Would convert {origin.file} to {out}.")
+        return None
+    model = Model(source=tokenizer) if tokenizer else None
+    return {"data": origin.file} | convert(origin, model, out, ConsoleReporter("prepare"))
+
+
+def grade_file(
+    responses: Path,
+    overrides: Overrides,
+    benchmark: str | None,
+    outs: list[Path | None],
+    dry_run: bool,
+) -> pl.DataFrame | None:
+    """`outs` are where the counts and the verdicts go, if anywhere."""
+    from fgrpo.evaluate.responses import Responses, grade_responses
+    from fgrpo.grading.grader import Grader
+
+    listed = "data.file" in overrides or "data.source" in overrides
+    options = _options(overrides if listed else overrides | {"data.file": str(responses)})
+    origin = options.data.origin
+    _check_outputs(outs, [responses, Path(origin.file or responses)])
+    if dry_run:
+        say(f"Would grade {responses}.")
+        return None
+    # The default must not come from the responses' name, or two models' counts would not pair.
+    named = Path(origin.file or str(origin.source)).name.split(".")[0] if listed else "responses"
+    source = Responses(
+        responses,
+        origin if listed else origin.model_copy(update={"file": None}),
+        benchmark or named,
+    )
+    judging, grade_cut_off = options.data.judging(options.grading), options.eval.cut_off == "grade"
+    with (
+        Grader(judging, options.runtime, Path(), grade_cut_off) as grader,
+        ConsoleReporter("eval") as reporter,
+    ):
+        counts = grade_responses(source, grader, outs[1], reporter)
+    if outs[0]:
+        with atomic(outs[0]) as partial:
+            counts.write_csv(partial)
+    return counts
+
+
+def _check_outputs(outs: list[Path | None], inputs: list[Path]) -> None:
+    for out, suffix in zip(outs, (".csv", ".jsonl"), strict=True):
+        if out and out.resolve() in (path.resolve() for path in inputs):
+            raise InputError(f"{out} is being read. Choose another name for the output.")
+        if out and out.suffix != suffix:
+            raise InputError(f"{out}: this output's name must end in {suffix}.")

@@ -1,0 +1,1 @@
+"""Tables on stdout, and progress on stderr."""

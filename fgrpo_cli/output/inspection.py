@@ -1,0 +1,148 @@
+"""What `fgrpo inspect` prints."""
+
+import json
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import polars as pl
+
+from fgrpo.analysis import inspection
+from fgrpo.errors import InputError
+from fgrpo.formats.problems import GOLDS, PROMPTS, Problem, read_problems
+from fgrpo.pipeline import layout
+from fgrpo.tasks import maze_drawing
+from fgrpo_cli.commands.options import Format
+from fgrpo_cli.output.console import ConsoleReporter, literal, say
+from fgrpo_cli.output.tables import print_rows
+from fgrpo_cli.workspace.start_and_run import Sides
+
+if TYPE_CHECKING:
+    from fgrpo.analysis.likelihood import Scorer
+
+ANSWERS_SHOWN = 12
+Row = dict[str, Any]
+
+
+class Choice(NamedTuple):
+    """Which responses to show."""
+
+    limit: int
+    rarest: bool
+    score: bool
+
+
+def print_problems(sides: Sides, only_forgotten: bool, form: Format) -> None:
+    start, run = sides.by_role["start"], sides.by_role["run"]
+    if only_forgotten and start == run:
+        raise InputError("--forgotten needs a trained run, to set against its start model.")
+    counts = inspection.correct_counts(sides.by_role)
+    lost = inspection.forgotten(counts)
+    rows = (lost if only_forgotten else counts).to_dicts()
+    if form is Format.JSON:
+        print_rows(rows, form)
+        return
+    if rows:
+        _write(f"{sides.data}: correct samples of n")
+        print_rows(_named(rows, sides), form)
+    if start != run:
+        _write(
+            f"{start.name} solves {(counts['start'] > 0).sum():,} of {len(counts):,} problems. "
+            f"{_title(run)} never solves {len(lost):,} of those."
+        )
+    if rows and only_forgotten:
+        _write("p is the chance of such counts if the two models solve the problem equally often.")
+    if rows:
+        say("--problem ID shows one of them.")
+
+
+def print_problem(sides: Sides, problem_id: str, choice: Choice, form: Format) -> None:
+    problem = _problem(sides, problem_id)
+    found = {role: inspection.responses(side, problem_id) for role, side in sides.by_role.items()}
+    answers = inspection.answers(found).to_dicts()
+    rows = list(_shown(sides, found, problem, choice))
+    if form is Format.JSON:
+        head = {"problem_id": problem_id, "prompt": problem.prompt, "gold": problem.answer}
+        print(json.dumps(head | {"answers": answers, "rows": rows}, indent=2))
+        return
+    _write(f"Problem {problem_id} of {sides.data}\n")
+    if problem.task == "maze":
+        _write(f"{maze_drawing.draw(problem.text, problem.answer)}\n{maze_drawing.LEGEND}")
+    else:
+        _write(problem.text)
+    _write(f"\nGold: {problem.answer}\n\nSamples with each answer")
+    shown = [row | {"answer": row["answer"] or "(none)"} for row in answers[:ANSWERS_SHOWN]]
+    print_rows(_named(shown, sides), form)
+    if len(answers) > len(shown):
+        _write(f"{len(answers) - len(shown):,} rarer answers are in --format json.")
+    for row in rows:
+        _write(f"\n== {row['run']}, sample {row['sample']}: {_facts(row)}")
+        # Indented, so that no response can pass for one of these headings.
+        drawing = [maze_drawing.draw(problem.text, row["text"])] if problem.task == "maze" else []
+        for line in "\n".join([row["text"], *drawing]).splitlines():
+            _write(f"   {line}")
+
+
+def _problem(sides: Sides, problem_id: str) -> Problem:
+    folder = sides.root / layout.problems(sides.data)
+    for problem in read_problems(folder / PROMPTS, folder / GOLDS):
+        if problem.problem_id == problem_id:
+            return problem
+    raise InputError(f"{sides.data} has no problem {problem_id!r}. Leave --problem out for a list.")
+
+
+def _shown(
+    sides: Sides, found: dict[str, pl.DataFrame], problem: Problem, choice: Choice
+) -> Iterator[Row]:
+    scorer = _scorers(sides, problem)
+    for role in [role for role in found if role != "start"]:
+        side, is_correct = sides.by_role[role], pl.col("verdict") == "correct"
+        table = found[role].with_columns(start_nll=pl.lit(None, pl.Float64))
+        correct, others = table.filter(is_correct), table.filter(~is_correct)
+        if choice.score and len(correct):
+            correct = correct if choice.rarest else correct.head(choice.limit)
+            correct = correct.with_columns(start_nll=scorer(side.start_weights).nll(correct))
+            if choice.rarest:
+                correct = correct.sort("start_nll", descending=True, maintain_order=True)
+        columns = ("sample", "verdict", "answer", "count", "tokens", "start_nll", "text")
+        for part in (correct, others):
+            for row in part.head(choice.limit).select(columns).to_dicts():
+                yield {"run": side.name, "seed": side.seed} | row
+
+
+def _scorers(sides: Sides, problem: Problem) -> Callable[[Path], "Scorer"]:
+    """Loads a start model only when there is something to score."""
+
+    @lru_cache(maxsize=1)
+    def load(weights: Path) -> "Scorer":
+        from fgrpo.analysis.likelihood import Scorer
+        from fgrpo.model.source import locate
+
+        folder = locate(weights, sides.root)
+        return Scorer(folder, [problem], sides.runtime, ConsoleReporter("inspect"))
+
+    return load
+
+
+def _facts(row: Row) -> str:
+    facts = f"{row['verdict']}, {row['tokens']:,} tokens, drawn {row['count']:,}×"
+    if (nll := row["start_nll"]) is None:
+        return facts
+    chance = Decimal(-nll * row["tokens"]).exp()  # a float would round a long response's to 0
+    return f"{facts}\n   Under the start model: probability {chance:.3g}, NLL {nll:.3f} a token"
+
+
+def _named(rows: list[Row], sides: Sides) -> list[Row]:
+    """Columns take the names of their runs."""
+    names = {role: _title(side) for role, side in sides.by_role.items()}
+    return [{names.get(key, key): value for key, value in row.items()} for row in rows]
+
+
+def _title(side: inspection.Side) -> str:
+    return side.name if side.seed is None else f"{side.name} (seed {side.seed})"
+
+
+def _write(text: str) -> None:
+    print(literal(text))

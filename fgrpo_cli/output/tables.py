@@ -1,0 +1,79 @@
+"""Results, on stdout."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from fgrpo_cli.commands.options import Format
+from fgrpo_cli.output.console import literal
+
+Row = Mapping[str, Any]
+
+
+def print_rows(rows: Sequence[Row], form: Format) -> None:
+    if form is Format.JSON:
+        print(json.dumps({"rows": rows}, indent=2))
+        return
+    table = _table({name: not isinstance(value, str) for name, value in rows[0].items()})
+    for row in rows:
+        table.add_row(*map(_cell, row.values()))
+    _print(table)
+
+
+def print_prepared(rows: Sequence[Row], form: Format) -> None:
+    if form is Format.JSON:
+        print_rows(rows, form)
+        return
+    found = [
+        ", ".join(f"{n:,} {key.replace('_', ' ')}" for key, n in list(row.items())[3:] if n)
+        for row in rows
+    ]
+    heads = [{key: row[key] for key in ("data", "rows", "problems")} for row in rows]
+    print_rows([h | {"found": text} for h, text in zip(heads, found, strict=True)], form)
+
+
+def print_curves(rows: Sequence[Row], form: Format) -> None:
+    """pass@k by run, averaged over seeds. JSON keeps each seed."""
+    if form is Format.JSON:
+        print_rows(rows, form)
+        return
+    for benchmark in dict.fromkeys(row["benchmark"] for row in rows):
+        values: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for row in rows:
+            if row["benchmark"] == benchmark:
+                values[row["k"]][row["run"]].append(100 * row["value"])
+        table = _table(dict.fromkeys(["", *values[1]], True))
+        for k, by_run in values.items():
+            table.add_row(f"pass@{k}", *(f"{fmean(seeds):.1f}" for seeds in by_run.values()))
+        table.add_section()
+        firsts = [row for row in rows if row["benchmark"] == benchmark and row["k"] == 1]
+        for key in ("samples", "cut_off", "timeouts", "errors"):
+            sums = (sum(row[key] for row in firsts if row["run"] == run) for run in values[1])
+            table.add_row(key.replace("_", " "), *(f"{n:,}" for n in sums))
+        _print(literal(f"{benchmark} (pass@k is the mean over seeds)", "bold"), table)
+
+
+def _table(numeric: Mapping[str, bool]) -> Table:
+    table = Table(box=box.HORIZONTALS, pad_edge=False, collapse_padding=True)
+    for name, right in numeric.items():
+        table.add_column(Text(name), justify="right" if right else "left", overflow="fold")
+    return table
+
+
+def _cell(value: object) -> Text:
+    if isinstance(value, float):
+        return Text(f"{value:.3f}")
+    return literal("" if value is None else str(value))
+
+
+def _print(*parts: Text | Table | str) -> None:
+    console = Console(highlight=False, markup=False)
+    for part in parts:
+        console.print(part)

@@ -1,0 +1,1 @@
+"""A workspace: its params.yaml, its cache, and bringing its jobs up to date."""

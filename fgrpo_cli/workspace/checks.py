@@ -1,0 +1,111 @@
+"""The check before long work: when it runs by itself, and how it prints."""
+
+import json
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING
+
+from fgrpo.config.params import Params
+from fgrpo.pipeline.plan import Plan
+from fgrpo.pipeline.specs import Spec
+from fgrpo.preflight.facts import Facts
+from fgrpo.preflight.findings import Finding, amount, refuse_errors, size
+from fgrpo.preflight.needs import missing, without_absent_checkouts
+from fgrpo.preflight.workload import LONG, effort
+from fgrpo_cli.commands.options import Format
+from fgrpo_cli.output.console import say
+from fgrpo_cli.output.tables import print_rows
+from fgrpo_cli.workspace.folder import Workspace
+
+if TYPE_CHECKING:
+    from fgrpo.preflight.estimates import Estimate
+
+PREPARING_STAGES = ("prepare", "overlap", "start")
+"""They bring in the data and the models, so the check knows most once they are done."""
+_FIELDS = ("job", "samples", "tokens", "memory", "disk")
+_LABELS = {"error": "Error", "warning": "Warning", "unchecked": "Not checked", "ok": "Fine"}
+
+Pending = Callable[[], Sequence[Spec]]
+"""The jobs still to do. Asking DVC takes seconds, so it is done only where the answer matters."""
+
+
+class Checks:
+    def __init__(self, workspace: Workspace, params: Params) -> None:
+        self._root, self._params = workspace.root, params
+        self.plan = Plan(without_absent_checkouts(params, self._root), self._root)
+
+    def missing(self, jobs: Sequence[Spec]) -> list[Finding]:
+        return missing(self._params, jobs, self._root)
+
+    def before_anything(self, jobs: Sequence[Spec], pending: Pending | None = None) -> None:
+        found = self.missing(jobs)
+        if found and pending:
+            found = self.missing(pending())
+        say_findings(finding for finding in found if finding.level != "error")
+        refuse_errors(found)
+
+    def before_long_work(self, jobs: Sequence[Spec], pending: Pending | None = None) -> None:
+        """Short work is left to fail by itself, which costs less than importing torch here."""
+        facts = Facts(self.plan, self._root)
+        if (
+            effort(jobs, facts) < LONG
+            or effort(jobs := pending() if pending else jobs, facts) < LONG
+        ):
+            return
+        from fgrpo.preflight.review import review
+
+        estimates, findings = review(jobs, facts)
+        with redirect_stdout(sys.stderr):
+            _print_estimates(estimates)
+        say_findings(finding for finding in findings if finding.level != "error")
+        refuse_errors(findings)
+
+    def report(self, jobs: Sequence[Spec], form: Format) -> None:
+        from fgrpo.preflight.review import review
+
+        estimates, findings = review(jobs, Facts(self.plan, self._root, stale=jobs))
+        findings = [*self.missing(jobs), *findings]
+        if form is Format.JSON:
+            rows = [{name: getattr(row, name) for name in _FIELDS} for row in estimates]
+            print(json.dumps({"rows": rows, "findings": [f._asdict() for f in findings]}, indent=2))
+        elif estimates:
+            _print_estimates(estimates)
+            say_findings(finding for finding in findings if finding.level != "error")
+        else:
+            say("Nothing to run: everything is up to date.")
+        refuse_errors(findings)
+
+
+def say_findings(findings: Iterable[Finding]) -> None:
+    for finding in sorted(findings, key=lambda one: -list(_LABELS).index(one.level)):
+        say(f"{_LABELS[finding.level]}: {finding}", "yellow" if finding.level == "warning" else "")
+
+
+def _print_estimates(estimates: Sequence["Estimate"]) -> None:
+    """A line for each training job, and one for each other stage."""
+    groups: dict[str, list[Estimate]] = defaultdict(list)
+    for row in estimates:
+        groups[row.job if row.job.startswith("train@") else row.job.partition("@")[0]].append(row)
+    lines = [
+        _line(rows[0].job if len(rows) == 1 else f"{name} × {len(rows)}", rows)
+        for name, rows in groups.items()
+    ]
+    print_rows([*lines, _line("all", estimates)], Format.TABLE)
+    say("Estimates, with every response at max_new_tokens. Disk includes DVC's copy.")
+
+
+def _line(label: str, rows: Sequence["Estimate"]) -> dict[str, str]:
+    def cell(name: str, join: Callable[[list[int]], int], show: Callable[[float], str]) -> str:
+        values = [getattr(row, name) for row in rows]
+        total = join([value or 0 for value in values])
+        return " + ".join([show(total)] * bool(total) + ["?"] * (None in values))
+
+    return {
+        "job": label,
+        "samples": cell("samples", sum, amount),
+        "tokens": cell("tokens", sum, amount),
+        "memory a device": cell("memory", max, size),
+        "disk": cell("disk", sum, size),
+    }

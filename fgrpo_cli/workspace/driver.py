@@ -1,0 +1,134 @@
+"""The flag route: say which jobs a command needs, and have DVC bring them up to date."""
+
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from fgrpo.errors import InputError, JobError
+from fgrpo.files import write_text
+from fgrpo.pipeline import layout
+from fgrpo.pipeline.manifest import read_manifest
+from fgrpo.pipeline.specs import Spec
+from fgrpo_cli.output.console import say
+from fgrpo_cli.workspace import params_file
+from fgrpo_cli.workspace.cache import Cache
+from fgrpo_cli.workspace.checks import PREPARING_STAGES, Checks
+from fgrpo_cli.workspace.claims import Claims
+from fgrpo_cli.workspace.folder import INDIRECT_STAGES, Workspace
+from fgrpo_cli.workspace.jobs import RUNTIME_VARIABLE, sweep_recorded
+from fgrpo_cli.workspace.listing import listing_edits
+from fgrpo_cli.workspace.params_file import Overrides
+
+_POLL_SECONDS = 2
+
+
+class Driver:
+    def __init__(
+        self, workspace: Workspace, overrides: Overrides, edits: Overrides | None = None
+    ) -> None:
+        """`edits` are saved to params.yaml; `overrides` hold for this command alone."""
+        self.workspace, self._edits = workspace, edits or {}
+        self._overrides = overrides | self._edits
+        self.checks = Checks(workspace, workspace.params(self._overrides))
+        self.plan = self.checks.plan
+
+    def stale(self, jobs: Sequence[Spec], cache: Cache) -> dict[str, str]:
+        """Why each job is not up to date, by name. `jobs` must hold its own ancestors."""
+        reasons: dict[str, str] = {}
+        for job in jobs:
+            waits = next((up for up in self.plan.upstream(job) if up.name in reasons), None)
+            if reason := f"after {waits.name}" if waits else cache.why_stale(job):
+                reasons[job.name] = reason
+        return reasons
+
+    def pending(self) -> list[Spec]:
+        reasons = self.stale(self.plan.jobs, Cache(self.workspace))
+        return [job for job in self.plan.jobs if job.name in reasons]
+
+    def ensure(self, targets: Iterable[Spec], dry_run: bool) -> None:
+        jobs = self.plan.with_ancestors(targets)
+        cache = Cache(self.workspace)
+        reasons = self.stale(jobs, cache) if dry_run else self._claim(jobs, cache)
+        with self._registered(jobs, dry_run):
+            if not reasons:
+                say("Nothing to run: everything is up to date.")
+                return
+            say(f"{'Would' if dry_run else 'Will'} run, or restore from the cache:")
+            for name, reason in reasons.items():
+                say(f"  {name} ({reason})")
+            if not dry_run:
+                self._run(jobs, reasons, cache)
+
+    def details(self, job: Spec) -> dict[str, Any]:
+        """What a finished job recorded in its manifest."""
+        details: dict[str, Any] = read_manifest(self.workspace.root / job.manifest)["details"]
+        return details
+
+    def _claim(self, jobs: Sequence[Spec], cache: Cache) -> dict[str, str]:
+        """Waits until no one else makes these jobs, or uses the results that they would replace."""
+        self._claims, waiting_for = Claims(self.workspace.root), None
+        reasons = self.stale(jobs, cache)
+        while True:
+            busy = self._claims.take((job.name for job in jobs), reasons)
+            planned = [
+                j for j in jobs if j.name in reasons and (self.workspace.root / j.path).exists()
+            ]
+            if not busy and planned and cache.repro_is_running():
+                busy = "dvc repro"
+                self._claims.release()
+            if busy:
+                if busy != waiting_for:
+                    say(f"Waiting for {busy}, which another process is running or using.")
+                waiting_for = busy
+                time.sleep(_POLL_SECONDS)
+            cache.reload()
+            claimed, reasons = reasons, self.stale(jobs, cache)
+            if not busy and reasons.keys() <= claimed.keys():
+                return reasons
+
+    def _run(self, jobs: Sequence[Spec], stale: Collection[str], cache: Cache) -> None:
+        cache.reload()
+        env = {RUNTIME_VARIABLE: self.plan.params.runtime.model_dump_json()}
+        pending = [job for job in jobs if job.name in stale]
+        self.checks.before_anything(pending)
+        later = [job for job in pending if job.stage not in PREPARING_STAGES]
+        for job in jobs:
+            if later and job is later[0]:
+                self.checks.before_long_work(later)
+            if job.name in stale:
+                with self.workspace.lock():
+                    self.workspace.write_spec(job)
+                    if job.stage in INDIRECT_STAGES:
+                        self.workspace.write_inputs(job)
+                cache.reproduce(job, env)
+            self._claims.share(job.name)
+        sweep_recorded(self.workspace.root)
+        for job in jobs:  # `dvc repro` takes no claims, and may have started meanwhile
+            made = read_manifest(self.workspace.root / job.manifest)["spec"]
+            if made != job.model_dump(mode="json"):
+                raise JobError(f"Another process replaced {job.name}. Run this command again.")
+
+    @contextmanager
+    def _registered(self, jobs: Sequence[Spec], dry_run: bool) -> Iterator[None]:
+        """DVC takes its list of jobs from params.yaml, so new ones have to be written there."""
+        path = self.workspace.root / layout.PARAMS
+        with self.workspace.lock():
+            edits = listing_edits(self.workspace, self._edits, self._overrides, jobs)
+            for key, value in edits.items():
+                say(f"{'Would set' if dry_run else 'Setting'} {key} in {layout.PARAMS}: {value}")
+            before = path.read_bytes()
+            if edits and not dry_run:
+                params_file.save(path, edits)
+            after = path.read_bytes()
+        try:
+            yield
+        except (InputError, JobError) as error:
+            # A job that can never finish would stop every later `dvc repro`.
+            with self.workspace.lock():
+                if isinstance(error, InputError) and before != after == path.read_bytes():
+                    write_text(path.resolve(), before.decode())
+                    say(f"{layout.PARAMS} is as it was before this command.")
+                elif before != after:
+                    say(f"{layout.PARAMS} keeps {', '.join(edits)}; undo that to give the job up.")
+            raise

@@ -1,0 +1,106 @@
+"""A folder with params.yaml and dvc.yaml, and the plan files that DVC's stages depend on."""
+
+import sysconfig
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from filelock import BaseFileLock, FileLock
+
+from fgrpo.config.params import Params
+from fgrpo.config.validation import validate
+from fgrpo.errors import InputError
+from fgrpo.files import to_json, write_text
+from fgrpo.pipeline import layout
+from fgrpo.pipeline.earlier import set_aside
+from fgrpo.pipeline.execute import input_checksums
+from fgrpo.pipeline.manifest import refuse_newer
+from fgrpo.pipeline.specs import Spec
+from fgrpo_cli.workspace.params_file import Overrides, Raw, overridden, read_raw
+
+INDIRECT_STAGES = ("start", "train", "select", "drift")
+"""Their inputs differ by job in a way that dvc.yaml cannot say. They depend instead on a file of
+their inputs' checksums."""
+
+DAMAGED_LOCK = (
+    "dvc.lock is damaged. Restore it from git, or delete it: finished jobs then come back from "
+    "the cache."
+)
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @classmethod
+    def search(cls) -> Self | None:
+        for folder in (Path.cwd(), *Path.cwd().parents):
+            if (folder / layout.PARAMS).is_file() and (folder / "dvc.yaml").is_file():
+                return cls(folder)
+        return None
+
+    @classmethod
+    def find(cls) -> Self:
+        if workspace := cls.search():
+            return workspace
+        raise InputError(
+            "There is no params.yaml and dvc.yaml here or above. Make a workspace with "
+            "`fgrpo init DIR`."
+        )
+
+    def lock(self) -> BaseFileLock:
+        """Held while params.yaml or the plan files are written."""
+        return FileLock(self.root / layout.WORK / "lock")
+
+    def link_command(self) -> None:
+        """dvc.yaml looks here for `fgrpo`, so `dvc repro` works in an environment not activated."""
+        link, script = self.root / layout.COMMAND, Path(sysconfig.get_path("scripts")) / "fgrpo"
+        if script.exists() and link.resolve() != script.resolve():
+            with suppress(OSError):  # another command is making it, or links are not supported
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.unlink(missing_ok=True)
+                link.symlink_to(script)
+
+    def check_lock_file(self) -> None:
+        """Cut within a hash's name, it still parses, and DVC then fails without a reason."""
+        path = self.root / "dvc.lock"
+        if path.exists() and path.read_bytes().endswith((b"hash: m", b"hash: md")):
+            raise InputError(DAMAGED_LOCK)
+
+    def raw(self) -> Raw:
+        return read_raw(self.root / layout.PARAMS)
+
+    def params(self, overrides: Overrides | None = None) -> Params:
+        source = f"{layout.PARAMS} with this command's overrides" if overrides else layout.PARAMS
+        return validate(Params, overridden(self.raw(), overrides or {}), source)
+
+    def write_spec(self, job: Spec) -> None:
+        refuse_newer(self.root / job.manifest)
+        set_aside(job, self.root)
+        self.write(job.path, job.text())
+        self.keep_folders(*layout.OPTIONAL_FOLDERS)
+
+    def keep_folders(self, *folders: str) -> None:
+        """DVC fails on a missing folder, and warns of an empty one."""
+        for folder in folders:
+            if not (placeholder := self.root / folder / ".keep").exists():
+                placeholder.parent.mkdir(parents=True, exist_ok=True)
+                placeholder.touch()
+
+    def write_inputs(self, job: Spec) -> None:
+        self.write(layout.inputs(job.stage, job.key), self.inputs_text(job))
+
+    def inputs_text(self, job: Spec) -> str:
+        return to_json(input_checksums(job, self.root))
+
+    def write(self, path: str, text: str) -> None:
+        target = self.root / path
+        if not target.is_file() or target.read_bytes() != text.encode():
+            write_text(target, text)
+
+    def keep_only(self, folder: str, paths: Iterable[str]) -> None:
+        kept = {self.root / path for path in paths}
+        for path in set((self.root / folder).rglob("*.json")) - kept:
+            path.unlink()

@@ -1,0 +1,118 @@
+"""Which edits to params.yaml make it list the runs and jobs that a command asks for."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from difflib import get_close_matches
+from typing import Any
+
+from fgrpo.config.names import check_name, job_key, step_key
+from fgrpo.config.params import Params
+from fgrpo.config.train import Train
+from fgrpo.errors import InputError
+from fgrpo.pipeline.specs import RolloutSpec, SelectSpec, Spec, TrainSpec
+from fgrpo_cli.output.console import say
+from fgrpo_cli.workspace.folder import Workspace
+from fgrpo_cli.workspace.params_file import Overrides, overridden
+
+_LISTED_UNDER = {
+    "prepare": "data",
+    "start": "models",
+    "validate": "select.best_on",
+    "rare": "drift",
+    "simulate": "simulate",
+}
+"""By stage, the section that must list the last part of a job's key."""
+
+
+def find_or_define_run(
+    params: Params, changes: Overrides, name: str | None, own_seeds: bool
+) -> tuple[str, Overrides]:
+    """The run that `changes` to the training settings mean, and the edits that define it.
+
+    `params.train` must already have the changes applied.
+    """
+    wanted = params.train.resolved()
+    twin = next((known for known, run in params.all_runs.items() if run.resolved() == wanted), None)
+    if name is None:
+        if twin:
+            return twin, {}
+        name = _unused_name(params, params.train, changes)
+    try:
+        check_name(name)
+    except ValueError as error:
+        raise InputError(f"--name: {error}") from None
+    if name not in params.all_runs:
+        if not changes and (near := get_close_matches(name, params.all_runs, n=1, cutoff=0.7)):
+            raise InputError(
+                f"There is no run called '{name}'. Did you mean '{near[0]}'? To add it, give a "
+                "setting such as --gamma."
+            )
+        if twin:
+            say(f"'{name}' has the settings of '{twin}'. It becomes a run of its own.")
+        return name, {f"{'extra.' if own_seeds else ''}runs.{name}": changes}
+    section, current = "runs" if name in params.runs else "extra.runs", params.all_runs[name]
+    return name, {
+        f"{section}.{name}.{key}": value
+        for key, value in changes.items()
+        if getattr(current, key) != value
+    }
+
+
+def listing_edits(
+    workspace: Workspace, edits: Overrides, overrides: Overrides, jobs: Sequence[Spec]
+) -> Overrides:
+    """`edits`, and all else that the file needs to list `jobs`, which `overrides` gave rise to."""
+    raw = workspace.raw()
+    wanted = overridden(raw, overrides)
+    edits = dict(edits)
+    for job in jobs:
+        section = _LISTED_UNDER.get(job.stage)
+        name = job.key.rpartition("-")[2]
+        if section and name not in (_at(raw, section) or {}):
+            edits[f"{section}.{name}"] = _at(wanted, section)[name] or {}
+    saved = workspace.params(edits)
+    policies = {policy.key for policy in saved.policies}
+    for job in jobs:
+        if isinstance(job, TrainSpec) and job.key not in policies:
+            run = job.key.partition("-")[0]
+            if run not in saved.all_runs:
+                own = wanted["runs"] if run in wanted["runs"] else wanted["extra"]["runs"]
+                edits[f"extra.runs.{run}"] = own[run] or {}
+            edits |= extra_seed(run, job.seed)
+        elif isinstance(job, SelectSpec) and job.step and job.key not in policies:
+            edits |= extra_step(job.key.rpartition("-")[0], job.step)
+        elif isinstance(job, RolloutSpec):
+            data = job.key.rpartition("-")[2]
+            if data not in saved.benchmarks and job.key not in saved.extra.rollouts:
+                edits |= extra_rollout(job.policy, data)
+    workspace.params(edits)  # never save a file that would not validate
+    return edits
+
+
+def extra_seed(run: str, seed: int) -> Overrides:
+    return {f"extra.seeds.{job_key(run, seed)}": {"run": run, "seed": seed}}
+
+
+def extra_step(policy: str, step: int) -> Overrides:
+    return {f"extra.steps.{step_key(policy, step)}": {"policy": policy, "step": step}}
+
+
+def extra_rollout(policy: str, data: str) -> Overrides:
+    return {f"extra.rollouts.{job_key(policy, data)}": {"policy": policy, "data": data}}
+
+
+def _at(raw: Any, section: str) -> Any:
+    for key in section.split("."):
+        raw = (raw or {}).get(key)
+    return raw
+
+
+def _unused_name(params: Params, train: Train, changes: Overrides) -> str:
+    """Such as `fdapo_g0p5_steps50`."""
+    parts = [f"f{train.method}_g{train.gamma:g}" if train.gamma else train.method]
+    parts += [f"{key}{value}" for key, value in changes.items() if key not in ("gamma", "method")]
+    name = re.sub(r"[^a-z0-9_]", "", "_".join(parts).lower().replace(".", "p").replace("-", "m"))
+    if len(name) > 40 or name in params.all_runs:
+        name = f"{name[:40]}_{hashlib.sha256(train.model_dump_json().encode()).hexdigest()[:6]}"
+    return name

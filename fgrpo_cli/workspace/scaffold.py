@@ -1,0 +1,60 @@
+"""Laying a preset's files into a folder."""
+
+from itertools import count
+from pathlib import Path
+
+from fgrpo.errors import InputError, suggest
+from fgrpo.files import files_under, write_text
+
+PRESETS = Path(__file__).with_name("presets")
+_IGNORED = (
+    "/artifacts/",
+    "/data/prepared/",
+    "/.work/",
+    "/dvc_plots/",
+)
+
+
+def preset_names() -> list[str]:
+    return sorted(path.parent.name for path in PRESETS.glob("*/params.yaml"))
+
+
+def create_workspace(root: Path, preset: str, force: bool) -> None:
+    from fgrpo_cli.output.console import say
+    from fgrpo_cli.workspace.cache import initialise  # here, since --help lists the presets
+
+    if preset not in preset_names():
+        raise InputError(f"There is no preset called '{preset}'. {suggest(preset, preset_names())}")
+    if root.exists() and not root.is_dir():
+        raise InputError(f"{root} is a file.")
+    source = PRESETS / preset
+    files = {root / file.relative_to(source): file for file in files_under(source)}
+    # Stored under another name, or DVC would take it for a pipeline of the checkout.
+    files[root / "dvc.yaml"] = PRESETS / "pipeline.yaml"
+    files[root / ".dvc/plots/steps.json"] = PRESETS / "steps_plot.json"
+    in_the_way = [
+        target
+        for target, file in files.items()
+        if target.exists() and target.read_bytes() != file.read_bytes()
+    ]
+    if in_the_way and not force:
+        raise InputError(f"{in_the_way[0]} exists. --force replaces it and keeps a backup.")
+
+    root.mkdir(parents=True, exist_ok=True)
+    if not (root / ".dvc").is_dir():
+        initialise(root)
+    for target in in_the_way:
+        names = (target.with_name(f"{target.name}.bak{n or ''}") for n in count())
+        backup = target.rename(next(name for name in names if not name.exists()))
+        say(f"The earlier {target.name} is now {backup.name}.")
+    for target, file in files.items():
+        write_text(target, file.read_text(encoding="utf-8"))
+    _ignore_artifacts(root / ".gitignore")
+
+
+def _ignore_artifacts(gitignore: Path) -> None:
+    present = gitignore.read_bytes() if gitignore.exists() else b""
+    missing = [line.encode() for line in _IGNORED if line.encode() not in present.splitlines()]
+    if missing:
+        start = b"\n" if present and not present.endswith(b"\n") else b""
+        gitignore.write_bytes(present + start + b"\n".join(missing) + b"\n")

@@ -1,0 +1,1 @@
+"""What training forgot: the rare set, drift, the simulation and inspection."""

@@ -1,0 +1,1 @@
+"""The compare stage: from several runs' counts to tests, tables and a report."""

@@ -1,1 +1,0 @@
-"""From several runs' results to the comparison, and its tables."""

@@ -1,0 +1,46 @@
+"""The `models` section."""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from fgrpo.config.base import Count, Positive, Seed, Settings, Text
+from fgrpo.config.names import Name
+
+
+class WarmStart(Settings):
+    """A new Llama, trained on the solutions of mazes."""
+
+    data: Name
+    layers: Count = 2
+    width: Count = 64
+    mlp: Count = 128
+    heads: Count = 2
+    steps: Count = 900
+    batch: Count = 32
+    lr: Positive = 2e-3
+    seed: Seed = 0
+
+    @model_validator(mode="after")
+    def _head_size(self) -> Self:
+        if self.width % (2 * self.heads) or self.width // self.heads < 32:
+            raise ValueError("width / heads must be even, and 32 or more so that vLLM can run it")
+        return self
+
+
+class Model(Settings):
+    source: Text | None = None
+    """A Hugging Face hub id or a folder."""
+    revision: Text | None = None
+    """A branch, tag or commit on the hub."""
+    warm_start: WarmStart | None = None
+    max_new_tokens: Count | None = None
+    """Caps the responses of this model and its runs, in training and in rollouts."""
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if (self.source is None) == (self.warm_start is None):
+            raise ValueError("give either source (a hub id or a folder) or warm_start")
+        if self.revision and not self.source:
+            raise ValueError("revision goes with a hub id in source")
+        return self

@@ -1,0 +1,107 @@
+"""The `train` and `select` sections. The defaults are the paper's recipe."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from fgrpo.config.base import Count, Distinct, NonNegative, Positive, Settings
+from fgrpo.config.names import Name
+from fgrpo.config.rollout import Sampling
+
+Decay = Annotated[float, Field(ge=0, lt=1)]
+
+CLIP_RANGES = {"grpo": (0.2, 0.2), "dapo": (0.2, 0.28), "cispo": (1.0, 5.0)}
+DEFAULT_STEPS = 100
+
+
+class Train(Settings):
+    model: Name
+    data: Name
+    method: Literal["grpo", "dapo", "cispo", "dr_grpo", "rloo", "maxrl"] = "grpo"
+    gamma: NonNegative = 0.0
+    """The exponent of the focal weight; 0 turns it off."""
+    advantage: Literal["grpo", "dr_grpo", "rloo", "maxrl"] | None = None
+    clip_low: Annotated[float, Field(ge=0, le=1)] | None = None
+    clip_high: NonNegative | None = None
+    """The ratio is clipped to [1 - clip_low, 1 + clip_high]. The method sets these three."""
+    dual_clip: Annotated[float, Field(gt=1)] | None = None
+    aggregation: Literal["token_mean", "sequence_mean"] = "token_mean"
+    entropy_bonus: NonNegative = 0.0
+    kl_penalty: NonNegative = 0.0
+    ds_positive: NonNegative = 0.0
+    ds_negative: NonNegative = 0.0
+    dynamic_sampling: Count | None = None
+    """The most further batches that a step may sample to replace its uniform groups."""
+    importance_cap: Annotated[float, Field(ge=1)] | None = None
+    """Corrects for the sampler's probabilities differing from the trainer's, up to this ratio."""
+    steps: Count | None = None
+    """A step is one batch of rollouts, however many updates it feeds. It overrides `epochs`."""
+    epochs: Count | None = None
+    prompts: Count = 256
+    group_size: Annotated[int, Field(ge=2)] = 8
+    mini_batch_prompts: Count = 64
+    """Prompts an optimiser update."""
+    temperature: Positive = 1.0
+    max_new_tokens: Count = 8192
+    cut_off: Literal["wrong", "mask", "grade"] = "wrong"
+    """A response that hits max_new_tokens is wrong, wrong and not trained on, or graded."""
+    lr: Positive = 1e-6
+    match_gamma: NonNegative = 0.0
+    """Lowers lr by as much as the focal weight with this exponent shrinks the update."""
+    warmup_steps: Annotated[int, Field(ge=0)] = 15
+    beta1: Decay = 0.9
+    beta2: Decay = 0.999
+    weight_decay: NonNegative = 0.01
+    max_grad_norm: Positive = 1.0
+    lora_rank: Count | None = None
+    lora_alpha: Positive = 32.0
+    checkpoint_steps: Count | None = None
+    """By default, one checkpoint an epoch. The last step always gives one."""
+    keep_checkpoints: Count | None = 3
+    eval_data: Annotated[list[Name], Distinct] = Field(default_factory=list)
+    eval_steps: Count = 25
+    eval_samples: Count = 64
+
+    @property
+    def estimator(self) -> str:
+        return self.advantage or ("grpo" if self.method in CLIP_RANGES else self.method)
+
+    @property
+    def clip_range(self) -> tuple[float, float]:
+        low, high = CLIP_RANGES.get(self.method, CLIP_RANGES["grpo"])
+        return (
+            low if self.clip_low is None else self.clip_low,
+            high if self.clip_high is None else self.clip_high,
+        )
+
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(temperature=self.temperature, max_new_tokens=self.max_new_tokens)
+
+    def resolved(self) -> "Train":
+        """With the implied values written out, so that equal training compares equal."""
+        low, high = self.clip_range
+        implied = {
+            "advantage": self.estimator,
+            "clip_low": low,
+            "clip_high": high,
+            "mini_batch_prompts": min(self.mini_batch_prompts, self.prompts),
+        }
+        if self.steps or not self.epochs:
+            implied |= {"steps": self.steps or DEFAULT_STEPS, "epochs": None}
+        return self.model_copy(update=implied)
+
+    @model_validator(mode="after")
+    def _check_dual_clip(self) -> Self:
+        if self.dual_clip and self.method == "cispo":
+            raise ValueError("dual_clip does not apply to cispo, whose weight clip_high caps")
+        return self
+
+
+class Select(Settings):
+    """Which of a run's checkpoints is evaluated: by default the last."""
+
+    best_on: dict[Name, Count] = Field(default_factory=dict)
+    """Data sets, each with its samples a problem. The best mean pass@1 over them wins."""
+    not_after: dict[Name, Name] = Field(default_factory=dict)
+    """Runs, each with the run whose selected step it may not exceed."""

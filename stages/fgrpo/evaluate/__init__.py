@@ -1,0 +1,1 @@
+"""The eval stage: from samples to verdicts, counts and pass@k."""

@@ -1,1 +1,0 @@
-"""From a data set, wherever it lives, to clean problems."""

@@ -1,0 +1,57 @@
+"""A transformers causal model, set up for this package's sampler and trainer."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from fgrpo.model import decoder, linear
+from fgrpo.model.attention import Attend
+
+
+class LanguageModel:
+    def __init__(
+        self, module: PreTrainedModel, dtype: torch.dtype = torch.float32, share_prompt: bool = True
+    ) -> None:
+        """`dtype` is that of the arithmetic, which can be lower than that of the weights."""
+        # Dropout stays off, or the sampler and the trainer would see different policies.
+        self.module = module.eval()
+        self.dtype, self.mixed = dtype, dtype != module.dtype
+        self.run: Callable[[Callable[[], Tensor]], Tensor] = lambda compute: compute()
+        """Wraps each scoring pass. Sharding replaces it, to gather the weights."""
+        self.obstacle = decoder.obstacle_to_sharing(module.config)
+        self.shares_prompt = share_prompt and self.obstacle is None
+        if self.shares_prompt:
+            decoder.install(module)
+        linear.install(module)
+        self.vocab_size: int = module.config.get_text_config().vocab_size
+        self._body, self._head = module.base_model, module.get_output_embeddings()
+        self._embeddings: Any = module.get_input_embeddings()
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device(self._embeddings.weight.device)
+
+    def autocast(self) -> AbstractContextManager[object]:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed)
+
+    def hidden_states(
+        self, ids: Tensor, positions: Tensor, attend: Attend, wanted: decoder.Wanted | None = None
+    ) -> Tensor:
+        """The last layer's states of the `wanted` tokens, laid out as `attend` expects."""
+        return decoder.hidden_states(self._body, ids, positions, attend, wanted)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        logits: Tensor = self._head(hidden)
+        return logits
+
+    def describe(self) -> dict[str, object]:
+        """What really ran, for the manifest."""
+        return {
+            "device": str(self.device),
+            "dtype": str(self.dtype).removeprefix("torch."),
+            "sampler": "shared_prompt" if self.shares_prompt else "plain",
+        }

@@ -1,0 +1,62 @@
+"""Fitting a model's training into memory: FSDP2 across ranks, and activation checkpointing."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from fgrpo.model.language_model import LanguageModel
+
+
+def whole(tensor: Tensor) -> Tensor:
+    """Gathers a sharded tensor, which every rank must then do in the same order."""
+    gathered: Tensor = tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+    return gathered
+
+
+def checkpoint_activations(lm: LanguageModel) -> None:
+    """transformers' own switch acts only in training mode, which would turn dropout on."""
+    for block in _blocks(lm.module):
+        block.forward = partial(_recomputed, block.forward)
+
+
+def shard(lm: LanguageModel, device: torch.device, size: int) -> None:
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import (
+        MixedPrecisionPolicy,
+        fully_shard,
+        register_fsdp_forward_method,
+    )
+
+    module: Any = lm.module
+    options: dict[str, Any] = {
+        "mesh": init_device_mesh(device.type, (size,)),
+        "mp_policy": MixedPrecisionPolicy(lm.dtype, torch.float32, cast_forward_inputs=False),
+    }
+    for block in _blocks(module):
+        fully_shard(block, **options)
+    # The embeddings and the head stay whole for a pass, since ranks call the head unequally often.
+    fully_shard(module, reshard_after_forward=False, **options)
+    module.as_one_pass = lambda compute: compute()
+    register_fsdp_forward_method(module, "as_one_pass")
+
+    def run(compute: Callable[[], Tensor]) -> Tensor:
+        result: Tensor = module.as_one_pass(compute) if lm.shares_prompt else compute()
+        if not torch.is_grad_enabled():
+            module.reshard()  # or the whole copy would outlive the next update
+        return result
+
+    lm.run = run
+
+
+def _blocks(module: Any) -> list[nn.Module]:
+    return [m for m in module.modules() if type(m).__name__ in (module._no_split_modules or ())]
+
+
+def _recomputed(forward: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    if not torch.is_grad_enabled():
+        return forward(*args, **options)
+    return checkpoint(partial(forward, **options), *args, use_reentrant=False)

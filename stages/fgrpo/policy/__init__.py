@@ -1,1 +1,0 @@
-"""Loading a causal language model, scoring with it and sampling from it."""

@@ -1,0 +1,1 @@
+"""The prepare stage: from data sets to prompts and golds."""

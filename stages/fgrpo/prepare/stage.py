@@ -1,0 +1,91 @@
+"""The prepare stage: a data set's settings in, prompts and golds out."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from fgrpo.config.data import MazeData, Origin
+from fgrpo.config.models import Model
+from fgrpo.config.runtime import Runtime
+from fgrpo.errors import InputError
+from fgrpo.files import remove, write_jsonl
+from fgrpo.formats.problems import write_problems
+from fgrpo.grading.grader import Grader
+from fgrpo.pipeline.job import Details, Job
+from fgrpo.pipeline.specs import PrepareSpec
+from fgrpo.prepare.cleaning import (
+    FLAGS,
+    REASONS,
+    Cleaned,
+    check_golds,
+    clean,
+    describe,
+    drop_long,
+    require_problems,
+)
+from fgrpo.prepare.reading import read_problems_from
+from fgrpo.prepare.sources import read_rows
+from fgrpo.progress import Reporter
+from fgrpo.tasks import maze
+
+DROPPED, FLAGGED = "dropped.jsonl", "flagged.jsonl"
+
+
+def run(spec: PrepareSpec, job: Job) -> Details:
+    out, published = job.output("problems"), Path(spec.outputs["problems"])
+    remove(out)
+    if isinstance(spec.data, MazeData):
+        write_problems(out, maze.generate(spec.data))
+        job.report.note(f"{spec.data.count:,} problems.")
+        return Cleaned([]).summary() | {"rows": spec.data.count, "problems": spec.data.count}
+    result = _prepare(spec.data, spec.tokenizer, job.root, job.runtime)
+    write_problems(out, result.problems)
+    _write_rejects(result, out / DROPPED, out / FLAGGED)
+    _report(result, published / DROPPED, published / FLAGGED, job.report)
+    return dict(result.summary())
+
+
+def convert(origin: Origin, tokenizer: Model | None, out: Path, report: Reporter) -> dict[str, int]:
+    """One data set to JSONL, outside any workspace."""
+    rejects = out.with_suffix(f".{DROPPED}"), out.with_suffix(f".{FLAGGED}")
+    if out.suffix != ".jsonl":
+        raise InputError(f"{out}: the output is JSONL, so its name must end in .jsonl.")
+    if origin.file and Path(origin.file).resolve() in (p.resolve() for p in (out, *rejects)):
+        raise InputError(f"That would overwrite {origin.file}. Choose another name for the output.")
+    result = _prepare(origin, tokenizer, Path(), Runtime())
+    write_jsonl(out, map(asdict, result.problems))
+    _write_rejects(result, *rejects)
+    _report(result, *rejects, report)
+    return result.summary()
+
+
+def _prepare(origin: Origin, tokenizer: Model | None, root: Path, runtime: Runtime) -> Cleaned:
+    source = str(origin.file or origin.source)
+    result = clean(read_problems_from(read_rows(origin, root), origin), source)
+    if origin.max_prompt_tokens and tokenizer:
+        from fgrpo.model.codec import Codec, load_tokenizer
+        from fgrpo.model.source import locate_tokenizer
+
+        codec = Codec(load_tokenizer(locate_tokenizer(tokenizer, root), runtime.trust_remote_code))
+        drop_long(
+            result, origin.max_prompt_tokens, lambda ps: list(map(len, codec.encode_prompts(ps)))
+        )
+        require_problems(result, source)
+    with Grader(None, runtime, root) as grader:
+        check_golds(result, grader)
+    return result
+
+
+def _write_rejects(result: Cleaned, dropped: Path, flagged: Path) -> None:
+    for path, rows in ((dropped, result.dropped), (flagged, result.flagged)):
+        if rows:
+            write_jsonl(path, (describe(*row) for row in rows))
+        else:
+            remove(path)
+
+
+def _report(result: Cleaned, dropped: Path, flagged: Path, report: Reporter) -> None:
+    counts = result.summary()
+    report.note(f"{counts['problems']:,} problems from {counts['rows']:,} rows.")
+    for what, names, path in (("left out", REASONS, dropped), ("kept but suspect", FLAGS, flagged)):
+        if found := ", ".join(f"{counts[n]:,} {n.replace('_', ' ')}" for n in names if counts[n]):
+            report.note(f"Warning: rows {what}: {found}. See {path}.")

@@ -1,0 +1,1 @@
+"""The rollout stage: from prompts to stored samples."""

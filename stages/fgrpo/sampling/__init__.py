@@ -1,0 +1,1 @@
+"""The samplers, and the protocol that they share."""

@@ -1,0 +1,39 @@
+"""A sampler, with the codec between its tokens and text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from fgrpo.errors import InputError
+from fgrpo.formats.problems import Prompt
+from fgrpo.model.codec import Codec
+from fgrpo.model.sequences import Tokens
+from fgrpo.sampling.sampler import Sampler
+
+
+@dataclass(frozen=True)
+class Engine:
+    codec: Codec
+    sampler: Sampler
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.sampler.close()
+
+    def describe(self) -> dict[str, object]:
+        return self.sampler.describe()
+
+    def encode_prompts(self, problems: Sequence[Prompt], max_new_tokens: int) -> list[Tokens]:
+        """Refuses at once a prompt that leaves no room for the response."""
+        prompts = self.codec.encode_prompts(problems)
+        limit = self.codec.context_length
+        problem, prompt = max(zip(problems, prompts, strict=True), key=lambda pair: len(pair[1]))
+        if limit is not None and len(prompt) + max_new_tokens > limit:
+            raise InputError(
+                f"Problem {problem.problem_id} has {len(prompt)} tokens; with max_new_tokens = "
+                f"{max_new_tokens} that exceeds the model's context of {limit}. "
+                "Lower max_new_tokens, or set the data's max_prompt_tokens."
+            )
+        return prompts

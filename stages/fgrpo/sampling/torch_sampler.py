@@ -1,0 +1,112 @@
+"""Sampling with the model that is being trained."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import GenerationConfig, LogitsProcessorList
+
+from fgrpo.config.rollout import Sampling
+from fgrpo.model.language_model import LanguageModel
+from fgrpo.sampling.kv_cache import SharedCache
+from fgrpo.sampling.sampler import Drawing, Request, Sampler, Samples
+
+BATCH_ROWS = 64
+
+
+class TorchSampler(Sampler):
+    def __init__(self, lm: LanguageModel, stop_ids: Collection[int], batch_rows: int) -> None:
+        self._lm, self._stop_ids, self.batch_rows = lm, sorted(stop_ids), batch_rows
+
+    def sample(self, requests: Sequence[Request], sampling: Sampling) -> Samples:
+        # Inference mode is quicker, but under it autocast would cast each weight for each token.
+        mode = torch.no_grad() if self._lm.mixed else torch.inference_mode()
+        with mode, self._lm.autocast():
+            if self._lm.shares_prompt:
+                parts = [self._shared(batch, sampling) for batch in self._batches(requests)]
+            else:
+                parts = [self._plain(r, sampling) for b in self._batches(requests) for r in b]
+        return Samples.join(parts)
+
+    def describe(self) -> dict[str, object]:
+        return self._lm.describe()
+
+    def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> None:
+        own = self._lm.module.state_dict()
+        for name, weight in weights:
+            own[name].copy_(weight)
+
+    def _batches(self, requests: Sequence[Request]) -> Iterator[list[Request]]:
+        """A request is split only if it alone is larger than a batch."""
+        batch: list[Request] = []
+        rows = 0
+        for prompt, seeds in requests:
+            for start in range(0, len(seeds), self.batch_rows):
+                part = seeds[start : start + self.batch_rows]
+                if rows + len(part) > self.batch_rows:
+                    yield batch
+                    batch, rows = [], 0
+                batch.append(Request(prompt, part))
+                rows += len(part)
+        yield batch
+
+    def _shared(self, requests: list[Request], sampling: Sampling) -> Samples:
+        lm = self._lm
+        drawing = Drawing(np.concatenate([r.seeds for r in requests]), sampling, self._stop_ids)
+        lengths = np.array([len(r.prompt) for r in requests])
+        rows = np.repeat(np.arange(len(requests)), [len(r.seeds) for r in requests])
+        live = np.arange(len(rows))
+        cache = SharedCache(lengths.tolist(), len(live), sampling.max_new_tokens, lm.device)
+
+        ids = self._tensor(np.concatenate([r.prompt for r in requests]))
+        ends = self._tensor(lengths.cumsum() - 1)
+        hidden = lm.hidden_states(ids, cache.prompt_positions, cache.prefill, ends)
+        while True:
+            tokens = drawing.extend(live, lm.logits(hidden), rows)
+            going = ~drawing.stopped[live]
+            if not going.any() or cache.length + 1 == sampling.max_new_tokens:
+                return drawing.finish()
+            live, tokens = live[going], tokens[going]
+            pairs, pair_of = np.unique(rows[going] * lm.vocab_size + tokens, return_inverse=True)
+            parents, next_ids = np.divmod(pairs, lm.vocab_size)
+            places = cache.branch(parents)
+            rows, cache.most_rows = places[pair_of], len(live)
+            ids = self._tensor(next_ids[np.argsort(places)])
+            positions = self._tensor(lengths[cache.owners] + cache.length)
+            hidden = lm.hidden_states(ids, positions, cache.decode)
+            cache.length += 1
+
+    def _plain(self, request: Request, sampling: Sampling) -> Samples:
+        """`generate` knows every architecture's cache; the tokens are still drawn here."""
+        drawing = Drawing(request.seeds, sampling, self._stop_ids)
+
+        def force_drawn_tokens(_: Tensor, logits: Tensor) -> Tensor:
+            live = np.flatnonzero(~drawing.stopped)
+            forced = torch.zeros_like(logits)
+            if len(live):
+                forced[self._tensor(live), self._tensor(drawing.extend(live, logits, live))] = 1.0
+            return forced
+
+        module: Any = self._lm.module
+        ids = self._tensor(request.prompt).repeat(len(request.seeds), 1)
+        # The model's own settings, such as a repetition penalty, would fill any left unset here.
+        own, module.generation_config = module.generation_config, GenerationConfig()
+        try:
+            module.generate(
+                ids,
+                attention_mask=torch.ones_like(ids),
+                logits_processor=LogitsProcessorList([force_drawn_tokens]),
+                do_sample=False,
+                use_cache=True,
+                max_new_tokens=sampling.max_new_tokens,
+                eos_token_id=self._stop_ids,
+                pad_token_id=self._stop_ids[0],
+            )
+        finally:
+            module.generation_config = own
+        return drawing.finish()
+
+    def _tensor(self, values: np.ndarray[Any, Any]) -> Tensor:
+        return torch.as_tensor(values, device=self._lm.device).long()

@@ -1,0 +1,116 @@
+"""One step's on-policy groups, graded."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fgrpo.config.train import Train
+from fgrpo.formats.problems import Problem
+from fgrpo.grading.verdict import Verdict
+from fgrpo.model.sequences import Episode, Tokens
+from fgrpo.objective.advantages import differential_smoothing, focal_advantages, success_rate
+from fgrpo.objective.focal import focal_weight
+from fgrpo.sampling.sampler import Samples
+from fgrpo.seeds import derive_seed, sample_seeds
+from fgrpo.train.graded_sampler import Answers, Exam
+from fgrpo.train.schedule import batch_indices
+from fgrpo.train.update import Group
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`problems` and `prompts` have one entry a group; the others have one a rollout."""
+
+    train: Train
+    problems: list[Problem]
+    prompts: list[Tokens]
+    samples: Samples
+    texts: list[str]
+    verdicts: list[Verdict]
+    reward_range: tuple[float, float]
+
+    @cached_property
+    def rewards(self) -> Tensor:
+        rewards = torch.tensor([verdict.reward for verdict in self.verdicts], dtype=torch.float64)
+        return rewards.view(len(self.problems), -1)
+
+    @cached_property
+    def active(self) -> list[bool]:
+        """For each group, whether its rewards differ."""
+        return (self.rewards.amax(-1) > self.rewards.amin(-1)).tolist()
+
+    @property
+    def tokens(self) -> int:
+        return len(self.samples.token_logprobs)
+
+    def groups(self) -> list[Group]:
+        train, samples = self.train, self.samples
+        advantages, end = self._advantages().flatten().tolist(), 0
+        groups: list[Group] = [[] for _ in self.prompts]
+        for row, response in enumerate(samples.tokens):
+            start, end, group = end, end + len(response), row // train.group_size
+            if samples.stopped[row] or train.cut_off != "mask":
+                episode = Episode(self.prompts[group], response, samples.token_logprobs[start:end])
+                groups[group].append((episode, advantages[row]))
+        if train.dynamic_sampling:
+            return list(compress(groups, self.active))[: train.prompts]
+        return groups
+
+    def _advantages(self) -> Tensor:
+        train = self.train
+        shaping: Tensor | float = 0.0
+        if train.ds_positive or train.ds_negative:
+            mean_logp = self.samples.logprob / [len(tokens) for tokens in self.samples.tokens]
+            correct = torch.tensor([verdict.correct for verdict in self.verdicts])
+            shaping = differential_smoothing(
+                torch.as_tensor(mean_logp), correct, train.ds_positive, train.ds_negative
+            ).view_as(self.rewards)
+        return focal_advantages(
+            self.rewards, train.gamma, *self.reward_range, train.estimator, shaping
+        )
+
+    def metrics(self) -> dict[str, float]:
+        rewards, tokens = self.rewards, self.tokens
+        mu = success_rate(rewards, *self.reward_range)
+        statuses = [verdict.status for verdict in self.verdicts]
+        return {
+            "reward": rewards.mean().item(),
+            "entropy": float(self.samples.entropy.sum() / tokens),
+            "active_groups": sum(self.active) / len(self.active),
+            "focal_weight": focal_weight(mu, self.train.gamma).mean().item(),
+            "response_length": tokens / len(self.texts),
+            "cut_off_rate": float(np.mean(~self.samples.stopped)),
+            "grader_timeouts": statuses.count("timeout"),
+            "grader_errors": statuses.count("error"),
+        }
+
+
+def collect(exam: Exam, train: Train, seed: int, step: int) -> Batch:
+    """The ranks divide the prompts, and each gets the whole batch."""
+    chosen: list[int] = []
+    parts: list[Answers] = []
+    for refill in range((train.dynamic_sampling or 0) + 1):
+        order = derive_seed("refill", seed, refill) if refill else seed
+        places = range(len(chosen), len(chosen) + train.prompts)[exam.ranks.share(train.prompts)]
+        chosen += batch_indices(len(exam.problems), train.prompts, order, step)
+        # By place and not by problem, since a small data set repeats within a batch.
+        seeds = [sample_seeds(range(train.group_size), "train", seed, step, i) for i in places]
+        own = exam.answer([chosen[i] for i in places], seeds) if places else None
+        parts += filter(None, exam.ranks.gather(own))
+        wrong, correct = exam.grader.judging.reward_range
+        batch = Batch(
+            train,
+            [exam.problems[i] for i in chosen],
+            [exam.prompts[i] for i in chosen],
+            Samples.join([part.samples for part in parts]),
+            [text for part in parts for text in part.texts],
+            [verdict for part in parts for verdict in part.verdicts],
+            (wrong, correct),
+        )
+        if sum(batch.active) >= train.prompts:
+            break
+    return batch

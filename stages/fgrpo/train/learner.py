@@ -1,0 +1,120 @@
+"""The model in training, with all that follows its weights: optimiser, sampler and reference."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor
+
+from fgrpo.config.train import Train
+from fgrpo.errors import JobError
+from fgrpo.files import flush, remove
+from fgrpo.model.codec import load_codec
+from fgrpo.model.devices import choose_device
+from fgrpo.model.language_model import LanguageModel
+from fgrpo.model.loading import load_module, prepare_model
+from fgrpo.model.lora import Adapters
+from fgrpo.model.scoring import response_logprobs
+from fgrpo.model.sequences import Episode
+from fgrpo.model.sharding import checkpoint_activations, shard, whole
+from fgrpo.pipeline.job import Job
+from fgrpo.sampling.local import make_agent
+from fgrpo.sampling.registry import open_sampler, uses_vllm
+from fgrpo.seeds import derive_seed
+from fgrpo.train.optimizer import Optimizer
+from fgrpo.train.update import Group, update
+
+MAX_LOGPROB_GAP = {torch.float32: 0.005, torch.bfloat16: 0.1}
+"""Mean nats a token. Rounding alone stays well below these."""
+
+
+class Learner:
+    def __init__(self, folder: Path, train: Train, seed: int, job: Job) -> None:
+        self._train, self._job, runtime = train, job, job.runtime
+        alone, codec = job.ranks.size == 1, load_codec(folder, runtime.trust_remote_code)
+        # At a learning rate of 1e-6, bfloat16 weights would round the update away. LoRA's frozen
+        # weights need no such care, unless FSDP puts them in one buffer with the adapters.
+        module = load_module(folder, runtime, None if train.lora_rank and alone else torch.float32)
+        self._adapters = None
+        if train.lora_rank:
+            lora_seed = derive_seed("lora", seed)
+            self._adapters = Adapters(module, train.lora_rank, train.lora_alpha, lora_seed)
+        self.lm = self._place(module)
+        self._start = None
+        if train.kl_penalty and not train.lora_rank:
+            self._start = self._place(load_module(folder, runtime).requires_grad_(False))
+        self.optimizer = Optimizer(
+            module, (train.beta1, train.beta2), train.weight_decay, train.max_grad_norm
+        )
+        # Ranks decode unequally long, so they cannot sample from weights that they share.
+        self._samples_itself = alone and not uses_vllm(runtime)
+        self.engine = (
+            make_agent(self.lm, codec, runtime)
+            if self._samples_itself
+            else open_sampler(folder, runtime, job.report, job.ranks, reloading=True)
+        )
+
+    def update(self, groups: Sequence[Group], lr: float) -> dict[str, float]:
+        runtime, train = self._job.runtime, self._train
+        self.engine.sampler.sleep()
+        reference = self._start_logprobs if train.kl_penalty else None
+        budget, ranks = runtime.micro_batch_tokens, self._job.ranks
+        metrics = update(self.lm, self.optimizer, groups, train, lr, budget, ranks, reference)
+        limit = runtime.max_logprob_gap or MAX_LOGPROB_GAP[self.lm.dtype]
+        if (gap := metrics["logprob_gap"]) > limit:
+            raise JobError(
+                f"The sampler's log-probabilities are {gap:.3g} nats a token from the trainer's, "
+                f"over the limit of {limit:g}. Its weights are probably stale. This step was not "
+                "saved. Set runtime.sampler to torch, or, if the gap has been steady since step 1 "
+                "and so is rounding, raise runtime.max_logprob_gap."
+            )
+        self.refresh_sampler()
+        return metrics
+
+    def refresh_sampler(self) -> None:
+        if not self._samples_itself:
+            self.engine.sampler.load_weights(self._weights())
+
+    def save(self, folder: Path) -> None:
+        """An ordinary checkpoint. Adapters are merged into it, and also stored in `adapter/`."""
+        first = self._job.ranks.first
+        weights = {name: w.cpu() for name, w in self._weights() if first}
+        adapter = self._adapters.alone() if self._adapters else {}
+        if self.lm.module.config.get_text_config().tie_word_embeddings:
+            for name in self.lm.module.all_tied_weights_keys:
+                weights.pop(name, None)
+        self._job.ranks.once(lambda: remove(folder))
+        self.lm.module.save_pretrained(folder, is_main_process=first, state_dict=weights)
+        if first:
+            self.engine.codec.tokenizer.save_pretrained(folder)
+            if self._adapters:
+                self._adapters.save_config(folder / "adapter")
+                save_file(adapter, folder / "adapter/adapter_model.safetensors")
+            flush(folder)
+
+    def _weights(self) -> Iterator[tuple[str, Tensor]]:
+        """One tensor at a time. `named_parameters` would leave out a tied head."""
+        if self._adapters:
+            return self._adapters.merged(self.lm.dtype)
+        return ((name, whole(value)) for name, value in self.lm.module.state_dict().items())
+
+    def _place(self, module: Any) -> LanguageModel:
+        job, device = self._job, choose_device(self._job.runtime)
+        lm = prepare_model(module, job.runtime, job.report)
+        wanted = job.runtime.activation_checkpointing
+        if device.type == "cuda" if wanted is None else wanted:
+            checkpoint_activations(lm)
+        if job.ranks.size > 1:
+            shard(lm, device, job.ranks.size)
+        else:
+            module.to(device)
+        return lm
+
+    def _start_logprobs(self, episodes: Sequence[Episode]) -> Tensor:
+        if self._start:
+            return response_logprobs(self._start, episodes, self._train.temperature)
+        assert self._adapters
+        with self._adapters.off():
+            return response_logprobs(self.lm, episodes, self._train.temperature)

@@ -1,0 +1,77 @@
+"""What a run records besides its weights: one line a step, turned into tables at the end."""
+
+import json
+import math
+from collections.abc import Mapping
+from itertools import islice
+from pathlib import Path
+
+import polars as pl
+
+from fgrpo.errors import JobError
+from fgrpo.files import flush, to_json, write_jsonl, write_text
+from fgrpo.formats.problems import read_table
+from fgrpo.train.collect import Batch
+
+SAMPLES_A_STEP = 2
+_LOG, _TABLES = "log.jsonl", ("groups", "samples")
+
+Metrics = Mapping[str, float | None]
+
+
+class RunLog:
+    def __init__(self, folder: Path, done: int) -> None:
+        """Forgets the steps after `done`, which a resumed run will take again."""
+        self._path = folder / _LOG
+        self._path.touch()
+        with self._path.open("r+b") as file:
+            sizes = [len(line) for line in islice(file, done) if line.endswith(b"\n")]
+            if len(sizes) < done:
+                raise JobError(f"{self._path} is damaged. Delete {folder} to train from step 1.")
+            file.truncate(sum(sizes))
+
+    def append(self, step: int, metrics: Metrics, batch: Batch) -> None:
+        size = batch.train.group_size
+        correct = [verdict.correct for verdict in batch.verdicts]
+        groups = [
+            {"problem_id": p.problem_id, "n": size, "correct": sum(correct[i * size :][:size])}
+            for i, p in enumerate(batch.problems)
+        ]
+        samples = [
+            {
+                "problem_id": problem.problem_id,
+                "text": batch.texts[i * size],
+                "reward": batch.verdicts[i * size].reward,
+            }
+            for i, problem in enumerate(batch.problems[:SAMPLES_A_STEP])
+        ]
+        finite = {k: v if v is not None and math.isfinite(v) else None for k, v in metrics.items()}
+        line = {"step": step, "metrics": finite, "groups": groups, "samples": samples}
+        with self._path.open("a") as file:
+            file.write(json.dumps(line) + "\n")
+
+    def flush(self) -> None:
+        flush(self._path)
+
+    def export(self, run: Path, steps: Path, summary: Path) -> None:
+        with self._path.open("rb") as file:
+            log = pl.read_ndjson(file, infer_schema_length=None)
+        run.mkdir(parents=True, exist_ok=True)
+        for name in _TABLES:
+            table = log.select("step", name).explode(name).unnest(name)
+            table.write_parquet(run / f"{name}.parquet")
+        metrics = log.select("step", "metrics").unnest("metrics")
+        metrics.write_csv(steps)
+        last = metrics.row(-1, named=True)
+        write_text(summary, to_json({k: v for k, v in last.items() if v is not None}))
+
+
+def restore_log(folder: Path, run: Path, steps: Path) -> None:
+    """The inverse of `export`, for a run that goes on."""
+    metrics = pl.read_csv(steps.read_bytes(), infer_schema_length=None)
+    log = metrics.select("step", metrics=pl.struct(pl.exclude("step")))
+    for name in _TABLES:
+        rows = read_table(run / f"{name}.parquet").group_by("step", maintain_order=True)
+        lists = rows.agg(pl.struct(pl.exclude("step")).alias(name))
+        log = log.join(lists, on="step", maintain_order="left")
+    write_jsonl(folder / _LOG, log.iter_rows(named=True))

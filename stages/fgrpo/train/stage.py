@@ -1,0 +1,116 @@
+"""The train stage: sample groups, grade them, weight their advantages, update."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from fgrpo.config.data import Judging
+from fgrpo.formats.problems import Problem, read_problems
+from fgrpo.grading.grader import Grader
+from fgrpo.model.source import locate
+from fgrpo.objective.regularisers import matched_lr_factor
+from fgrpo.pipeline import layout
+from fgrpo.pipeline.job import Details, Job
+from fgrpo.pipeline.specs import TrainSpec
+from fgrpo.train.checkpoint import STATE, Checkpointer
+from fgrpo.train.collect import Batch, collect
+from fgrpo.train.continuation import continue_earlier
+from fgrpo.train.graded_sampler import Exam
+from fgrpo.train.learner import Learner
+from fgrpo.train.log import Metrics, RunLog
+from fgrpo.train.schedule import kept_checkpoints, learning_rate
+from fgrpo.train.tracking import tracking
+
+_SHOWN = ("reward", "entropy", "active_groups")
+_IDLE_STEPS = 5
+
+
+def run(spec: TrainSpec, job: Job) -> Details:
+    train = spec.train
+    with ExitStack() as stack:
+
+        def graded(role: str, judging: Judging | None) -> tuple[Grader, list[Problem]]:
+            problems = read_problems(job.input(f"prompts{role}"), job.input(f"golds{role}"))
+            grader = Grader(judging, job.runtime, job.root, train.cut_off == "grade")
+            stack.enter_context(grader).load(problem.task for problem in problems)
+            return grader, problems
+
+        training = graded("", spec.judging)
+        held_out = {data: graded(f"/{data}", spec.eval_judging[data]) for data in train.eval_data}
+        track = stack.enter_context(tracking(spec, job))
+        learner = Learner(locate(job.input("weights"), job.root), train, spec.seed, job)
+        engine = stack.enter_context(learner.engine)
+        exam = Exam(engine, *training, train.sampling, train.group_size, job.ranks)
+        tests = {
+            data: Exam(engine, *pair, train.sampling, train.eval_samples, job.ranks)
+            for data, pair in held_out.items()
+        }
+        return _train(spec, job, learner, exam, tests, track)
+
+
+def _train(
+    spec: TrainSpec,
+    job: Job,
+    learner: Learner,
+    exam: Exam,
+    tests: dict[str, Exam],
+    track: Callable[[int, Metrics], None],
+) -> Details:
+    train, kept = spec.train, kept_checkpoints(spec.train, len(exam.problems))
+    peak_lr = train.lr * (matched_lr_factor(train.match_gamma) if train.match_gamma else 1)
+    job.ranks.once(lambda: continue_earlier(job, kept))
+    checkpointer = Checkpointer(job, learner.optimizer)
+    if done := checkpointer.restore():
+        learner.refresh_sampler()
+    log = RunLog(job.scratch, done) if job.ranks.first else None
+    last, idle = kept[-1], 0
+    job.report.progress(done, last, {})
+    for step in range(done + 1, last + 1):
+        began = time.perf_counter()
+        batch = collect(exam, train, spec.seed, step)
+        lr = learning_rate(peak_lr, train.warmup_steps, step)
+        metrics = batch.metrics() | learner.update(batch.groups(), lr)
+        speed = {"tokens/s": batch.tokens / (time.perf_counter() - began)}
+        due = step % train.eval_steps == 0
+        scores = {
+            f"pass@1/{data}": test.pass_at_1("test", spec.seed, step, data) if due else None
+            for data, test in tests.items()
+        }
+
+        if log:
+            log.append(step, metrics | scores, batch)
+        track(step, metrics | scores | speed)
+        idle = 0 if any(batch.active) else idle + 1
+        _warn(job, step, batch, metrics, never_active=idle == step == min(last, _IDLE_STEPS))
+        if step in kept:
+            learner.save(job.output("checkpoints") / layout.checkpoint(step))
+        if checkpointer.due():
+            if log:
+                log.flush()
+            checkpointer.save(step)
+        job.report.progress(step, last, {name: metrics[name] for name in _SHOWN} | speed)
+
+    exam.grader.require_health(finished=True)
+    if exam.grader.first_error:
+        job.report.note(f"The grader's first failure was on {exam.grader.first_error}")
+    if log:
+        log.export(job.output("run"), job.output("steps"), job.output("metrics"))
+    checkpointer.save(last, job.output("run") / STATE)
+    return learner.engine.describe() | {"steps": last, "checkpoints": kept}
+
+
+def _warn(job: Job, step: int, batch: Batch, metrics: dict[str, float], never_active: bool) -> None:
+    if metrics["skipped_updates"]:
+        job.report.note(f"Step {step}: skipped an update whose gradient was not finite.")
+    if batch.train.dynamic_sampling and sum(batch.active) < batch.train.prompts:
+        job.report.note(
+            f"Step {step}: only {sum(batch.active)} of {len(batch.active)} groups have mixed "
+            "rewards, and it trains on those. train.dynamic_sampling limits the search."
+        )
+    if never_active:
+        job.report.note(
+            f"Warning: no group has had mixed rewards in {step} steps, so the reward teaches "
+            f"nothing. The mean reward is {metrics['reward']:g}, and {metrics['cut_off_rate']:.0%} "
+            "of responses are cut off. Check the golds, train.max_new_tokens and the problems' "
+            "difficulty."
+        )

@@ -1,0 +1,19 @@
+"""The start stage: the model that runs begin from, and that `base` names."""
+
+from fgrpo.model.source import point_to_folder, point_to_hub
+from fgrpo.pipeline.job import Details, Job
+from fgrpo.pipeline.specs import StartSpec
+
+
+def run(spec: StartSpec, job: Job) -> Details:
+    model, weights = spec.model, job.output("weights")
+    if model.warm_start:
+        from fgrpo.train.warm_start import warm_start  # the other two routes need no torch
+
+        return warm_start(model.warm_start, job)
+    assert model.source
+    if model.source in spec.sources:
+        point_to_folder(weights, model.source, spec.sources[model.source])
+    else:
+        point_to_hub(weights, model.source, model.revision)
+    return {}

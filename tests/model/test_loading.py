@@ -1,0 +1,95 @@
+import json
+
+import numpy as np
+import pytest
+from safetensors.torch import load_file, save_file
+
+from fgrpo.config.data import Origin
+from fgrpo.config.models import Model
+from fgrpo.config.runtime import Runtime
+from fgrpo.errors import InputError
+from fgrpo.formats.problems import Prompt
+from fgrpo.prepare.stage import convert
+from fgrpo.sampling.local import load_agent
+from model_folders import checkpoint
+from tiny_models import Notes
+
+CHAT = Prompt("p7", [{"role": "user", "content": "a b"}])
+
+
+def load(folder, report=None, **runtime):
+    return load_agent(folder, Runtime(**runtime), report or Notes())
+
+
+def test_prompts_get_one_bos_and_a_fixed_date(tmp_path):
+    agent = load(checkpoint(tmp_path, template="<s> {{ strftime_now('%Y') }} b"))
+    assert agent.codec.encode_prompts([CHAT])[0].tolist() == [1, 5, 3]
+
+
+def test_each_prompt_has_its_own_template_options(tmp_path):
+    agent = load(
+        checkpoint(tmp_path, template="a {{ '' if enable_thinking is false else '<think>' }}")
+    )
+    plain = Prompt("p8", CHAT.prompt, template={"enable_thinking": False})
+    encoded = agent.codec.encode_prompts([CHAT, plain, CHAT])
+    assert [ids.tolist() for ids in encoded] == [[2, 4], [2], [2, 4]]
+
+
+def test_prepare_drops_prompts_over_the_token_limit(tmp_path):
+    (tmp_path / "rows.csv").write_text("problem,answer\na b a,1\na b a b,2\n")
+    origin = Origin(file=str(tmp_path / "rows.csv"), max_prompt_tokens=4, system_prompt=None)
+    model = Model(source=str(checkpoint(tmp_path / "model")))
+    summary = convert(origin, model, tmp_path / "out.jsonl", Notes())
+    assert (summary["problems"], summary["too_long"]) == (1, 1)
+    assert json.loads((tmp_path / "out.dropped.jsonl").read_text())["row"]["answer"] == "2"
+
+
+def test_decoding_drops_only_the_stop_token_and_survives_unknown_ids(tmp_path):
+    codec = load(checkpoint(tmp_path)).codec
+    assert codec.stop_ids == {0, 7}
+    responses = [np.array(ids, dtype=np.int32) for ids in ([4, 2, 0], [2, 12, 3], [7], [4, 2, 0])]
+    assert codec.decode(responses) == ["<think> a", "a b", "", "<think> a"]
+
+
+def test_a_prompt_without_room_for_its_response_is_named(tmp_path):
+    agent = load(checkpoint(tmp_path))
+    assert len(agent.encode_prompts([CHAT], max_new_tokens=29)) == 1
+    with pytest.raises(InputError, match=r"Problem p7 has 3 tokens.*context of 32"):
+        agent.encode_prompts([CHAT], max_new_tokens=30)
+
+
+def test_the_fallback_says_so(tmp_path):
+    report = Notes()
+    assert load(checkpoint(tmp_path, "gpt2"), report).lm.describe()["sampler"] == "plain"
+    assert "plain path" in report.notes[0]
+    assert "gpt2" in report.notes[0]
+
+
+def test_unusable_models_and_devices_are_refused(tmp_path):
+    with pytest.raises(InputError, match="no chat template"):
+        load(checkpoint(tmp_path / "bare", template=None))
+    with pytest.raises(InputError, match="CUDA devices"):
+        load(checkpoint(tmp_path / "good"), device="cuda:99")
+
+    file = tmp_path / "good/model.safetensors"
+    save_file({k: v for k, v in load_file(file).items() if k != "lm_head.weight"}, file)
+    with pytest.raises(InputError, match=r"lacks 1 of its weights, such as lm_head\.weight"):
+        load(tmp_path / "good")
+    file.write_bytes(file.read_bytes()[:1000])
+    with pytest.raises(InputError, match="does not load"):
+        load(tmp_path / "good")
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("tokenizer.json", None),
+        ("config.json", {"hidden_size": "wide"}),
+        ("config.json", {"intermediate_size": 7}),
+    ],
+)
+def test_a_damaged_file_is_refused(tmp_path, name, change):
+    file = checkpoint(tmp_path) / name
+    file.write_text(json.dumps(json.loads(file.read_text()) | change) if change else "{}")
+    with pytest.raises(InputError, match="does not load as a"):
+        load(tmp_path)

@@ -1,0 +1,192 @@
+"""Real vLLM on a CPU. `make test-full` runs these in an environment of their own."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from urllib.request import urlopen
+
+import numpy as np
+import polars as pl
+import psutil
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from commands import fgrpo
+from fgrpo.config.rollout import Sampling
+from fgrpo.config.runtime import Runtime
+from fgrpo.config.train import Train
+from fgrpo.errors import InputError, JobError
+from fgrpo.formats.problems import read_prompts
+from fgrpo.model.codec import load_codec
+from fgrpo.model.sequences import Episode
+from fgrpo.pipeline.job import Job
+from fgrpo.sampling.sampler import Request
+from fgrpo.seeds import sample_seeds, signed
+from fgrpo.train.learner import Learner
+from jobs import assert_same_training, details, do, planned, steps
+from model_folders import checkpoint
+from tiny_models import Notes, plain_logprobs, tiny, tokens
+
+pytestmark = pytest.mark.vllm
+ONE_ENGINE = pytest.mark.xdist_group("engine")
+VLLM = {"runtime.sampler": "vllm", "runtime.vllm.max_model_len": 128}
+WARM = Sampling(temperature=0.7, max_new_tokens=12)
+PROMPT = tokens(np.random.default_rng(0), 300)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Tied embeddings, two stop tokens, and sampling settings of its own that must not apply."""
+    folder = checkpoint(tmp_path_factory.mktemp("model"))
+    model = tiny(head_dim=32, tie_word_embeddings=True, max_position_embeddings=512)[1]
+    model.generation_config.update(eos_token_id=[0, 7], do_sample=True, top_k=2)
+    model.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="module", params=[None, 4], ids=["whole", "lora"])
+def learner(request, folder):
+    train = Train(model="m", data="d", temperature=0.7, lora_rank=request.param)
+    learner = Learner(folder, train, 0, Job(None, folder, folder, Runtime(sampler="vllm"), Notes()))
+    with learner.engine:
+        yield learner
+
+
+def draw(learner, seeds):
+    samples = learner.engine.sampler.sample([Request(PROMPT, seeds)], WARM)
+    logps = np.split(samples.token_logprobs, np.cumsum([len(t) for t in samples.tokens])[:-1])
+    return samples, [Episode(PROMPT, *pair) for pair in zip(samples.tokens, logps, strict=True)]
+
+
+def step(learner, episodes):
+    return learner.update([[(e, (-1.0) ** i) for i, e in enumerate(episodes)]], lr=0.01)
+
+
+@ONE_ENGINE
+def test_after_an_update_it_agrees_with_transformers(learner, folder, tmp_path):
+    seeds = sample_seeds(range(16), "parity")
+    assert step(learner, draw(learner, seeds)[1])["logprob_gap"] < 1e-4
+    samples, episodes = draw(learner, seeds)
+    learner.save(tmp_path / "new")
+    new, old = (
+        torch.cat(
+            plain_logprobs(AutoModelForCausalLM.from_pretrained(path), episodes, 0.7)
+        ).detach()
+        for path in (tmp_path / "new", folder)
+    )
+    assert np.abs(samples.token_logprobs - new.numpy()).max() < 1e-4
+    assert (new - old).abs().mean() > 0.05
+    assert [t[-1] in (0, 7) for t in samples.tokens] == samples.stopped.tolist()
+    assert all(len(t) == 12 for t, s in zip(samples.tokens, samples.stopped, strict=True) if not s)
+    assert not np.isin(np.concatenate([t[:-1] for t in samples.tokens]), [0, 7]).any()
+
+
+@ONE_ENGINE
+def test_stale_weights_stop_training(learner, folder):
+    step(learner, draw(learner, sample_seeds(range(8), 1))[1])
+    start = AutoModelForCausalLM.from_pretrained(folder).state_dict()
+    learner.engine.sampler.load_weights(start.items())
+    with pytest.raises(JobError, match="weights are probably stale"):
+        step(learner, draw(learner, sample_seeds(range(8), 2))[1])
+    learner.refresh_sampler()
+
+
+@ONE_ENGINE
+def test_samples_drawn_in_chunks_repeat_no_seed(learner):
+    hot, sampler = Sampling(temperature=2.0, max_new_tokens=12), learner.engine.sampler
+    chunks = [sample_seeds(range(start, start + 128), "chunks") for start in range(0, 1024, 128)]
+    assert len({seed for chunk in chunks for seed in signed(chunk)}) == 1024
+    drawn = [
+        t.tobytes() for c in chunks for t in sampler.sample([Request(PROMPT[:5], c)], hot).tokens
+    ]
+    # Short responses repeat by chance; two of 10 tokens would need one seed.
+    long = [response for response in drawn if len(response) >= 40]
+    assert len(set(long)) == len(long) > 100
+    again = sampler.sample([Request(PROMPT[:5], sample_seeds(range(120, 136), "chunks"))], hot)
+    assert [t.tobytes() for t in again.tokens] == drawn[120:136]
+    with pytest.raises(InputError, match="need 600 tokens, and vLLM holds 512"):
+        sampler.sample([Request(PROMPT, chunks[0])], Sampling(max_new_tokens=300))
+
+
+def job(folder, command, name, settings):
+    spec = planned(folder, name, settings)
+    fgrpo("plan", cwd=folder)
+    assert fgrpo(command, "--spec", spec, cwd=folder).stdout == ""
+
+
+def test_it_trains_through_vllm_and_two_ranks_give_the_same_update(lab):
+    one, two, settings = lab(), lab(), VLLM | {"train.lr": 1e-4, "train.importance_cap": 2.0}
+    job(one, "train", "train@fgrpo-0", settings)
+    job(two, "train", "train@fgrpo-0", settings | {"runtime.processes": 2})
+    assert details(two, "train@fgrpo-0")["sampler"] == "vllm"
+    assert 0 < steps(one)["logprob_gap"].min() <= steps(two)["logprob_gap"].max() < 1e-4
+    assert_same_training(one, two)
+
+
+def check_rollouts(folder):
+    """Stored log-probabilities are those of the stored tokens, and no two problems share noise."""
+    weights = folder / "artifacts/weights/base-tiny"
+    problems = read_prompts(folder / "data/prepared/maze_test/prompts.parquet")
+    ids = [problem.problem_id for problem in problems]
+    prompts = dict(zip(ids, load_codec(weights).encode_prompts(problems), strict=True))
+    rows = pl.read_parquet(folder / "artifacts/rollouts/base-tiny-maze_test")
+    assert rows.select("problem_id", "sample").rows() == [(i, j) for i in ids for j in range(20)]
+    episodes = [Episode(prompts[i], np.array(t)) for i, t in rows["problem_id", "token_ids"].rows()]
+    plain = plain_logprobs(AutoModelForCausalLM.from_pretrained(weights), episodes, 0.7)
+    np.testing.assert_allclose(rows["logprob"], [p.sum().item() for p in plain], atol=1e-4)
+    characters = rows["text"].str.replace_all("<go>", "g").str.len_chars()
+    assert (characters + (rows["finish_reason"] == "stop")).equals(rows["tokens"])
+    assert rows["text"].n_unique() > 5
+
+
+ROLLOUT = {"rollout.n": 20, "rollout.temperature": 0.7}
+
+
+def test_a_rollout_with_tensor_parallelism_over_two_ranks(lab):
+    parallel = {"runtime.processes": 2, "runtime.vllm.tensor_parallel_size": 2}
+    job(folder := lab(), "rollout", "rollout@base-tiny-maze_test", VLLM | ROLLOUT | parallel)
+    check_rollouts(folder)
+    assert list(Path("/dev/shm").glob("-tp*")) == []
+
+
+def test_a_rollout_from_a_real_server(lab, monkeypatch):
+    folder = lab()
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--host", "127.0.0.1"]
+    command += ["--port", str(port), "--model", folder / "artifacts/weights/base-tiny"]
+    command += ["--dtype", "float32", "--enforce-eager", "--max-model-len", "128"]
+    command += ["--logprobs-mode", "processed_logprobs", "--api-key", "sesame"]
+    command += ["--no-enable-chunked-prefill"]
+    env = os.environ | {"VLLM_ENABLE_V1_MULTIPROCESSING": "1"}
+    with psutil.Popen(command, env=env, stdout=subprocess.DEVNULL) as server:
+        try:
+            while not healthy(port):
+                assert server.poll() is None
+                time.sleep(0.5)
+            settings = ROLLOUT | {
+                "runtime.servers.base-tiny": {"url": f"http://127.0.0.1:{port}", "retries": 1}
+            }
+            with pytest.raises(InputError, match="Set FGRPO_API_KEY"):
+                do(folder, "rollout@base-tiny-maze_test", settings)
+            monkeypatch.setenv("FGRPO_API_KEY", "sesame")
+            assert len(do(folder, "rollout@base-tiny-maze_test")) == 1, "it fell back"
+        finally:
+            processes = [*server.children(recursive=True), server]
+            server.terminate()  # a kill would leave its shared memory behind
+            for process in psutil.wait_procs(processes, timeout=30)[1]:
+                process.kill()
+    check_rollouts(folder)
+
+
+def healthy(port):
+    try:
+        with urlopen(f"http://127.0.0.1:{port}/health", timeout=5):
+            return True
+    except OSError:
+        return False

@@ -1,0 +1,89 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+
+from fgrpo.config.train import Train
+from fgrpo.formats.problems import Problem
+from fgrpo.grading.verdict import Verdict
+from fgrpo.model.sequences import Episode
+from fgrpo.sampling.sampler import Samples
+from fgrpo.train.collect import Batch
+from fgrpo.train.log import RunLog
+from fgrpo.train.optimizer import Optimizer
+from fgrpo.train.schedule import batch_indices, learning_rate
+from fgrpo.train.update import update
+from tiny_models import count_tokens, tiny
+
+TRAIN = Train(model="m", data="d")
+EPISODE = Episode(np.array([1, 2], dtype=np.int32), np.array([3, 4], dtype=np.int32))
+
+
+def weights(lm):
+    return torch.cat([p.detach().flatten() for p in lm.module.parameters()])
+
+
+def test_every_epoch_holds_every_problem_once():
+    order = [i for step in range(1, 11) for i in batch_indices(10, 3, seed=0, step=step)]
+    epochs = [order[0:10], order[10:20], order[20:30]]
+    assert all(sorted(epoch) == list(range(10)) for epoch in epochs)
+    assert epochs[0] != epochs[1]
+    assert batch_indices(10, 3, seed=0, step=4) == order[9:12]
+    assert batch_indices(10, 10, seed=1, step=1) != epochs[0]
+    assert Counter(batch_indices(2, 6, seed=0, step=1)) == {0: 3, 1: 3}
+
+
+def test_warm_up_is_linear_and_then_constant():
+    assert [learning_rate(8.0, 4, step) for step in (1, 2, 4, 5)] == [2, 4, 8, 8]
+    assert learning_rate(8.0, 0, 1) == 8
+
+
+def test_an_idle_batch_takes_its_optimiser_step_without_a_forward_pass():
+    lm, _ = tiny()
+    optimizer = Optimizer(lm.module, weight_decay=0)
+    update(lm, optimizer, [[(EPISODE, 1.0)]], TRAIN, 1e-2, 100)
+    before, seen = weights(lm), count_tokens(lm.module)
+    metrics = update(lm, optimizer, [[(EPISODE, 0.0)], []], TRAIN, 1e-2, 100)
+    assert (seen, metrics["grad_norm"]) == ([], 0)
+    assert not weights(lm).equal(before), "momentum did not act"
+
+
+def test_a_non_finite_gradient_is_never_applied():
+    lm, _ = tiny()
+    optimizer, before = Optimizer(lm.module), weights(lm)
+    metrics = update(lm, optimizer, [[(EPISODE, float("nan"))]], TRAIN, 1e-2, 100)
+    assert metrics["skipped_updates"] == 1
+    assert weights(lm).equal(before)
+    assert update(lm, optimizer, [[(EPISODE, 1.0)]], TRAIN, 1e-2, 100)["skipped_updates"] == 0
+
+
+@pytest.mark.parametrize(("cut_off", "kept"), [("wrong", [1, 3]), ("mask", [1])])
+def test_a_batch_gives_its_metrics_and_applies_the_cut_off_policy(cut_off, kept, tmp_path):
+    responses = [np.ones(length, dtype=np.int32) for length in (1, 3, 2, 2)]
+    samples = Samples.of(responses, [True, False, True, True], [[-0.5] * len(r) for r in responses])
+    wrong = Verdict(-1, False)
+    verdicts = [Verdict(1, True), wrong, wrong, wrong._replace(status="timeout")]
+    train = Train(model="m", data="d", gamma=2.0, group_size=2, cut_off=cut_off)
+    problems = [Problem("p", [], "maze", "")] * 2
+    batch = Batch(train, problems, [EPISODE.prompt] * 2, samples, [""] * 4, verdicts, (-1, 1))
+
+    first, second = batch.groups()
+    assert [len(episode.response) for episode, _ in first] == kept
+    assert first[0][1] == pytest.approx(0.25 * 0.5**0.5, rel=1e-5)
+    assert [advantage for _, advantage in second] == [0, 0]
+    log = RunLog(tmp_path, 0)
+    for step, gap in enumerate([float("nan"), 0.5], 1):
+        log.append(step, {"gap": gap}, batch)
+    log.export(tmp_path / "run", tmp_path / "steps.csv", tmp_path / "last.json")
+    assert (tmp_path / "steps.csv").read_text() == "step,gap\n1,\n2,0.5\n"
+    assert batch.metrics() == {
+        "reward": -0.5,
+        "entropy": 0.5,
+        "active_groups": 0.5,
+        "focal_weight": 0.625,
+        "response_length": 2,
+        "cut_off_rate": 0.25,
+        "grader_timeouts": 1,
+        "grader_errors": 0,
+    }
