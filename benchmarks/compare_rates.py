@@ -17,7 +17,7 @@ from fgrpo.compare.pairing import Benchmark
 from fgrpo.compare.rows import Rows
 from fgrpo.compare.wording import QUESTIONS
 from fgrpo.config.compare import Compare
-from fgrpo.formats.counts import Count
+from fgrpo.formats.counts import ProblemCounts
 from fgrpo.stats.result import Counts, Side
 
 N, EFFECT, AT_ONCE = 256, 0.5, 100
@@ -84,7 +84,7 @@ def rates(case: Scenario, effect: float, trials: int, subsampling: bool = True) 
     """The share of trials with p < 0.05, for each test that applies."""
     rng, rows = np.random.default_rng(0), []
     settings = Compare(k=[case.k], m=N // 4 if subsampling else N)
-    problems = [Count("", str(i), "", N, 0) for i in range(case.problems)]
+    problems = [ProblemCounts("", str(i), "", N, 0) for i in range(case.problems)]
     # A hundred trials make one table of pairs, and go through the code that the command uses.
     for table in range(trials // AT_ONCE):
         pairs = [(f"baseline {i}", f"run {i}") for i in range(AT_ONCE)]

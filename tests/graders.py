@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from fgrpo.config.data import Judging, Origin
+from fgrpo.config.data import GraderSettings, ProblemSettings
 from fgrpo.config.runtime import Runtime
 from fgrpo.grading.grader import Grader
 from fgrpo.grading.verdict import Attempt
@@ -13,7 +13,7 @@ from fgrpo.prepare.sources import read_rows
 
 
 def grader(root=Path(), workers=1, **judging):
-    return Grader(Judging(**judging), Runtime(grading_workers=workers), root)
+    return Grader(GraderSettings(**judging), Runtime(grading_workers=workers), root)
 
 
 def math(gold, response, **metadata):
@@ -26,7 +26,7 @@ def answering(problem, response):
 
 
 def read(path, **options):
-    origin = Origin(file=str(path), **options)
+    origin = ProblemSettings(file=str(path), **options)
     return clean(read_problems_from(read_rows(origin, Path()), origin), str(path))
 
 

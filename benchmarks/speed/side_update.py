@@ -5,14 +5,14 @@ from side_fgrpo import Watcher
 from work import Side
 
 from fgrpo.model.sequences import Episode
-from fgrpo.sampling.local import load_agent
+from fgrpo.sampling.local import load_local_engine
 from fgrpo.train.optimizer import Optimizer
 from fgrpo.train.update import MiniBatch
 from fgrpo_cli.workspace.folder import Workspace
 
 side = Side()
 work, params, rng = side.work, Workspace(side.folder).params(), np.random.default_rng(0)
-lm = load_agent(side.folder / work.model, params.runtime, Watcher()).lm
+lm = load_local_engine(side.folder / work.model, params.runtime, Watcher()).lm
 prompt = np.array(work.problems[0][0]["ids"], np.int32)
 responses = rng.integers(lm.vocab_size, size=(work.n, work.max_new_tokens), dtype=np.int32)
 group = [(Episode(prompt, response), float(rng.normal())) for response in responses]

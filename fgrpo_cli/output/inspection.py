@@ -140,7 +140,7 @@ def _named(rows: list[Row], sides: Sides) -> list[Row]:
     return [{names.get(key, key): value for key, value in row.items()} for row in rows]
 
 
-def _title(side: inspection.Side) -> str:
+def _title(side: inspection.StoredSamples) -> str:
     return side.name if side.seed is None else f"{side.name} (seed {side.seed})"
 
 

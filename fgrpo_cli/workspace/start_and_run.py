@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from fgrpo.analysis.inspection import Side
+from fgrpo.analysis.inspection import StoredSamples
 from fgrpo.config.names import BASE, job_key
-from fgrpo.config.params import Params, Policy
+from fgrpo.config.params import Params, PolicyId
 from fgrpo.config.runtime import Runtime
 from fgrpo.pipeline import layout
 from fgrpo_cli.workspace.folder import Workspace
@@ -14,7 +14,7 @@ from fgrpo_cli.workspace.targets import select, with_steps
 
 
 class Sides(NamedTuple):
-    by_role: dict[str, Side]
+    by_role: dict[str, StoredSamples]
     """`start`, `run`, and `beside` if there is one."""
     data: str
     root: Path
@@ -28,7 +28,7 @@ def params_with(runs: list[str], overrides: Overrides) -> Params:
     return workspace.params(with_steps(workspace, runs, overrides))
 
 
-def start_of(params: Params, run: str) -> Policy:
+def start_of(params: Params, run: str) -> PolicyId:
     """A start model is its own start."""
     key = job_key(BASE, params.policies_of(run)[0].model)
     return next(policy for policy in params.policies if policy.key == key)
@@ -52,7 +52,7 @@ def evaluated_sides(
     driver.ensure(jobs, dry_run)
     root = driver.workspace.root
     sides = {
-        label["run"]: Side(
+        label["run"]: StoredSamples(
             label["run"],
             label["seed"],
             root / job.inputs["rollouts"],

@@ -15,8 +15,8 @@ from fgrpo.formats.problems import Prompt
 from fgrpo.model.scoring import response_logprobs
 from fgrpo.model.sequences import Episode
 from fgrpo.model.source import locate, point_to_hub
-from fgrpo.sampling.local import load_agent
-from fgrpo.sampling.sampler import Request
+from fgrpo.sampling.local import load_local_engine
+from fgrpo.sampling.sampler import SampleRequest
 from fgrpo.seeds import sample_seeds
 from tiny_models import Notes, plain_logprobs
 
@@ -26,19 +26,21 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 def test_sampler_trainer_and_stock_model_agree_on_a_real_model(tmp_path):
     point_to_hub(tmp_path, SMOL, None)
-    agent = load_agent(locate(tmp_path, tmp_path), Runtime(device="cpu"), Notes())
+    engine = load_local_engine(locate(tmp_path, tmp_path), Runtime(device="cpu"), Notes())
     chats = [
         [{"role": "user", "content": text}] for text in ("Hi", "What is 12 times 12? Say why.")
     ]
-    prompts = agent.codec.encode_prompts([Prompt("p", chat) for chat in chats])
-    requests = [Request(prompt, sample_seeds(range(3), i)) for i, prompt in enumerate(prompts)]
-    samples = agent.sampler.sample(requests, Sampling(temperature=0.7, max_new_tokens=24))
+    prompts = engine.codec.encode_prompts([Prompt("p", chat) for chat in chats])
+    requests = [
+        SampleRequest(prompt, sample_seeds(range(3), i)) for i, prompt in enumerate(prompts)
+    ]
+    samples = engine.sampler.sample(requests, Sampling(temperature=0.7, max_new_tokens=24))
     episodes = [Episode(prompts[i // 3], response) for i, response in enumerate(samples.tokens)]
 
     stock = AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32)
     with torch.no_grad():
         plain = plain_logprobs(stock, episodes, 0.7)
-        trainer = response_logprobs(agent.lm, episodes, 0.7)
+        trainer = response_logprobs(engine.lm, episodes, 0.7)
     torch.testing.assert_close(trainer, torch.cat(plain), atol=5e-4, rtol=0)
     np.testing.assert_allclose(samples.logprob, [p.sum() for p in plain], atol=1e-3, rtol=0)
 

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from commands import fgrpo, rows
-from fgrpo.config.data import Origin
+from fgrpo.config.data import ProblemSettings
 from fgrpo.errors import InputError
 from fgrpo.evaluate.responses import Responses, grade_responses
 from graders import grader, write_rows
@@ -50,7 +50,7 @@ def test_golds_come_from_a_problem_file_by_its_own_ids(tmp_path):
 def test_an_id_that_could_mean_two_problems_is_refused(tmp_path):
     (tmp_path / "p.csv").write_text("id,idx,problem,answer\n1,0,q,4\n2,1,r,5\n")
     (tmp_path / "r.csv").write_text("problem_id,response\n0,\"['4', '5']\"\n")
-    source = Responses(tmp_path / "r.csv", Origin(file=str(tmp_path / "p.csv")), "b")
+    source = Responses(tmp_path / "r.csv", ProblemSettings(file=str(tmp_path / "p.csv")), "b")
     with grader() as judge:
         assert grade_responses(source, judge, None, Notes())["n", "correct"].rows() == [(2, 1)]
         source.file.write_text("problem_id,response\n1,5\n")
@@ -85,6 +85,6 @@ def test_a_bad_row_is_named(tmp_path, row, listed, message):
         tmp_path / "r.jsonl", [{"problem_id": "a", "answer": "1", "response": ""}, row]
     )
     (tmp_path / "p.csv").write_text("problem_id,problem,answer\na,q,1\ntwice,r,1\ntwice,r,2\n")
-    origin = Origin(file=str(tmp_path / "p.csv") if listed else None)
+    origin = ProblemSettings(file=str(tmp_path / "p.csv") if listed else None)
     with grader() as judge, pytest.raises(InputError, match=f"r.jsonl, line 2: .*{message}"):
         grade_responses(Responses(file, origin, "b"), judge, None, Notes())

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from safetensors.torch import load_file, save_file
 
-from fgrpo.config.data import Origin
+from fgrpo.config.data import ProblemSettings
 from fgrpo.config.models import Model
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import Prompt
 from fgrpo.prepare.stage import convert
-from fgrpo.sampling.local import load_agent
+from fgrpo.sampling.local import load_local_engine
 from model_folders import checkpoint
 from tiny_models import Notes
 
@@ -18,26 +18,28 @@ CHAT = Prompt("p7", [{"role": "user", "content": "a b"}])
 
 
 def load(folder, report=None, **runtime):
-    return load_agent(folder, Runtime(**runtime), report or Notes())
+    return load_local_engine(folder, Runtime(**runtime), report or Notes())
 
 
 def test_prompts_get_one_bos_and_a_fixed_date(tmp_path):
-    agent = load(checkpoint(tmp_path, template="<s> {{ strftime_now('%Y') }} b"))
-    assert agent.codec.encode_prompts([CHAT])[0].tolist() == [1, 5, 3]
+    engine = load(checkpoint(tmp_path, template="<s> {{ strftime_now('%Y') }} b"))
+    assert engine.codec.encode_prompts([CHAT])[0].tolist() == [1, 5, 3]
 
 
 def test_each_prompt_has_its_own_template_options(tmp_path):
-    agent = load(
+    engine = load(
         checkpoint(tmp_path, template="a {{ '' if enable_thinking is false else '<think>' }}")
     )
     plain = Prompt("p8", CHAT.prompt, template={"enable_thinking": False})
-    encoded = agent.codec.encode_prompts([CHAT, plain, CHAT])
+    encoded = engine.codec.encode_prompts([CHAT, plain, CHAT])
     assert [ids.tolist() for ids in encoded] == [[2, 4], [2], [2, 4]]
 
 
 def test_prepare_drops_prompts_over_the_token_limit(tmp_path):
     (tmp_path / "rows.csv").write_text("problem,answer\na b a,1\na b a b,2\n")
-    origin = Origin(file=str(tmp_path / "rows.csv"), max_prompt_tokens=4, system_prompt=None)
+    origin = ProblemSettings(
+        file=str(tmp_path / "rows.csv"), max_prompt_tokens=4, system_prompt=None
+    )
     model = Model(source=str(checkpoint(tmp_path / "model")))
     summary = convert(origin, model, tmp_path / "out.jsonl", Notes())
     assert (summary["problems"], summary["too_long"]) == (1, 1)
@@ -52,10 +54,10 @@ def test_decoding_drops_only_the_stop_token_and_survives_unknown_ids(tmp_path):
 
 
 def test_a_prompt_without_room_for_its_response_is_named(tmp_path):
-    agent = load(checkpoint(tmp_path))
-    assert len(agent.encode_prompts([CHAT], max_new_tokens=29)) == 1
+    engine = load(checkpoint(tmp_path))
+    assert len(engine.encode_prompts([CHAT], max_new_tokens=29)) == 1
     with pytest.raises(InputError, match=r"Problem p7 has 3 tokens.*context of 32"):
-        agent.encode_prompts([CHAT], max_new_tokens=30)
+        engine.encode_prompts([CHAT], max_new_tokens=30)
 
 
 def test_the_fallback_says_so(tmp_path):

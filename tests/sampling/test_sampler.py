@@ -13,7 +13,7 @@ from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.scoring import response_logprobs
 from fgrpo.model.sequences import Episode
 from fgrpo.sampling.kv_cache import SharedCache
-from fgrpo.sampling.sampler import Request
+from fgrpo.sampling.sampler import SampleRequest
 from fgrpo.sampling.torch_sampler import TorchSampler
 from fgrpo.seeds import sample_seeds, uniforms
 from tiny_models import FALLBACKS, count_tokens, plain_logprobs, tiny, tokens
@@ -24,7 +24,7 @@ WARM = Sampling(temperature=0.7, max_new_tokens=40)
 
 def make_requests(n=9):
     rng = np.random.default_rng(0)
-    return [Request(tokens(rng, size), sample_seeds(range(n), size)) for size in (6, 1, 11)]
+    return [SampleRequest(tokens(rng, size), sample_seeds(range(n), size)) for size in (6, 1, 11)]
 
 
 def episodes_of(requests, samples):
@@ -75,7 +75,9 @@ def test_frequencies_match_exact_probabilities(shared, options):
     lm, stock = tiny()
     lm = lm if shared else LanguageModel(stock, share_prompt=False)
     sampling, n = Sampling(temperature=0.7, max_new_tokens=3, **options), 30_000
-    request = Request(np.array([3, 7, 2], dtype=np.int32), sample_seeds(range(n), "frequencies"))
+    request = SampleRequest(
+        np.array([3, 7, 2], dtype=np.int32), sample_seeds(range(n), "frequencies")
+    )
     samples = TorchSampler(lm, STOPS, 8192).sample([request], sampling)
     seen = Counter(tuple(response.tolist()) for response in samples.tokens)
     exact = exact_distribution(stock, [3, 7, 2], sampling)

@@ -24,7 +24,7 @@ from fgrpo.formats.problems import read_prompts
 from fgrpo.model.codec import load_codec
 from fgrpo.model.sequences import Episode
 from fgrpo.pipeline.job import Job
-from fgrpo.sampling.sampler import Request
+from fgrpo.sampling.sampler import SampleRequest
 from fgrpo.seeds import sample_seeds, signed
 from fgrpo.train.learner import Learner
 from jobs import assert_same_training, details, do, planned, steps
@@ -57,7 +57,7 @@ def learner(request, folder):
 
 
 def draw(learner, seeds):
-    samples = learner.engine.sampler.sample([Request(PROMPT, seeds)], WARM)
+    samples = learner.engine.sampler.sample([SampleRequest(PROMPT, seeds)], WARM)
     logps = np.split(samples.token_logprobs, np.cumsum([len(t) for t in samples.tokens])[:-1])
     return samples, [Episode(PROMPT, *pair) for pair in zip(samples.tokens, logps, strict=True)]
 
@@ -101,15 +101,19 @@ def test_samples_drawn_in_chunks_repeat_no_seed(learner):
     chunks = [sample_seeds(range(start, start + 128), "chunks") for start in range(0, 1024, 128)]
     assert len({seed for chunk in chunks for seed in signed(chunk)}) == 1024
     drawn = [
-        t.tobytes() for c in chunks for t in sampler.sample([Request(PROMPT[:5], c)], hot).tokens
+        t.tobytes()
+        for c in chunks
+        for t in sampler.sample([SampleRequest(PROMPT[:5], c)], hot).tokens
     ]
     # Short responses repeat by chance; two of 10 tokens would need one seed.
     long = [response for response in drawn if len(response) >= 40]
     assert len(set(long)) == len(long) > 100
-    again = sampler.sample([Request(PROMPT[:5], sample_seeds(range(120, 136), "chunks"))], hot)
+    again = sampler.sample(
+        [SampleRequest(PROMPT[:5], sample_seeds(range(120, 136), "chunks"))], hot
+    )
     assert [t.tobytes() for t in again.tokens] == drawn[120:136]
     with pytest.raises(InputError, match="need 600 tokens, and vLLM holds 512"):
-        sampler.sample([Request(PROMPT, chunks[0])], Sampling(max_new_tokens=300))
+        sampler.sample([SampleRequest(PROMPT, chunks[0])], Sampling(max_new_tokens=300))
 
 
 def job(folder, command, name, settings):

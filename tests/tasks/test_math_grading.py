@@ -4,7 +4,7 @@ from itertools import product
 import pytest
 from math_verify import parse, verify
 
-from fgrpo.config.data import Judging
+from fgrpo.config.data import GraderSettings
 from fgrpo.tasks.math import TASK, narrow
 from fgrpo.tasks.task import Gold
 from graders import grader, math
@@ -106,7 +106,7 @@ def test_plain_number_refuses_a_copied_question(judge):
 
 
 def test_verdicts_are_the_same_without_the_cache(judge, tmp_path):
-    rng, check = random.Random(0), TASK.make_checker(Judging(), tmp_path)
+    rng, check = random.Random(0), TASK.make_checker(GraderSettings(), tmp_path)
     pairs = [(rng.choice(CASES[:9])[0], rng.choice(CASES[:19])[1]) for _ in range(150)]
     cached = judge.grade([math(gold, response) for gold, response in pairs])
     fresh = [check(narrow(response), Gold(gold, {})) for gold, response in pairs]
@@ -115,7 +115,7 @@ def test_verdicts_are_the_same_without_the_cache(judge, tmp_path):
 
 
 def test_the_shortcut_for_integers_agrees_with_math_verify(tmp_path):
-    check = TASK.make_checker(Judging(), tmp_path)
+    check = TASK.make_checker(GraderSettings(), tmp_path)
     numbers = ["0", "-0", "7", "007", "-7", "70", "999999999999999", "999999999999998"]
     for gold, answer in product(numbers, [rf"\boxed{{{n}}}" for n in numbers]):
         expected = verify(parse(f"${gold}$"), parsed := parse(answer))

@@ -11,7 +11,7 @@ from fgrpo.formats.counts import COUNTS, read_counts
 from fgrpo.stats.passk import pass_at_k
 
 
-class Side(NamedTuple):
+class StoredSamples(NamedTuple):
     """One model's samples of one data set."""
 
     name: str
@@ -21,7 +21,7 @@ class Side(NamedTuple):
     start_weights: Path
 
 
-def correct_counts(sides: Mapping[str, Side]) -> pl.DataFrame:
+def correct_counts(sides: Mapping[str, StoredSamples]) -> pl.DataFrame:
     """`problem_id`, `n`, and a column of correct counts for each side."""
     first, *others = (
         read_counts(side.evaluation / COUNTS).select("problem_id", "n", **{role: "correct"})
@@ -43,7 +43,7 @@ def forgotten(counts: pl.DataFrame) -> pl.DataFrame:
     return lost.with_columns(p=chance).sort("start", descending=True, maintain_order=True)
 
 
-def responses(side: Side, problem_id: str) -> pl.DataFrame:
+def responses(side: StoredSamples, problem_id: str) -> pl.DataFrame:
     """A problem's distinct responses, the most frequent first, each with its first sample."""
     samples, verdicts = (
         pl.scan_parquet(files_under(folder), glob=False).filter(pl.col("problem_id") == problem_id)

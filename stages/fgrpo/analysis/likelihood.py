@@ -14,16 +14,16 @@ from fgrpo.formats.problems import Prompt
 from fgrpo.model.scoring import response_logprobs
 from fgrpo.model.sequences import Episode, micro_batches
 from fgrpo.progress import Reporter
-from fgrpo.sampling.local import load_agent
+from fgrpo.sampling.local import load_local_engine
 
 
 class Scorer:
     def __init__(
         self, folder: Path, problems: Sequence[Prompt], runtime: Runtime, report: Reporter
     ) -> None:
-        agent = load_agent(folder, runtime, report)
-        self.lm, self._budget = agent.lm, runtime.micro_batch_tokens
-        prompts = agent.codec.encode_prompts(problems)
+        engine = load_local_engine(folder, runtime, report)
+        self.lm, self._budget = engine.lm, runtime.micro_batch_tokens
+        prompts = engine.codec.encode_prompts(problems)
         self._prompts = {p.problem_id: ids for p, ids in zip(problems, prompts, strict=True)}
 
     def nll(self, samples: pl.DataFrame) -> NDArray[np.float64]:

@@ -26,7 +26,7 @@ from fgrpo.model.source import locate
 from fgrpo.pipeline.job import Details, Job
 from fgrpo.pipeline.specs import RareSpec
 from fgrpo.sampling.registry import open_sampler
-from fgrpo.sampling.sampler import Request, Samples
+from fgrpo.sampling.sampler import SampleRequest, Samples
 from fgrpo.seeds import derive_seed, sample_seeds
 
 RARE = "rare.parquet"
@@ -85,7 +85,7 @@ def _sample(spec: RareSpec, job: Job, folder: Path, problems: Sequence[Problem])
             requests = []
             for i in np.unique(owners).tolist():
                 seeds = sample_seeds(range(n), "rare", spec.drift.seed, problems[i].problem_id)
-                requests.append(Request(prompts[i], seeds[numbers[owners == i]]))
+                requests.append(SampleRequest(prompts[i], seeds[numbers[owners == i]]))
             samples = engine.sampler.sample(requests, spec.sampling)
             texts = engine.codec.decode(samples.tokens)
             batch = _graded([problems[i] for i in owners], samples, texts, grader)

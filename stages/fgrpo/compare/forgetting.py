@@ -10,7 +10,7 @@ import numpy as np
 from fgrpo.compare.pairing import Benchmark
 from fgrpo.compare.rows import Pair
 from fgrpo.stats.passk import doubling_ks
-from fgrpo.stats.result import Floats, Side, scores
+from fgrpo.stats.result import Floats, SeedCounts, scores
 
 LEVELS = {"0": 0.0, "0-1%": 0.01, "1-10%": 0.1, "10-50%": 0.5, "50-90%": 0.9, "90-100%": 1.0}
 """Levels of difficulty, each with the highest pass@1 of the baseline that it holds."""
@@ -42,7 +42,7 @@ def forgetting(benchmark: Benchmark, pair: Pair, k: int) -> dict[str, Any]:
     }
 
 
-def crossings(baseline: Side, run: Side, n: int) -> list[dict[str, Any]]:
+def crossings(baseline: SeedCounts, run: SeedCounts, n: int) -> list[dict[str, Any]]:
     """Each first k at which the lead has changed, searched between k = 1, 2, 4 ... n."""
 
     @cache
@@ -60,7 +60,9 @@ def crossings(baseline: Side, run: Side, n: int) -> list[dict[str, Any]]:
     return found
 
 
-def _by_difficulty(sides: list[Side], rates: list[Floats], k: int) -> Iterator[dict[str, Any]]:
+def _by_difficulty(
+    sides: list[SeedCounts], rates: list[Floats], k: int
+) -> Iterator[dict[str, Any]]:
     levels = np.searchsorted(np.array(list(LEVELS.values())) + _TIE, rates[0])
     changes = {
         size: scores(sides[1], size).mean(axis=0) - scores(sides[0], size).mean(axis=0)

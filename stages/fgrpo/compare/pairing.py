@@ -8,11 +8,11 @@ import numpy as np
 
 from fgrpo.config.compare import Compare
 from fgrpo.errors import InputError
-from fgrpo.formats.counts import Count
+from fgrpo.formats.counts import ProblemCounts
 from fgrpo.formats.results import Results
-from fgrpo.stats.result import Counts, Side
+from fgrpo.stats.result import Counts, SeedCounts
 
-_Problems = dict[str, Count]
+_Problems = dict[str, ProblemCounts]
 """One seed's counts, by id or by the hash of the text."""
 
 
@@ -20,9 +20,9 @@ class Benchmark(NamedTuple):
     """Every run's counts over the same problems, in the same order."""
 
     name: str
-    problems: list[Count]
+    problems: list[ProblemCounts]
     """As the first run has them."""
-    sides: dict[str, Side]
+    sides: dict[str, SeedCounts]
     seeds: dict[str, list[str]]
 
     @property
@@ -47,7 +47,7 @@ def pair(runs: Mapping[str, Results], settings: Compare, warnings: list[str]) ->
 
 def _pair(
     benchmark: str,
-    counts: Mapping[str, list[Count]],
+    counts: Mapping[str, list[ProblemCounts]],
     runs: Mapping[str, Results],
     settings: Compare,
     warnings: list[str],
@@ -70,7 +70,7 @@ def _pair(
     keys = sorted(_shared(what, shown, settings.overlap, warnings))
     if strict:
         _require_one_text(keys, labelled)
-    sides: dict[str, Side] = {
+    sides: dict[str, SeedCounts] = {
         name: [
             Counts(np.array([p[key].n for key in keys]), np.array([p[key].correct for key in keys]))
             for p in found.values()
@@ -82,7 +82,9 @@ def _pair(
     return Benchmark(benchmark, [first[key] for key in keys], sides, labels)
 
 
-def _pairs_by_text(counts: Mapping[str, list[Count]], runs: Mapping[str, Results], by: str) -> bool:
+def _pairs_by_text(
+    counts: Mapping[str, list[ProblemCounts]], runs: Mapping[str, Results], by: str
+) -> bool:
     no_text = [name for name, rows in counts.items() if not all(c.text_hash for c in rows)]
     no_ids = [name for name, rows in counts.items() if not all(c.problem_id for c in rows)]
     if by == "auto" and no_text and no_ids:
@@ -95,12 +97,12 @@ def _pairs_by_text(counts: Mapping[str, list[Count]], runs: Mapping[str, Results
     return not no_text and (bool(no_ids) or any(numbered))
 
 
-def _numbered(rows: list[Count]) -> bool:
+def _numbered(rows: list[ProblemCounts]) -> bool:
     ids = {count.problem_id for count in rows}
     return any(ids == set(map(str, range(start, start + len(ids)))) for start in (0, 1))
 
 
-def _by_benchmark(results: Results) -> dict[str, list[Count]]:
+def _by_benchmark(results: Results) -> dict[str, list[ProblemCounts]]:
     found = defaultdict(list)
     for count in results.counts:
         found[count.benchmark].append(count)
@@ -108,7 +110,7 @@ def _by_benchmark(results: Results) -> dict[str, list[Count]]:
 
 
 def _by_seed(
-    name: str, rows: list[Count], by_text: bool, strict: bool, warnings: list[str]
+    name: str, rows: list[ProblemCounts], by_text: bool, strict: bool, warnings: list[str]
 ) -> dict[str, _Problems]:
     seeds: dict[str, _Problems] = defaultdict(dict)
     for count in rows:

@@ -12,7 +12,7 @@ from fgrpo.compare.pairing import Benchmark
 from fgrpo.config.compare import Compare
 from fgrpo.errors import InputError
 from fgrpo.stats.bootstrap import problem_test, resample
-from fgrpo.stats.result import Floats, Result, scores
+from fgrpo.stats.result import Floats, Significance, scores
 from fgrpo.stats.seeds import seed_scores, seed_test
 from fgrpo.stats.subsampling import Spread, average, subsample
 
@@ -86,13 +86,13 @@ class Rows:
         spreads = [self._spread(b, pair, k) for b in members]
         return average(spreads) if len(spreads) > 1 else spreads[0]
 
-    def _over_problems(self, members: list[str], pair: Pair, k: int) -> Result | None:
+    def _over_problems(self, members: list[str], pair: Pair, k: int) -> Significance | None:
         if any(len(self._benchmarks[b].problems) < 2 for b in members):
             return None
         means = np.mean([self._resampled(b)[pair, k] for b in members], axis=0)
         return problem_test(means, self._settings.alpha)
 
-    def _over_seeds(self, members: list[str], pair: Pair, k: int) -> Result | None:
+    def _over_seeds(self, members: list[str], pair: Pair, k: int) -> Significance | None:
         benchmarks = [self._benchmarks[b] for b in members]
         if any(b.seeds[run] != benchmarks[0].seeds[run] for b in benchmarks for run in pair):
             return None

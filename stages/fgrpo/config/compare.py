@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fgrpo.config.base import Count, Distinct, Settings, Text
+from fgrpo.config.base import Distinct, PositiveInt, Settings, Text
 from fgrpo.config.names import Name
 
 
@@ -13,9 +13,9 @@ class Compare(Settings):
     """By default the first run."""
     runs: Annotated[list[Name], Field(min_length=1), Distinct] | None = None
     """By default every start model and run."""
-    k: Annotated[list[Count], Field(min_length=1), Distinct] | None = None
+    k: Annotated[list[PositiveInt], Field(min_length=1), Distinct] | None = None
     """By default 1 and m."""
-    m: Count | None = None
+    m: PositiveInt | None = None
     """The size of a subsample; by default n / 4."""
     alpha: Annotated[float, Field(gt=0, lt=1)] = 0.05
     pairs: dict[Name, Name] = Field(default_factory=dict)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
-from fgrpo.config.base import Count, Positive, Seed, Settings, Text
+from fgrpo.config.base import Positive, PositiveInt, Seed, Settings, Text
 from fgrpo.config.names import Name
 
 BY_TASK = "default"
@@ -22,7 +22,7 @@ class MazeData(Settings):
     task: Literal["maze"]
     split: Literal["train", "test"]
     """A maze's content decides its split, so the two never overlap."""
-    count: Count
+    count: PositiveInt
     size: Annotated[int, Field(ge=3)] = 4
     """Cells a side."""
     skip: Annotated[int, Field(ge=0)] = 0
@@ -30,7 +30,7 @@ class MazeData(Settings):
     seed: Seed = 0
 
 
-class Origin(Settings):
+class ProblemSettings(Settings):
     """All that decides a data set's prompts and golds."""
 
     source: Text | None = None
@@ -45,12 +45,12 @@ class Origin(Settings):
     problem_column: Text | None = None
     answer_column: Text | None = None
     skip: Annotated[int, Field(ge=0)] = 0
-    limit: Count | None = None
+    limit: PositiveInt | None = None
     """Read only this many rows, after the first `skip`."""
     system_prompt: Text | None = BY_TASK
     template: dict[str, bool | int | str] = Field(default_factory=dict)
     """Options for the model's chat template."""
-    max_prompt_tokens: Count | None = None
+    max_prompt_tokens: PositiveInt | None = None
     tokenizer: Name | None = None
     """The model that counts those tokens; by default the one under `train`."""
 
@@ -104,18 +104,20 @@ class Grading(Settings):
     """What one grading process may allocate."""
 
 
-class Judging(Rubric, Grading):
+class GraderSettings(Rubric, Grading):
     """What a grader needs to know."""
 
 
-class Dataset(Origin, Rubric):
+class Dataset(ProblemSettings, Rubric):
     @property
-    def origin(self) -> Origin:
-        fields = {name: getattr(self, name) for name in Origin.model_fields}
-        return Origin.model_validate(fields | ({"task": "custom"} if self.reward else {}))
+    def origin(self) -> ProblemSettings:
+        fields = {name: getattr(self, name) for name in ProblemSettings.model_fields}
+        return ProblemSettings.model_validate(fields | ({"task": "custom"} if self.reward else {}))
 
-    def judging(self, grading: Grading) -> Judging:
-        return Judging(**self.model_dump(include=set(Rubric.model_fields)), **grading.model_dump())
+    def judging(self, grading: Grading) -> GraderSettings:
+        return GraderSettings(
+            **self.model_dump(include=set(Rubric.model_fields)), **grading.model_dump()
+        )
 
     @model_validator(mode="after")
     def _check_origin(self) -> Self:

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import model_validator
 
-from fgrpo.config.base import Count, Positive, Seed, Settings, Text
+from fgrpo.config.base import Positive, PositiveInt, Seed, Settings, Text
 from fgrpo.config.names import Name
 
 
@@ -12,12 +12,12 @@ class WarmStart(Settings):
     """A new Llama, trained on the solutions of mazes."""
 
     data: Name
-    layers: Count = 2
-    width: Count = 64
-    mlp: Count = 128
-    heads: Count = 2
-    steps: Count = 900
-    batch: Count = 32
+    layers: PositiveInt = 2
+    width: PositiveInt = 64
+    mlp: PositiveInt = 128
+    heads: PositiveInt = 2
+    steps: PositiveInt = 900
+    batch: PositiveInt = 32
     lr: Positive = 2e-3
     seed: Seed = 0
 
@@ -34,7 +34,7 @@ class Model(Settings):
     revision: Text | None = None
     """A branch, tag or commit on the hub."""
     warm_start: WarmStart | None = None
-    max_new_tokens: Count | None = None
+    max_new_tokens: PositiveInt | None = None
     """Caps the responses of this model and its runs, in training and in rollouts."""
 
     @model_validator(mode="after")

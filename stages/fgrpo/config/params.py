@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from fgrpo.config.base import Count, Distinct, Seed, Settings
+from fgrpo.config.base import Distinct, PositiveInt, Seed, Settings
 from fgrpo.config.catalogue import with_known_settings
 from fgrpo.config.compare import Compare
 from fgrpo.config.data import NEEDS_VERIFIERS, Data, Dataset, Grading, MazeData
@@ -30,7 +30,7 @@ class ExtraRollout(Settings):
 
 class ExtraStep(Settings):
     policy: str
-    step: Count
+    step: PositiveInt
 
 
 class Extra(Settings):
@@ -44,7 +44,7 @@ class Extra(Settings):
     rollouts: dict[str, ExtraRollout] = Field(default_factory=dict)
 
 
-class Policy(NamedTuple):
+class PolicyId(NamedTuple):
     """One set of weights: a start model, a seed of a run, or one of that seed's checkpoints."""
 
     key: str
@@ -82,17 +82,17 @@ class Params(Settings):
         return self.runs | self.extra.runs
 
     @property
-    def trained(self) -> list[Policy]:
+    def trained(self) -> list[PolicyId]:
         runs = self.all_runs
         pairs = [(run, seed) for run in self.runs for seed in self.seeds]
         pairs += [(extra.run, extra.seed) for extra in self.extra.seeds.values()]
-        return [Policy(job_key(run, seed), run, seed, runs[run].model) for run, seed in pairs]
+        return [PolicyId(job_key(run, seed), run, seed, runs[run].model) for run, seed in pairs]
 
     @property
-    def policies(self) -> list[Policy]:
+    def policies(self) -> list[PolicyId]:
         several = len(self.models) > 1
         starts = [
-            Policy(job_key(BASE, model), f"{BASE}_{model}" if several else BASE, None, model)
+            PolicyId(job_key(BASE, model), f"{BASE}_{model}" if several else BASE, None, model)
             for model in self.models
         ]
         trained = {policy.key: policy for policy in self.trained}
@@ -108,7 +108,7 @@ class Params(Settings):
         """What is sampled and compared unless a command says: the start models, then the runs."""
         return list(dict.fromkeys(policy.run for policy in self.policies if policy.step is None))
 
-    def policies_of(self, run: str) -> list[Policy]:
+    def policies_of(self, run: str) -> list[PolicyId]:
         require("run", run, dict.fromkeys(policy.run for policy in self.policies))
         return [policy for policy in self.policies if policy.run == run]
 

@@ -4,18 +4,18 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fgrpo.config.base import Count, Positive, Seed, Settings
+from fgrpo.config.base import Positive, PositiveInt, Seed, Settings
 
 
 class Sampling(Settings):
     temperature: Positive = 1.0
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
-    top_k: Count | None = None
-    max_new_tokens: Count = 8192
+    top_k: PositiveInt | None = None
+    max_new_tokens: PositiveInt = 8192
 
 
 class Rollout(Sampling):
-    n: Count = 1024
+    n: PositiveInt = 1024
     """Samples a problem."""
     seed: Seed = 0
 

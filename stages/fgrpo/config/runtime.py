@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
-from fgrpo.config.base import Count, NonNegative, Positive, Settings, Text
+from fgrpo.config.base import NonNegative, Positive, PositiveInt, Settings, Text
 
 API_KEY_VARIABLE = "FGRPO_API_KEY"
 
@@ -14,7 +14,7 @@ class Server(Settings):
     url: Text
     model: Text | None = None
     """The name that it serves the weights under; by default its only model."""
-    concurrency: Count = 16
+    concurrency: PositiveInt = 16
     retries: Annotated[int, Field(ge=0)] = 8
     timeout: Positive = 3600.0
 
@@ -42,21 +42,21 @@ class Runtime(Settings):
     """By policy: a running server that holds its weights, and does its rollouts."""
     processes: Annotated[int, Field(ge=0)] = 1
     """On each node; 0 is one a GPU."""
-    nodes: Count = 1
+    nodes: PositiveInt = 1
     address: Text | None = None
     """Where the other nodes reach the first; by default its host name."""
-    micro_batch_tokens: Count = 4096
+    micro_batch_tokens: PositiveInt = 4096
     activation_checkpointing: bool | None = None
     """By default, on a GPU."""
-    sample_batch: Count | None = None
+    sample_batch: PositiveInt | None = None
     """Sequences given to the sampler at once; each sampler has its own default."""
     share_prompt: bool = True
     max_logprob_gap: Positive | None = None
     """Between sampler and trainer, before training stops; by default set by the dtype."""
     trust_remote_code: bool = False
     """Run the Python files that come with a model."""
-    threads: Count | None = None
-    grading_workers: Count | None = None
+    threads: PositiveInt | None = None
+    grading_workers: PositiveInt | None = None
     max_error_rate: Annotated[float, Field(ge=0, le=1)] = 0.05
     """The share of responses on which the grader may fail before the job does."""
     checkpoint_seconds: NonNegative = 300.0

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fgrpo.config.base import Count, Distinct, NonNegative, Seed, Settings
+from fgrpo.config.base import Distinct, NonNegative, PositiveInt, Seed, Settings
 
 _MANY = 2**24
 """Actions or draws; a step holds several arrays of this length."""
@@ -21,14 +21,14 @@ class Simulation(Settings):
 
     group_size: GroupSizes = Field(DOUBLING)
     gamma: Gammas = Field([0.0, 1.0])
-    seeds: Count = 4
+    seeds: PositiveInt = 4
     objective: Literal["log_prob", "prob"] = "log_prob"
     """What the centred reward multiplies. The paper writes `prob`."""
     optimizer: Literal["adam", "sgd"] = "adam"
-    steps: Count = 1000
+    steps: PositiveInt = 1000
     lr: Annotated[float, Field(gt=0, le=1e6)] = 0.01
     actions: Annotated[int, Field(ge=2, le=_MANY)] = 128_000
-    correct: Count = 10_000
+    correct: PositiveInt = 10_000
 
     @model_validator(mode="after")
     def _some_wrong(self) -> Self:
@@ -40,8 +40,8 @@ class Simulation(Settings):
 class Drift(Settings):
     """One entry of `drift`, which is named after the data set whose prompts it samples."""
 
-    prompts: Count = 256
-    samples: Count = 800
+    prompts: PositiveInt = 256
+    samples: PositiveInt = 800
     share: Annotated[float, Field(gt=0, le=1)] = 0.01
     """Of the correct samples, those that count as rare."""
     seed: Seed = 0

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fgrpo.config.base import Count, Distinct, NonNegative, Positive, Settings
+from fgrpo.config.base import Distinct, NonNegative, Positive, PositiveInt, Settings
 from fgrpo.config.names import Name
 from fgrpo.config.rollout import Sampling
 
@@ -30,19 +30,19 @@ class Train(Settings):
     kl_penalty: NonNegative = 0.0
     ds_positive: NonNegative = 0.0
     ds_negative: NonNegative = 0.0
-    dynamic_sampling: Count | None = None
+    dynamic_sampling: PositiveInt | None = None
     """The most further batches that a step may sample to replace its uniform groups."""
     importance_cap: Annotated[float, Field(ge=1)] | None = None
     """Corrects for the sampler's probabilities differing from the trainer's, up to this ratio."""
-    steps: Count | None = None
+    steps: PositiveInt | None = None
     """A step is one batch of rollouts, however many updates it feeds. It overrides `epochs`."""
-    epochs: Count | None = None
-    prompts: Count = 256
+    epochs: PositiveInt | None = None
+    prompts: PositiveInt = 256
     group_size: Annotated[int, Field(ge=2)] = 8
-    mini_batch_prompts: Count = 64
+    mini_batch_prompts: PositiveInt = 64
     """Prompts an optimiser update."""
     temperature: Positive = 1.0
-    max_new_tokens: Count = 8192
+    max_new_tokens: PositiveInt = 8192
     cut_off: Literal["wrong", "mask", "grade"] = "wrong"
     """A response that hits max_new_tokens is wrong, wrong and not trained on, or graded."""
     lr: Positive = 1e-6
@@ -53,14 +53,14 @@ class Train(Settings):
     beta2: Decay = 0.999
     weight_decay: NonNegative = 0.01
     max_grad_norm: Positive = 1.0
-    lora_rank: Count | None = None
+    lora_rank: PositiveInt | None = None
     lora_alpha: Positive = 32.0
-    checkpoint_steps: Count | None = None
+    checkpoint_steps: PositiveInt | None = None
     """By default, one checkpoint an epoch. The last step always gives one."""
-    keep_checkpoints: Count | None = 3
+    keep_checkpoints: PositiveInt | None = 3
     eval_data: Annotated[list[Name], Distinct] = Field(default_factory=list)
-    eval_steps: Count = 25
-    eval_samples: Count = 64
+    eval_steps: PositiveInt = 25
+    eval_samples: PositiveInt = 64
 
     @property
     def estimator(self) -> str:
@@ -101,7 +101,7 @@ class Train(Settings):
 class Select(Settings):
     """Which of a run's checkpoints is evaluated: by default the last."""
 
-    best_on: dict[Name, Count] = Field(default_factory=dict)
+    best_on: dict[Name, PositiveInt] = Field(default_factory=dict)
     """Data sets, each with its samples a problem. The best mean pass@1 over them wins."""
     not_after: dict[Name, Name] = Field(default_factory=dict)
     """Runs, each with the run whose selected step it may not exceed."""

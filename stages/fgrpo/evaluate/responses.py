@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from fgrpo.config.data import Origin
+from fgrpo.config.data import ProblemSettings
 from fgrpo.errors import InputError
 from fgrpo.files import atomic
 from fgrpo.formats.problems import text_hash
@@ -42,7 +42,7 @@ class _Reference(NamedTuple):
 @dataclass(frozen=True)
 class Responses:
     file: Path
-    origin: Origin
+    origin: ProblemSettings
     """Names the problems' file or hub id; without one, golds are read from the responses."""
     benchmark: str
     """For rows that have no `benchmark` column."""
@@ -82,7 +82,7 @@ def grade_responses(
 
 
 class _Golds:
-    def __init__(self, origin: Origin) -> None:
+    def __init__(self, origin: ProblemSettings) -> None:
         self._origin = origin
         self._listed = bool(origin.file or origin.source)
         self._known: dict[tuple[str, str], _Reference] = {}

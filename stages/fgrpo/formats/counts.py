@@ -17,7 +17,7 @@ COLUMNS = ("benchmark", "problem_id", "n", "correct")
 MAX_SAMPLES = 1_000_000
 
 
-class Count(NamedTuple):
+class ProblemCounts(NamedTuple):
     """Samples of one problem. Text that a file does not give is empty."""
 
     benchmark: str
@@ -35,11 +35,11 @@ def read_counts(path: Path) -> "pl.DataFrame":
 
     if not (counts := checked_counts(read_records(path, COLUMNS))):
         raise InputError(f"{path} holds no counts.")
-    return pl.DataFrame(counts, schema=Count._fields, orient="row").drop("excerpt")
+    return pl.DataFrame(counts, schema=ProblemCounts._fields, orient="row").drop("excerpt")
 
 
-def checked_counts(records: Iterable[Record]) -> list[Count]:
-    counts: dict[tuple[str, str, str], Count] = {}
+def checked_counts(records: Iterable[Record]) -> list[ProblemCounts]:
+    counts: dict[tuple[str, str, str], ProblemCounts] = {}
     for record in records:
         count = _count(record)
         if count[:3] in counts:
@@ -50,7 +50,7 @@ def checked_counts(records: Iterable[Record]) -> list[Count]:
     return list(counts.values())
 
 
-def _count(record: Record) -> Count:
+def _count(record: Record) -> ProblemCounts:
     if missing := [name for name in COLUMNS if name not in record.fields]:
         raise InputError(
             f"{record.place}: a counts table needs the columns {', '.join(COLUMNS)}; "
@@ -65,7 +65,7 @@ def _count(record: Record) -> Count:
     if n > MAX_SAMPLES:
         raise InputError(f"{record.place}: n = {n:,} is over the limit of {MAX_SAMPLES:,}.")
     seed, text_hash = (record.text(c) if c in record.fields else "" for c in ("seed", "text_hash"))
-    return Count(benchmark, problem, seed, n, correct, text_hash)
+    return ProblemCounts(benchmark, problem, seed, n, correct, text_hash)
 
 
 def _whole(record: Record, name: str) -> int:

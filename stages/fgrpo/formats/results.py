@@ -10,7 +10,7 @@ from pathlib import Path
 from fgrpo.errors import InputError
 from fgrpo.files import files_under
 from fgrpo.formats import harnesses
-from fgrpo.formats.counts import COLUMNS, Count, checked_counts
+from fgrpo.formats.counts import COLUMNS, ProblemCounts, checked_counts
 from fgrpo.formats.record import Record
 from fgrpo.formats.records import read_records
 from fgrpo.formats.scores import Scoring
@@ -25,7 +25,7 @@ _EXCERPT = 80
 
 @dataclass
 class Results:
-    counts: list[Count] = field(default_factory=list)
+    counts: list[ProblemCounts] = field(default_factory=list)
     named: bool = True
     """False where the benchmark's name is a guess."""
     row_numbers: bool = False
@@ -106,7 +106,7 @@ def _tally(first: Record, records: Iterable[Record], scoring: Scoring, guess: st
     number = next(filter(first.has, harnesses.SAMPLE_NUMBERS), None)
     fixed = {name: first.get(name) for name in _ONE_A_FILE if first.has(name)}
     results, metric = Results(named=column is not None), ""
-    counts: dict[tuple[str, ...], Count] = {}
+    counts: dict[tuple[str, ...], ProblemCounts] = {}
     numbered: set[tuple[str, ...]] = set()
     for record in records:
         if (row := read(record)) is None:
@@ -126,7 +126,7 @@ def _tally(first: Record, records: Iterable[Record], scoring: Scoring, guess: st
                 raise InputError(f"{record.place}: sample {sample} of its problem is listed twice.")
             numbered.add((*key, sample))
         if (old := counts.get(key)) is None:
-            old = Count(*key[:3], 0, 0, key[3], " ".join(row.text.split())[:_EXCERPT])
+            old = ProblemCounts(*key[:3], 0, 0, key[3], " ".join(row.text.split())[:_EXCERPT])
         counts[key] = old._replace(n=old.n + row.n, correct=old.correct + row.correct)
         for name, value in row.settings.items():
             if value not in (None, ""):

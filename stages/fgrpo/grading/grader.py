@@ -8,10 +8,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Self
 
-from fgrpo.config.data import Judging
+from fgrpo.config.data import GraderSettings
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError, JobError
-from fgrpo.grading.pool import Pool, Reply, Request
+from fgrpo.grading.pool import GradeRequest, Pool, Reply
 from fgrpo.grading.verdict import Attempt, Verdict
 from fgrpo.tasks.registry import TASKS
 
@@ -24,9 +24,13 @@ class Grader:
     """A context manager, because it owns worker processes."""
 
     def __init__(
-        self, judging: Judging | None, runtime: Runtime, root: Path, grade_cut_off: bool = False
+        self,
+        judging: GraderSettings | None,
+        runtime: Runtime,
+        root: Path,
+        grade_cut_off: bool = False,
     ) -> None:
-        self.judging = judging or Judging()
+        self.judging = judging or GraderSettings()
         self._pool = Pool(self.judging, root, runtime.grading_workers)
         self._grade_cut_off, self._max_error_rate = grade_cut_off, runtime.max_error_rate
         self._known: dict[Hashable, Verdict] = {}
@@ -47,7 +51,7 @@ class Grader:
     def grade(self, attempts: Sequence[Attempt]) -> list[Verdict]:
         """An answer that was judged before, against the same gold, is not judged again."""
         found: list[Hashable] = []  # a verdict, or the key of one
-        due: dict[Hashable, tuple[str, Request]] = {}
+        due: dict[Hashable, tuple[str, GradeRequest]] = {}
         for a in attempts:
             if not a.stopped and not self._grade_cut_off:
                 found.append(self._verdict({"score": False}))
@@ -108,7 +112,7 @@ class Grader:
         return Verdict(reward, reward >= needed, reply.get("extracted"))
 
 
-def _key(request: Request) -> Hashable:
+def _key(request: GradeRequest) -> Hashable:
     """Long texts are remembered by their hash, which bounds the memory."""
     if sum(map(len, request)) <= 256:
         return request

@@ -14,10 +14,10 @@ from pathlib import Path
 from queue import LifoQueue
 from typing import Any
 
-from fgrpo.config.data import Judging
+from fgrpo.config.data import GraderSettings
 from fgrpo.errors import InputError, JobError
 
-Request = tuple[str, str, str, str]
+GradeRequest = tuple[str, str, str, str]
 """Task, answer, metadata and response."""
 Reply = dict[str, Any]
 """`score` and `extracted`, or one of `timeout`, `error` and `refusal`."""
@@ -27,7 +27,7 @@ _BATCH = 64
 
 
 class Pool:
-    def __init__(self, judging: Judging, root: Path, size: int | None = None) -> None:
+    def __init__(self, judging: GraderSettings, root: Path, size: int | None = None) -> None:
         size = size or min(8, os.cpu_count() or 1)
         self._workers = [_Worker(judging, root) for _ in range(size)]
         self._idle: LifoQueue[_Worker] = LifoQueue()
@@ -40,7 +40,7 @@ class Pool:
         """Raises now what would otherwise be raised at the first response."""
         self._workers[-1].load(task)
 
-    def judge(self, requests: Sequence[Request]) -> list[Reply]:
+    def judge(self, requests: Sequence[GradeRequest]) -> list[Reply]:
         """Stops early, with that reply last, if a checker refuses to go on."""
         size = max(1, min(_BATCH, len(requests) // (2 * len(self._workers))))
         batches = [requests[start : start + size] for start in range(0, len(requests), size)]
@@ -60,7 +60,7 @@ class Pool:
         for worker in self._workers:
             worker.stop()
 
-    def _judge_batch(self, requests: Sequence[Request]) -> list[Reply]:
+    def _judge_batch(self, requests: Sequence[GradeRequest]) -> list[Reply]:
         worker = self._idle.get()
         replies: list[Reply] = []
         try:
@@ -74,7 +74,7 @@ class Pool:
 
 
 class _Worker:
-    def __init__(self, judging: Judging, root: Path) -> None:
+    def __init__(self, judging: GraderSettings, root: Path) -> None:
         # -B keeps bytecode out of the user's folders, which are tracked by content.
         python = [sys.executable, "-B", "-P", "-m", "fgrpo.grading.worker"]
         self._command = [*python, judging.model_dump_json(), str(root)]
@@ -82,7 +82,7 @@ class _Worker:
         self._process: subprocess.Popen[bytes] | None = None
         self._loaded: set[str] = set()
 
-    def judge(self, requests: Sequence[Request]) -> list[Reply]:
+    def judge(self, requests: Sequence[GradeRequest]) -> list[Reply]:
         """Fewer replies than requests if the last one ended this worker."""
         for task in {request[0] for request in requests}:
             self.load(task)

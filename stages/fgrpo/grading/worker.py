@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO
 
-from fgrpo.config.data import Judging
+from fgrpo.config.data import GraderSettings
 from fgrpo.errors import InputError
 from fgrpo.tasks.registry import TASKS
 from fgrpo.tasks.task import Checker, Gold
@@ -24,7 +24,7 @@ MAX_EXTRACTED = 2000
 _GRACE_SECONDS = 2
 
 
-def serve(judging: Judging, root: Path) -> None:
+def serve(judging: GraderSettings, root: Path) -> None:
     requests, replies, silence = _claim_streams()
     logging.disable()
     with suppress(ValueError, OSError):  # macOS refuses this limit
@@ -75,4 +75,4 @@ def _claim_streams() -> tuple[TextIO, TextIO, int]:
 
 
 if __name__ == "__main__":
-    serve(Judging.model_validate_json(sys.argv[1]), Path(sys.argv[2]))
+    serve(GraderSettings.model_validate_json(sys.argv[1]), Path(sys.argv[2]))

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
-from fgrpo.config.data import Judging, MazeData
+from fgrpo.config.data import GraderSettings, MazeData
 from fgrpo.config.models import Model
 from fgrpo.config.names import BASE, job_key
-from fgrpo.config.params import Params, Policy
+from fgrpo.config.params import Params, PolicyId
 from fgrpo.config.rollout import Rollout, Sampling
 from fgrpo.config.train import Train
 from fgrpo.errors import InputError
@@ -116,7 +116,7 @@ class Plan:
             outputs={"weights": layout.weights(job_key(BASE, name))},
         )
 
-    def _train(self, policy: Policy) -> TrainSpec:
+    def _train(self, policy: PolicyId) -> TrainSpec:
         select, key = self.params.select, policy.key
         train = self._capped(self.params.all_runs[policy.run].resolved(), policy.model)
         if select.best_on or policy.run in select.not_after:  # every checkpoint is a candidate
@@ -144,7 +144,7 @@ class Plan:
             },
         )
 
-    def _validate(self, policy: Policy, data: str) -> ValidateSpec:
+    def _validate(self, policy: PolicyId, data: str) -> ValidateSpec:
         key = job_key(policy.key, data)
         rollout = self.params.rollout.model_copy(update={"n": self.params.select.best_on[data]})
         return ValidateSpec(
@@ -157,7 +157,7 @@ class Plan:
             outputs={"scores": layout.scores(key)},
         )
 
-    def _select(self, policy: Policy) -> SelectSpec:
+    def _select(self, policy: PolicyId) -> SelectSpec:
         select, outputs = self.params.select, {"weights": layout.weights(policy.key)}
         if policy.step:
             inputs = {"checkpoints": layout.checkpoints(self.params.extra.steps[policy.key].policy)}
@@ -177,7 +177,7 @@ class Plan:
             outputs=outputs,
         )
 
-    def _rollout(self, policy: Policy, data: str) -> RolloutSpec:
+    def _rollout(self, policy: PolicyId, data: str) -> RolloutSpec:
         key = job_key(policy.key, data)
         prompts = _problem_files(data)["prompts"]
         return RolloutSpec(
@@ -188,7 +188,7 @@ class Plan:
             outputs={"rollouts": layout.rollouts(key)},
         )
 
-    def _eval(self, policy: Policy, data: str) -> EvalSpec:
+    def _eval(self, policy: PolicyId, data: str) -> EvalSpec:
         key = job_key(policy.key, data)
         return EvalSpec(
             key=key,
@@ -215,7 +215,7 @@ class Plan:
             outputs={"rare": layout.rare(key)},
         )
 
-    def _drift(self, policy: Policy, data: str) -> DriftSpec:
+    def _drift(self, policy: PolicyId, data: str) -> DriftSpec:
         key = job_key(policy.key, data)
         inputs = {
             "weights": layout.weights(policy.key),
@@ -256,7 +256,7 @@ class Plan:
             outputs={"comparison": layout.COMPARISON},
         )
 
-    def _judging(self, name: str) -> Judging | None:
+    def _judging(self, name: str) -> GraderSettings | None:
         """No grading setting can change a maze's verdict, so none is in those specs."""
         data = self.params.data[name]
         return None if isinstance(data, MazeData) else data.judging(self.params.grading)

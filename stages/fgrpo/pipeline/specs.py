@@ -10,7 +10,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from fgrpo.config.base import Settings
 from fgrpo.config.compare import Compare
-from fgrpo.config.data import Judging, MazeData, Origin
+from fgrpo.config.data import GraderSettings, MazeData, ProblemSettings
 from fgrpo.config.models import Model
 from fgrpo.config.rollout import Eval, Rollout, Sampling
 from fgrpo.config.theory import Drift, Simulation
@@ -49,7 +49,7 @@ class BaseSpec(Settings):
 class PrepareSpec(BaseSpec):
     stage: Literal["prepare"] = "prepare"
     version: int = 1
-    data: MazeData | Origin
+    data: MazeData | ProblemSettings
     tokenizer: Model | None = None
 
 
@@ -72,8 +72,8 @@ class TrainSpec(BaseSpec):
     version: int = 1
     train: Train
     seed: int
-    judging: Judging | None
-    eval_judging: dict[str, Judging | None] = Field(default_factory=dict)
+    judging: GraderSettings | None
+    eval_judging: dict[str, GraderSettings | None] = Field(default_factory=dict)
     """For each of `train.eval_data`, whose inputs are `prompts/<data>` and `golds/<data>`."""
 
 
@@ -82,7 +82,7 @@ class ValidateSpec(BaseSpec):
     version: int = 1
     rollout: Rollout
     eval: Eval
-    judging: Judging | None
+    judging: GraderSettings | None
 
 
 class SelectSpec(BaseSpec):
@@ -106,7 +106,7 @@ class EvalSpec(BaseSpec):
     stage: Literal["eval"] = "eval"
     version: int = 1
     eval: Eval
-    judging: Judging | None
+    judging: GraderSettings | None
     benchmark: str
     seed: int | None
 
@@ -129,7 +129,7 @@ class RareSpec(BaseSpec):
     drift: Drift
     sampling: Sampling
     eval: Eval
-    judging: Judging | None
+    judging: GraderSettings | None
 
 
 class DriftSpec(BaseSpec):

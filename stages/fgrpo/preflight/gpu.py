@@ -25,8 +25,8 @@ from fgrpo.preflight.memory import for_training
 from fgrpo.preflight.shape import Shape, read_shape
 from fgrpo.progress import Reporter
 from fgrpo.sampling.engine import Engine
-from fgrpo.sampling.local import load_agent
-from fgrpo.sampling.sampler import Request
+from fgrpo.sampling.local import load_local_engine
+from fgrpo.sampling.sampler import SampleRequest
 from fgrpo.seeds import sample_seeds
 from fgrpo.train.learner import MAX_LOGPROB_GAP, Learner
 from fgrpo.train.update import update
@@ -36,14 +36,16 @@ _RATES = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
 _NATS = "nats a token"
 
 
-class Result(NamedTuple):
+class CheckResult(NamedTuple):
     check: str
     status: Literal["passed", "failed", "measured", "not run"]
     value: float | None
     detail: str
 
 
-def run_checks(folder: Path, train: Train, machine: Machine, report: Reporter) -> Iterator[Result]:
+def run_checks(
+    folder: Path, train: Train, machine: Machine, report: Reporter
+) -> Iterator[CheckResult]:
     shape, runtime = read_shape(folder), machine.runtime
     least = for_training(shape, train, 0, machine).least
     if least > (machine.memory or 0):
@@ -69,43 +71,43 @@ def run_checks(folder: Path, train: Train, machine: Machine, report: Reporter) -
         yield from _training(learner, prompts[0], train, shape, machine)
 
 
-def _bfloat16(folder: Path, shape: Shape, machine: Machine, report: Reporter) -> Result:
+def _bfloat16(folder: Path, shape: Shape, machine: Machine, report: Reporter) -> CheckResult:
     if 6 * shape.parameters > (machine.memory or 0):
-        return Result("bfloat16", "not run", None, "the float32 weights do not fit")
+        return CheckResult("bfloat16", "not run", None, "the float32 weights do not fit")
     exact, mixed = (
         machine.runtime.model_copy(update={"dtype": dtype}) for dtype in ("float32", "bfloat16")
     )
-    agent = load_agent(folder, exact, report)
-    episodes = _draw(agent, _prompts(agent)[:2], 2, _SHORT_RESPONSE)
-    gap = _gap(prepare_model(agent.lm.module, mixed), episodes)
+    engine = load_local_engine(folder, exact, report)
+    episodes = _draw(engine, _prompts(engine)[:2], 2, _SHORT_RESPONSE)
+    gap = _gap(prepare_model(engine.lm.module, mixed), episodes)
     limit = MAX_LOGPROB_GAP[torch.bfloat16]
     detail = f"{gap:.2g} {_NATS} from float32; the limit is {limit:g}"
-    return Result("bfloat16", "passed" if gap <= limit else "failed", gap, detail)
+    return CheckResult("bfloat16", "passed" if gap <= limit else "failed", gap, detail)
 
 
-def _sampling_speed(engine: Engine, prompts: list[Tokens], train: Train) -> Result:
+def _sampling_speed(engine: Engine, prompts: list[Tokens], train: Train) -> CheckResult:
     _draw(engine, prompts[:1], 2, 2)  # the first call compiles kernels
     began = time.perf_counter()
     episodes = _draw(engine, prompts, train.group_size, train.max_new_tokens)
     speed = sum(len(e.response) for e in episodes) / (time.perf_counter() - began)
     used = ", ".join(str(engine.describe()[key]) for key in ("sampler", "dtype"))
     detail = f"{speed:,.0f} tokens/s over {len(episodes)} responses ({used})"
-    return Result("sampling", "measured", speed, detail)
+    return CheckResult("sampling", "measured", speed, detail)
 
 
-def _sleep(learner: Learner, shape: Shape, machine: Machine) -> Result:
+def _sleep(learner: Learner, shape: Shape, machine: Machine) -> CheckResult:
     if not (machine.gpu and machine.vllm):
-        return Result("sleep", "not run", None, "needs vLLM on a GPU")
+        return CheckResult("sleep", "not run", None, "needs vLLM on a GPU")
     torch.cuda.empty_cache()
     awake = _used(learner)
     learner.engine.sampler.sleep()
     freed, weights = awake - _used(learner), shape.parameters * machine.value_bytes
     learner.refresh_sampler()
     detail = f"vLLM gave back {size(max(0, freed))}; its weights are {size(weights)}"
-    return Result("sleep", "passed" if freed >= 0.9 * weights else "failed", freed, detail)
+    return CheckResult("sleep", "passed" if freed >= 0.9 * weights else "failed", freed, detail)
 
 
-def _weight_update(learner: Learner, prompts: list[Tokens], runtime: Runtime) -> Result:
+def _weight_update(learner: Learner, prompts: list[Tokens], runtime: Runtime) -> CheckResult:
     """The weights are moved until a sampler that had kept the old ones would be caught."""
     limit = runtime.max_logprob_gap or MAX_LOGPROB_GAP[learner.lm.dtype]
     before = _draw(learner.engine, prompts[:2], 4, _SHORT_RESPONSE)
@@ -118,12 +120,12 @@ def _weight_update(learner: Learner, prompts: list[Tokens], runtime: Runtime) ->
         f"the sampler is {gap:.2g} {_NATS} from the trainer, after updates that moved it by "
         f"{moved:.2g}; the limit is {limit:g}"
     )
-    return Result("weight update", "passed" if gap <= limit < moved else "failed", gap, detail)
+    return CheckResult("weight update", "passed" if gap <= limit < moved else "failed", gap, detail)
 
 
 def _training(
     learner: Learner, prompt: Tokens, train: Train, shape: Shape, machine: Machine
-) -> Iterator[Result]:
+) -> Iterator[CheckResult]:
     """One group, with every response as long as it may be."""
     lm, budget = learner.lm, machine.runtime.micro_batch_tokens
     responses = np.random.default_rng(0).choice(prompt, (train.group_size, train.max_new_tokens))
@@ -136,16 +138,16 @@ def _training(
     speed = responses.size / (time.perf_counter() - began)
     learner.refresh_sampler()
     if metrics["skipped_updates"]:
-        yield Result("training", "failed", speed, "the gradient was not finite")
+        yield CheckResult("training", "failed", speed, "the gradient was not finite")
     else:
         detail = f"{speed:,.0f} tokens/s over {len(group)} responses of {train.max_new_tokens:,}"
-        yield Result("training", "measured", speed, detail)
+        yield CheckResult("training", "measured", speed, detail)
     if not machine.gpu:
-        yield Result("peak memory", "not run", None, "needs a GPU")
+        yield CheckResult("peak memory", "not run", None, "needs a GPU")
         return
     expected = for_training(shape, train, len(prompt), machine).expected
     detail = f"{size(used)} of {size(machine.memory or 0)}; the estimate is {size(expected)}"
-    yield Result("peak memory", "measured", used, detail)
+    yield CheckResult("peak memory", "measured", used, detail)
 
 
 def _used(learner: Learner) -> int:
@@ -163,7 +165,7 @@ def _prompts(engine: Engine) -> list[Tokens]:
 
 
 def _draw(engine: Engine, prompts: list[Tokens], n: int, limit: int) -> list[Episode]:
-    requests = [Request(p, sample_seeds(range(n), "check", i)) for i, p in enumerate(prompts)]
+    requests = [SampleRequest(p, sample_seeds(range(n), "check", i)) for i, p in enumerate(prompts)]
     samples = engine.sampler.sample(requests, Sampling(max_new_tokens=limit))
     logps = np.split(samples.token_logprobs, np.cumsum([len(t) for t in samples.tokens])[:-1])
     pairs = enumerate(zip(samples.tokens, logps, strict=True))

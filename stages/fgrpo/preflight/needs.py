@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from fgrpo.config.data import Dataset, Origin
+from fgrpo.config.data import Dataset, ProblemSettings
 from fgrpo.config.params import Params
 from fgrpo.pipeline.specs import PrepareSpec, Spec, StartSpec, TrainSpec
 from fgrpo.preflight.facts import data_of
@@ -64,7 +64,7 @@ def _for_job(job: Spec, params: Params) -> Iterator[Finding]:
     runtime = params.runtime
     if isinstance(job, StartSpec) and not job.sources:
         yield from _login(f"models.{job.key}", job.model.source, "model")
-    if isinstance(job, PrepareSpec) and isinstance(job.data, Origin) and not job.data.file:
+    if isinstance(job, PrepareSpec) and isinstance(job.data, ProblemSettings) and not job.data.file:
         yield from _login(f"data.{job.key}", job.data.source, "dataset")
     if isinstance(job, TrainSpec) and job.train.lora_rank:
         yield from _extra("train.lora_rank", "lora")

@@ -1,7 +1,7 @@
 """Facts about the presets' models and data sets, for estimates made before any download."""
 
 from fgrpo.config.catalogue import CATALOGUE
-from fgrpo.config.data import Origin
+from fgrpo.config.data import ProblemSettings
 from fgrpo.preflight.shape import Shape
 
 SHAPES = {
@@ -27,7 +27,7 @@ _PROBLEMS = {
 }
 
 
-def problem_count(origin: Origin) -> int | None:
+def problem_count(origin: ProblemSettings) -> int | None:
     """With only a `limit` to go by, that is taken for the count."""
     for name, count in _PROBLEMS.items():
         if all(getattr(origin, k) == CATALOGUE[name].get(k) for k in ("source", "subset", "split")):

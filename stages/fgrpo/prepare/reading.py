@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from fgrpo.config.data import BY_TASK, Origin
+from fgrpo.config.data import BY_TASK, ProblemSettings
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import Chat, Problem, text_hash
 from fgrpo.formats.record import Record, plain, unpacked
@@ -22,13 +22,13 @@ class Row(NamedTuple):
     """The same for rows that ask the same."""
 
 
-def read_problems_from(records: Iterable[Record], origin: Origin) -> list[Row]:
+def read_problems_from(records: Iterable[Record], origin: ProblemSettings) -> list[Row]:
     rows = [_read_row(record, origin) for record in records]
     _refuse_decimal_commas(rows)
     return rows
 
 
-def read_gold(record: Record, origin: Origin) -> tuple[str, Gold]:
+def read_gold(record: Record, origin: ProblemSettings) -> tuple[str, Gold]:
     """The task and the gold, also of a row that has no prompt."""
     if (
         _is_prepared(record)
@@ -40,7 +40,7 @@ def read_gold(record: Record, origin: Origin) -> tuple[str, Gold]:
     return task, TASKS[task].read_gold(record, origin)
 
 
-def _read_row(record: Record, origin: Origin) -> Row:
+def _read_row(record: Record, origin: ProblemSettings) -> Row:
     name, gold = read_gold(record, origin)
     task, prepared = TASKS[name], _is_prepared(record)
     chat = columns.read_prompt(record, origin) if prepared else task.read_prompt(record, origin)
@@ -68,7 +68,7 @@ def _mapping(record: Record, name: str) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _with_system_prompt(chat: Chat, origin: Origin, default: str | None) -> Chat:
+def _with_system_prompt(chat: Chat, origin: ProblemSettings, default: str | None) -> Chat:
     """A row's own system message gives way only to one that the user sets."""
     own = bool(chat) and chat[0]["role"] == "system"
     text = (None if own else default) if origin.system_prompt == BY_TASK else origin.system_prompt

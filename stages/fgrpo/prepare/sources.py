@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from fgrpo.config.catalogue import CATALOGUE
-from fgrpo.config.data import Origin
+from fgrpo.config.data import ProblemSettings
 from fgrpo.errors import InputError, suggest
 from fgrpo.formats.record import Record, make_record
 from fgrpo.formats.records import read_records
 from fgrpo.tasks.registry import KNOWN_COLUMNS
 
 
-def read_rows(origin: Origin, root: Path) -> Iterator[Record]:
+def read_rows(origin: ProblemSettings, root: Path) -> Iterator[Record]:
     path = root / Path(origin.file).expanduser() if origin.file else None
     if path and not path.is_dir():
         named = filter(None, (origin.problem_column, origin.answer_column))
@@ -25,7 +25,7 @@ def read_rows(origin: Origin, root: Path) -> Iterator[Record]:
     return islice(islice(rows, origin.skip, None), origin.limit)
 
 
-def _load(origin: Origin, folder: Path | None) -> Any:
+def _load(origin: ProblemSettings, folder: Path | None) -> Any:
     import datasets
 
     datasets.disable_progress_bars()
@@ -39,13 +39,13 @@ def _load(origin: Origin, folder: Path | None) -> Any:
         raise InputError(f"{_advice(origin, folder, error)}\n{error}") from None
 
 
-def _load_split(name: str, origin: Origin, **options: Any) -> Any:
+def _load_split(name: str, origin: ProblemSettings, **options: Any) -> Any:
     import datasets
 
     return datasets.load_dataset(name, origin.subset, split=origin.split, **options)
 
 
-def _advice(origin: Origin, folder: Path | None, error: Exception) -> str:
+def _advice(origin: ProblemSettings, folder: Path | None, error: Exception) -> str:
     local = "Or download it elsewhere and give its path as `file`."
     if folder or isinstance(error, ValueError):
         return f"Cannot load {folder or origin.source}. Check `subset` and `split`."

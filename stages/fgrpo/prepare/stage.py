@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from fgrpo.config.data import MazeData, Origin
+from fgrpo.config.data import MazeData, ProblemSettings
 from fgrpo.config.models import Model
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError
@@ -44,7 +44,9 @@ def run(spec: PrepareSpec, job: Job) -> Details:
     return dict(result.summary())
 
 
-def convert(origin: Origin, tokenizer: Model | None, out: Path, report: Reporter) -> dict[str, int]:
+def convert(
+    origin: ProblemSettings, tokenizer: Model | None, out: Path, report: Reporter
+) -> dict[str, int]:
     """One data set to JSONL, outside any workspace."""
     rejects = out.with_suffix(f".{DROPPED}"), out.with_suffix(f".{FLAGGED}")
     if out.suffix != ".jsonl":
@@ -58,7 +60,9 @@ def convert(origin: Origin, tokenizer: Model | None, out: Path, report: Reporter
     return result.summary()
 
 
-def _prepare(origin: Origin, tokenizer: Model | None, root: Path, runtime: Runtime) -> Cleaned:
+def _prepare(
+    origin: ProblemSettings, tokenizer: Model | None, root: Path, runtime: Runtime
+) -> Cleaned:
     source = str(origin.file or origin.source)
     result = clean(read_problems_from(read_rows(origin, root), origin), source)
     if origin.max_prompt_tokens and tokenizer:

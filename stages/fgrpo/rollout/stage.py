@@ -20,7 +20,7 @@ from fgrpo.pipeline.job import Details, Job
 from fgrpo.pipeline.specs import RolloutSpec
 from fgrpo.sampling.engine import Engine
 from fgrpo.sampling.registry import open_sampler
-from fgrpo.sampling.sampler import Request
+from fgrpo.sampling.sampler import SampleRequest
 from fgrpo.seeds import derive_seed, sample_seeds
 
 SHARD_TOKENS = 2**20
@@ -111,7 +111,7 @@ class _Rollouts:
             # The policy is in the seed because the tests take runs' samples to be independent.
             identity = ("rollout", settings.seed, self._spec.policy, self._ids[problem])
             seeds = sample_seeds(range(settings.n), *identity)[indices[problems == problem]]
-            requests.append(Request(self._prompts[problem], seeds))
+            requests.append(SampleRequest(self._prompts[problem], seeds))
         samples = self._engine.sampler.sample(requests, settings)
         token_ids = pl.Series([t.tolist() for t in samples.tokens], dtype=pl.List(pl.Int32))
         return pl.DataFrame(

@@ -14,19 +14,21 @@ from fgrpo.sampling.torch_sampler import BATCH_ROWS, TorchSampler
 
 
 @dataclass(frozen=True)
-class Agent(Engine):
+class LocalEngine(Engine):
     """An engine that samples from a model of this process."""
 
     lm: LanguageModel
 
 
-def load_agent(folder: Path, runtime: Runtime, report: Reporter) -> Agent:
+def load_local_engine(folder: Path, runtime: Runtime, report: Reporter) -> LocalEngine:
     codec = load_codec(folder, runtime.trust_remote_code)
     module = load_module(folder, runtime)
-    return make_agent(
+    return local_engine(
         prepare_model(module.to(choose_device(runtime)), runtime, report), codec, runtime
     )
 
 
-def make_agent(lm: LanguageModel, codec: Codec, runtime: Runtime) -> Agent:
-    return Agent(codec, TorchSampler(lm, codec.stop_ids, runtime.sample_batch or BATCH_ROWS), lm)
+def local_engine(lm: LanguageModel, codec: Codec, runtime: Runtime) -> LocalEngine:
+    return LocalEngine(
+        codec, TorchSampler(lm, codec.stop_ids, runtime.sample_batch or BATCH_ROWS), lm
+    )

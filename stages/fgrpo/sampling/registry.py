@@ -9,7 +9,7 @@ from fgrpo.model.devices import choose_device
 from fgrpo.progress import Reporter
 from fgrpo.ranks import ALONE, Ranks
 from fgrpo.sampling.engine import Engine
-from fgrpo.sampling.local import load_agent
+from fgrpo.sampling.local import load_local_engine
 from fgrpo.sampling.server_sampler import ServerSampler
 from fgrpo.sampling.vllm_sampler import VllmSampler
 
@@ -31,7 +31,7 @@ def open_sampler(
 ) -> Engine:
     """`reloading` says that it will be given other weights."""
     if not server and not uses_vllm(runtime):
-        return load_agent(folder, runtime, report)
+        return load_local_engine(folder, runtime, report)
     codec = load_codec(folder, runtime.trust_remote_code)
     if server:
         return Engine(codec, ServerSampler(server, codec, runtime.sample_batch, report))

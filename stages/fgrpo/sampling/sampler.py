@@ -18,7 +18,7 @@ from fgrpo.model.sequences import Indices, Tokens
 from fgrpo.seeds import Seeds, uniforms
 
 
-class Request(NamedTuple):
+class SampleRequest(NamedTuple):
     prompt: Tokens
     seeds: Seeds
     """One a sample."""
@@ -67,7 +67,7 @@ class Sampler(ABC):
     """Processes that form one engine."""
 
     @abstractmethod
-    def sample(self, requests: Sequence[Request], sampling: Sampling) -> Samples: ...
+    def sample(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Samples: ...
 
     @abstractmethod
     def describe(self) -> dict[str, object]:

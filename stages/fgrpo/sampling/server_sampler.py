@@ -14,7 +14,7 @@ from fgrpo.errors import InputError, JobError, suggest
 from fgrpo.model.codec import Codec
 from fgrpo.model.sequences import Tokens
 from fgrpo.progress import Reporter
-from fgrpo.sampling.sampler import Request, Sampler, Samples
+from fgrpo.sampling.sampler import Sampler, SampleRequest, Samples
 from fgrpo.sampling.server_client import Client, Refused
 from fgrpo.seeds import signed
 
@@ -39,9 +39,9 @@ class ServerSampler(Sampler):
         self._model, self._source = self._find_model()
         report.note(f"Sampling from '{self._source}' at {server.url}.")
 
-    def sample(self, requests: Sequence[Request], sampling: Sampling) -> Samples:
+    def sample(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Samples:
         parts = [
-            Request(prompt, seeds[start : start + SAMPLES_A_REQUEST])
+            SampleRequest(prompt, seeds[start : start + SAMPLES_A_REQUEST])
             for prompt, seeds in requests
             for start in range(0, len(seeds), SAMPLES_A_REQUEST)
         ]
@@ -84,7 +84,7 @@ class ServerSampler(Sampler):
         name = wanted or next(iter(models))
         return name, models[name]
 
-    def _complete(self, request: Request, sampling: Sampling) -> list[_Choice]:
+    def _complete(self, request: SampleRequest, sampling: Sampling) -> list[_Choice]:
         """Asks again for the samples that a short or aborted reply lacks."""
         seeds, empty = signed(request.seeds), 0
         choices: list[_Choice] = []

@@ -11,7 +11,7 @@ from transformers import GenerationConfig, LogitsProcessorList
 from fgrpo.config.rollout import Sampling
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.sampling.kv_cache import SharedCache
-from fgrpo.sampling.sampler import Drawing, Request, Sampler, Samples
+from fgrpo.sampling.sampler import Drawing, Sampler, SampleRequest, Samples
 
 BATCH_ROWS = 64
 
@@ -20,7 +20,7 @@ class TorchSampler(Sampler):
     def __init__(self, lm: LanguageModel, stop_ids: Collection[int], batch_rows: int) -> None:
         self._lm, self._stop_ids, self.batch_rows = lm, sorted(stop_ids), batch_rows
 
-    def sample(self, requests: Sequence[Request], sampling: Sampling) -> Samples:
+    def sample(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Samples:
         # Inference mode is quicker, but under it autocast would cast each weight for each token.
         mode = torch.no_grad() if self._lm.mixed else torch.inference_mode()
         with mode, self._lm.autocast():
@@ -38,9 +38,9 @@ class TorchSampler(Sampler):
         for name, weight in weights:
             own[name].copy_(weight)
 
-    def _batches(self, requests: Sequence[Request]) -> Iterator[list[Request]]:
+    def _batches(self, requests: Sequence[SampleRequest]) -> Iterator[list[SampleRequest]]:
         """A request is split only if it alone is larger than a batch."""
-        batch: list[Request] = []
+        batch: list[SampleRequest] = []
         rows = 0
         for prompt, seeds in requests:
             for start in range(0, len(seeds), self.batch_rows):
@@ -48,11 +48,11 @@ class TorchSampler(Sampler):
                 if rows + len(part) > self.batch_rows:
                     yield batch
                     batch, rows = [], 0
-                batch.append(Request(prompt, part))
+                batch.append(SampleRequest(prompt, part))
                 rows += len(part)
         yield batch
 
-    def _shared(self, requests: list[Request], sampling: Sampling) -> Samples:
+    def _shared(self, requests: list[SampleRequest], sampling: Sampling) -> Samples:
         lm = self._lm
         drawing = Drawing(np.concatenate([r.seeds for r in requests]), sampling, self._stop_ids)
         lengths = np.array([len(r.prompt) for r in requests])
@@ -78,7 +78,7 @@ class TorchSampler(Sampler):
             hidden = lm.hidden_states(ids, positions, cache.decode)
             cache.length += 1
 
-    def _plain(self, request: Request, sampling: Sampling) -> Samples:
+    def _plain(self, request: SampleRequest, sampling: Sampling) -> Samples:
         """`generate` knows every architecture's cache; the tokens are still drawn here."""
         drawing = Drawing(request.seeds, sampling, self._stop_ids)
 

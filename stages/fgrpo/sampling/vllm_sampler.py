@@ -15,7 +15,7 @@ from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError, JobError, import_extra
 from fgrpo.model.devices import choose_device, choose_dtype
 from fgrpo.ranks import Ranks
-from fgrpo.sampling.sampler import Request, Sampler, Samples
+from fgrpo.sampling.sampler import Sampler, SampleRequest, Samples
 from fgrpo.seeds import signed
 
 BATCH_ROWS = 4096
@@ -63,7 +63,7 @@ class VllmSampler(Sampler):
             for segment in Path("/dev/shm").glob("-[tp]p:*-cpushm_*"):
                 segment.unlink(missing_ok=True)
 
-    def sample(self, requests: Sequence[Request], sampling: Sampling) -> Samples:
+    def sample(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Samples:
         limit = self._llm.llm_engine.model_config.max_model_len
         if (needed := max(len(r.prompt) for r in requests) + sampling.max_new_tokens) > limit:
             raise InputError(  # vLLM would cut the response off without a word

@@ -10,7 +10,7 @@ import zlib
 
 import numpy as np
 
-from fgrpo.stats.result import Floats, Result
+from fgrpo.stats.result import Floats, Significance
 
 RESAMPLES = 10_000
 _CELLS_AT_ONCE = 2**16
@@ -42,7 +42,7 @@ def resample(values: Floats, benchmark: str, draws: int = RESAMPLES) -> Floats:
         return sums[..., :-1] / sums[..., -1:]
 
 
-def problem_test(means: Floats, alpha: float) -> Result:
+def problem_test(means: Floats, alpha: float) -> Significance:
     """`means` is one column of resampled differences. p < alpha just where 0 is left out."""
     draws = means.shape[1]
     # An empty half could have had any mean.
@@ -50,7 +50,7 @@ def problem_test(means: Floats, alpha: float) -> Result:
     tail = min((lows <= _TIE).sum(axis=1).max(), (highs >= -_TIE).sum(axis=1).max())
     p = min(1.0, 2 * (int(tail) + 1) / (draws + 1))
     if (rank := math.ceil(alpha * (draws + 1) / 2) - 2) < 0:
-        return Result(p, -1.0, 1.0)
+        return Significance(p, -1.0, 1.0)
     low = np.partition(lows, rank)[:, rank].min()
     high = np.partition(highs, -1 - rank)[:, -1 - rank].max()
-    return Result(p, *(round(float(end), 9) + 0.0 for end in (low, high)))
+    return Significance(p, *(round(float(end), 9) + 0.0 for end in (low, high)))

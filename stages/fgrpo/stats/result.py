@@ -19,12 +19,12 @@ class Counts(NamedTuple):
     correct: NDArray[np.int64]
 
 
-Side = Sequence[Counts]
+SeedCounts = Sequence[Counts]
 """A run on one benchmark: its `Counts` for each training seed."""
 
 
 @dataclass(frozen=True)
-class Result:
+class Significance:
     """The two-sided p and the central 1 - alpha interval of run minus baseline."""
 
     p: float
@@ -32,6 +32,6 @@ class Result:
     high: float
 
 
-def scores(side: Side, k: int) -> Floats:
+def scores(side: SeedCounts, k: int) -> Floats:
     """pass@k as [seed, problem]."""
     return np.array([pass_at_k(*seed, k) for seed in side])

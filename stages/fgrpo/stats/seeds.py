@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fgrpo.stats.result import Floats, Result, Side, scores
+from fgrpo.stats.result import Floats, SeedCounts, Significance, scores
 from fgrpo.stats.subsampling import SMALLEST_P
 
 
@@ -17,7 +17,7 @@ class SeedScores(NamedTuple):
     """Stands in where the values show less: seeds can tie by chance, and one shows none."""
 
 
-def seed_scores(benchmarks: Sequence[Side], k: int) -> SeedScores:
+def seed_scores(benchmarks: Sequence[SeedCounts], k: int) -> SeedScores:
     """Of a run, on the unweighted average of benchmarks that have the same seeds."""
     values = np.mean([scores(side, k).mean(axis=1) for side in benchmarks], axis=0)
     variance = 0.0
@@ -31,7 +31,7 @@ def seed_scores(benchmarks: Sequence[Side], k: int) -> SeedScores:
     return SeedScores(values, float(variance) / len(benchmarks) ** 2)
 
 
-def seed_test(baseline: SeedScores, run: SeedScores, alpha: float) -> Result:
+def seed_test(baseline: SeedScores, run: SeedScores, alpha: float) -> Significance:
     """One side may be a start model, with one value. The other needs two or more."""
     from scipy.special import stdtr, stdtrit  # slow to load, and most files hold one seed
 
@@ -47,4 +47,4 @@ def seed_test(baseline: SeedScores, run: SeedScores, alpha: float) -> Result:
     delta, error = float(run.values.mean() - baseline.values.mean()), math.sqrt(a + b)
     reach = float(stdtrit(freedom, 1 - alpha / 2)) * error
     p = max(SMALLEST_P, 2 * float(stdtr(freedom, -abs(delta) / error)))
-    return Result(p, max(-1.0, delta - reach), min(1.0, delta + reach))
+    return Significance(p, max(-1.0, delta - reach), min(1.0, delta + reach))

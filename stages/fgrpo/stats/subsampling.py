@@ -8,7 +8,7 @@ import numpy as np
 
 from fgrpo.stats.lattice import Lattice, hypergeometric, total
 from fgrpo.stats.passk import pass_at_k
-from fgrpo.stats.result import Floats, Result, Side, scores
+from fgrpo.stats.result import Floats, SeedCounts, Significance, scores
 
 DRAWS = 50_000
 GRID = 2**16
@@ -26,7 +26,7 @@ class Spread(NamedTuple):
     error: float = 0.0
     """How far the grid may have moved a value."""
 
-    def test(self, alpha: float) -> Result:
+    def test(self, alpha: float) -> Significance:
         # What the grid may have moved off zero counts as a tie, so p is never too small.
         tie = self.error + _TIE
         tail = min(self.mass[self.values <= tie].sum(), self.mass[self.values >= -tie].sum())
@@ -34,10 +34,12 @@ class Spread(NamedTuple):
         shares = np.array([alpha / 2, 1 - alpha / 2])
         low, high = self.values[np.searchsorted(cumulative, shares * cumulative[-1])]
         floor = 2 / (DRAWS + 1) if self.method == "draws" else SMALLEST_P
-        return Result(float(np.clip(2 * tail, floor, 1.0)), float(low), float(high))
+        return Significance(float(np.clip(2 * tail, floor, 1.0)), float(low), float(high))
 
 
-def subsample(baseline: Side, run: Side, k: int, m: int, literal: bool = False) -> Spread:
+def subsample(
+    baseline: SeedCounts, run: SeedCounts, k: int, m: int, literal: bool = False
+) -> Spread:
     """On one benchmark. Seeds are subsampled independently and averaged."""
     if literal or k not in (1, m):
         rng = np.random.default_rng(0)
@@ -70,7 +72,7 @@ def average(spreads: Sequence[Spread]) -> Spread:
     return Spread(summed.values * step / len(spreads), summed.mass, "grid", float(step / 2))
 
 
-def _terms(side: Side, k: int, m: int) -> Iterator[Lattice]:
+def _terms(side: SeedCounts, k: int, m: int) -> Iterator[Lattice]:
     """A problem's pass@1 is a multiple of 1/m, and its pass@m is 0 or 1."""
     if k == 1:
         yield from (hypergeometric(n, correct, m) for n, correct in _cells(side))
@@ -80,7 +82,7 @@ def _terms(side: Side, k: int, m: int) -> Iterator[Lattice]:
         yield Lattice(int(hit), np.ones(1)) if certain else Lattice(0, np.array([1 - hit, hit]))
 
 
-def _draw(side: Side, k: int, m: int, rng: np.random.Generator, literal: bool) -> Floats:
+def _draw(side: SeedCounts, k: int, m: int, rng: np.random.Generator, literal: bool) -> Floats:
     by_count = pass_at_k(m, np.arange(m + 1), k)
     summed = np.zeros(DRAWS)
     for n, correct in _cells(side):
@@ -96,7 +98,7 @@ def _draw(side: Side, k: int, m: int, rng: np.random.Generator, literal: bool) -
     return summed / (len(side) * len(side[0].n))
 
 
-def _cells(side: Side) -> Iterator[tuple[int, int]]:
+def _cells(side: SeedCounts) -> Iterator[tuple[int, int]]:
     for seed in side:
         yield from zip(seed.n.tolist(), seed.correct.tolist(), strict=True)
 

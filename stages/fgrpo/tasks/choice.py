@@ -5,7 +5,7 @@ from itertools import takewhile
 from pathlib import Path
 from string import ascii_uppercase
 
-from fgrpo.config.data import Judging, Origin
+from fgrpo.config.data import GraderSettings, ProblemSettings
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import Chat, text_hash
 from fgrpo.formats.record import Record, as_text, unpacked
@@ -45,7 +45,7 @@ def _listed(record: Record) -> list[str]:
     return [record.text(letter) for letter in letters]
 
 
-def _options(record: Record, origin: Origin) -> list[str]:
+def _options(record: Record, origin: ProblemSettings) -> list[str]:
     """GPQA's are shuffled by a hash of the question, the same on every run and machine."""
     options = _listed(record)
     if wrong := _wrong_answers(record):
@@ -58,7 +58,7 @@ def _options(record: Record, origin: Origin) -> list[str]:
     return options
 
 
-def _read_prompt(record: Record, origin: Origin) -> Chat:
+def _read_prompt(record: Record, origin: ProblemSettings) -> Chat:
     chat, options = columns.read_prompt(record, origin), _options(record, origin)
     if not chat or not options:
         return chat
@@ -67,7 +67,7 @@ def _read_prompt(record: Record, origin: Origin) -> Chat:
     return [*chat[:-1], last]
 
 
-def _read_gold(record: Record, origin: Origin) -> Gold:
+def _read_gold(record: Record, origin: ProblemSettings) -> Gold:
     options = _options(record, origin)
     if _wrong_answers(record):
         right = record.text(_RIGHT)
@@ -97,7 +97,7 @@ def find_letter(response: str) -> str:
     return found[1] if found else ""
 
 
-def _make_checker(_: Judging, __: Path) -> Checker:
+def _make_checker(_: GraderSettings, __: Path) -> Checker:
     return lambda response, gold: Judgement(response == gold.answer, response or None)
 
 

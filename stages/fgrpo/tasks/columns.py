@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from fgrpo.config.data import Origin
+from fgrpo.config.data import ProblemSettings
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import Chat
 from fgrpo.formats.record import Record, as_text, unpacked
@@ -16,7 +16,7 @@ ANSWER_COLUMNS = ("answer", "final_answer", "correct_answer", "ground_truth", VE
 SOLUTION = "solution"
 
 
-def read_prompt(record: Record, origin: Origin) -> Chat:
+def read_prompt(record: Record, origin: ProblemSettings) -> Chat:
     """Empty where the row has no text."""
     names = [origin.problem_column] if origin.problem_column else PROBLEM_COLUMNS
     return one_reading(record, names, "problem_column", lambda name: _chat(record, name)) or []

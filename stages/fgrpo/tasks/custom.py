@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from fgrpo.config.data import Judging, Origin
+from fgrpo.config.data import GraderSettings, ProblemSettings
 from fgrpo.errors import InputError, suggest
 from fgrpo.formats.record import Record, as_text, plain
 from fgrpo.tasks.columns import ANSWER_COLUMNS, PROBLEM_COLUMNS, read_prompt
@@ -18,7 +18,7 @@ from fgrpo.tasks.task import Checker, Gold, Judgement, Task
 PARAMETERS = ("response", "answer", "prompt", "metadata")
 
 
-def _read_gold(record: Record, origin: Origin) -> Gold:
+def _read_gold(record: Record, origin: ProblemSettings) -> Gold:
     """The answer, if there is one, is passed on as it stands."""
     names = record.require([origin.answer_column]) if origin.answer_column else ANSWER_COLUMNS
     value = next((record.get(name) for name in names if record.has(name)), None)
@@ -29,7 +29,7 @@ def _read_gold(record: Record, origin: Origin) -> Gold:
     )
 
 
-def _make_checker(judging: Judging, root: Path) -> Checker:
+def _make_checker(judging: GraderSettings, root: Path) -> Checker:
     if not judging.reward:
         raise InputError("A custom task needs reward: my_file.py:function.")
     function = _load(judging.reward, root)

@@ -4,7 +4,7 @@ import json
 import random
 from pathlib import Path
 
-from fgrpo.config.data import Judging, Origin
+from fgrpo.config.data import GraderSettings, ProblemSettings
 from fgrpo.errors import InputError
 from fgrpo.formats.record import Record, plain, unpacked
 from fgrpo.tasks.columns import read_prompt
@@ -13,7 +13,7 @@ from fgrpo.tasks.task import Checker, Gold, Judgement, Task
 INSTRUCTIONS = "instruction_id_list"
 
 
-def _read_gold(record: Record, origin: Origin) -> Gold:
+def _read_gold(record: Record, origin: ProblemSettings) -> Gold:
     record.require([INSTRUCTIONS])
     ids, kwargs = (plain(unpacked(record.get(name))) for name in (INSTRUCTIONS, "kwargs"))
     paired = isinstance(ids, list) and isinstance(kwargs, list) and 0 < len(ids) == len(kwargs)
@@ -28,7 +28,7 @@ def _read_gold(record: Record, origin: Origin) -> Gold:
     return Gold("", {"prompt": prompt, INSTRUCTIONS: ids, "kwargs": kwargs})
 
 
-def _make_checker(judging: Judging, _: Path) -> Checker:
+def _make_checker(judging: GraderSettings, _: Path) -> Checker:
     try:
         import langdetect
         from lm_eval.tasks.ifeval import instructions_registry, utils

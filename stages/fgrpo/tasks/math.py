@@ -5,7 +5,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from fgrpo.config.data import Judging, Origin
+from fgrpo.config.data import GraderSettings, ProblemSettings
 from fgrpo.errors import InputError
 from fgrpo.formats.record import Record, as_text, unpacked
 from fgrpo.tasks.boxes import final_boxes
@@ -18,7 +18,7 @@ _STRUCT_KEYS = ("target", "answer", "final_answer", "ground_truth", "value")
 _JOINED_BOXES = 70  # math-verify may read boxes this close together as one list of answers
 
 
-def read_gold(record: Record, origin: Origin) -> Gold:
+def read_gold(record: Record, origin: ProblemSettings) -> Gold:
     names = [origin.answer_column] if origin.answer_column else ANSWER_COLUMNS
     if not origin.answer_column and record.has(SOLUTION) and not any(map(record.has, names)):
         solution = unpacked(record.get(SOLUTION))
@@ -85,7 +85,7 @@ def _marked(text: str) -> str | None:
     return ", ".join(dict.fromkeys(box.content for box in boxes)) if boxes else None
 
 
-def _make_checker(judging: Judging, _: Path) -> Checker:
+def _make_checker(judging: GraderSettings, _: Path) -> Checker:
     from fgrpo.tasks.math_checker import MathChecker
 
     return MathChecker(judging.e_notation, judging.plain_number)

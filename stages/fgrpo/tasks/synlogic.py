@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from fgrpo.config.data import NEEDS_VERIFIERS, Judging, Origin
+from fgrpo.config.data import NEEDS_VERIFIERS, GraderSettings, ProblemSettings
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import Chat
 from fgrpo.formats.record import Record, plain, unpacked
@@ -26,14 +26,14 @@ def _game(record: Record) -> dict[str, Any]:
     return game
 
 
-def _read_prompt(record: Record, origin: Origin) -> Chat:
+def _read_prompt(record: Record, origin: ProblemSettings) -> Chat:
     if origin.problem_column or any(map(record.has, columns.PROBLEM_COLUMNS)):
         return columns.read_prompt(record, origin)
     question = str(_game(record)["question"] or "").strip()
     return columns.user_message(question and f"{question}\n\n{_INSTRUCTION}")
 
 
-def _read_gold(record: Record, _: Origin) -> Gold:
+def _read_gold(record: Record, _: ProblemSettings) -> Gold:
     """Many families check the puzzle itself, and store no answer."""
     record.require(["data_source"])
     game = _game(record)
@@ -48,7 +48,7 @@ def tagged_answer(response: str) -> str:
     return answer.strip() if opened and closed else ""
 
 
-def _make_checker(judging: Judging, root: Path) -> Checker:
+def _make_checker(judging: GraderSettings, root: Path) -> Checker:
     if not judging.verifiers:
         raise InputError(f"{NEEDS_VERIFIERS}.")
     checkout = (root / Path(judging.verifiers).expanduser()).resolve()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from fgrpo.config.data import Judging, Origin
+from fgrpo.config.data import GraderSettings, ProblemSettings
 from fgrpo.formats.problems import Chat
 from fgrpo.formats.record import Record
 
@@ -31,9 +31,9 @@ class Checker(Protocol):
 
 @dataclass(frozen=True)
 class Task:
-    read_prompt: Callable[[Record, Origin], Chat]
-    read_gold: Callable[[Record, Origin], Gold]
-    make_checker: Callable[[Judging, Path], Checker]
+    read_prompt: Callable[[Record, ProblemSettings], Chat]
+    read_gold: Callable[[Record, ProblemSettings], Gold]
+    make_checker: Callable[[GraderSettings, Path], Checker]
     """Given the workspace's root. It runs in a grading process, so heavy imports go inside."""
     narrow: Callable[[str], str] = str
     """Cuts a response down to the part that decides its verdict, so that more of them repeat.

@@ -16,7 +16,7 @@ from fgrpo.objective.advantages import differential_smoothing, focal_advantages,
 from fgrpo.objective.focal import focal_weight
 from fgrpo.sampling.sampler import Samples
 from fgrpo.seeds import derive_seed, sample_seeds
-from fgrpo.train.graded_sampler import Answers, Exam
+from fgrpo.train.graded_sampler import GradedSampler, GradedSamples
 from fgrpo.train.schedule import batch_indices
 from fgrpo.train.update import Group
 
@@ -89,23 +89,23 @@ class Batch:
         }
 
 
-def collect(exam: Exam, train: Train, seed: int, step: int) -> Batch:
+def collect(graded: GradedSampler, train: Train, seed: int, step: int) -> Batch:
     """The ranks divide the prompts, and each gets the whole batch."""
     chosen: list[int] = []
-    parts: list[Answers] = []
+    parts: list[GradedSamples] = []
     for refill in range((train.dynamic_sampling or 0) + 1):
         order = derive_seed("refill", seed, refill) if refill else seed
-        places = range(len(chosen), len(chosen) + train.prompts)[exam.ranks.share(train.prompts)]
-        chosen += batch_indices(len(exam.problems), train.prompts, order, step)
+        places = range(len(chosen), len(chosen) + train.prompts)[graded.ranks.share(train.prompts)]
+        chosen += batch_indices(len(graded.problems), train.prompts, order, step)
         # By place and not by problem, since a small data set repeats within a batch.
         seeds = [sample_seeds(range(train.group_size), "train", seed, step, i) for i in places]
-        own = exam.answer([chosen[i] for i in places], seeds) if places else None
-        parts += filter(None, exam.ranks.gather(own))
-        wrong, correct = exam.grader.judging.reward_range
+        own = graded.answer([chosen[i] for i in places], seeds) if places else None
+        parts += filter(None, graded.ranks.gather(own))
+        wrong, correct = graded.grader.judging.reward_range
         batch = Batch(
             train,
-            [exam.problems[i] for i in chosen],
-            [exam.prompts[i] for i in chosen],
+            [graded.problems[i] for i in chosen],
+            [graded.prompts[i] for i in chosen],
             Samples.join([part.samples for part in parts]),
             [text for part in parts for text in part.texts],
             [verdict for part in parts for verdict in part.verdicts],

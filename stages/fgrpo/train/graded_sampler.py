@@ -10,11 +10,11 @@ from fgrpo.grading.grader import Grader
 from fgrpo.grading.verdict import Attempt, Verdict
 from fgrpo.ranks import Ranks
 from fgrpo.sampling.engine import Engine
-from fgrpo.sampling.sampler import Request, Samples
+from fgrpo.sampling.sampler import SampleRequest, Samples
 from fgrpo.seeds import Seeds, sample_seeds
 
 
-class Answers(NamedTuple):
+class GradedSamples(NamedTuple):
     """One entry a sample."""
 
     samples: Samples
@@ -22,7 +22,7 @@ class Answers(NamedTuple):
     verdicts: list[Verdict]
 
 
-class Exam:
+class GradedSampler:
     def __init__(
         self,
         engine: Engine,
@@ -36,9 +36,11 @@ class Exam:
         self.grader, self.problems = grader, problems
         self.prompts = engine.encode_prompts(problems, sampling.max_new_tokens)
 
-    def answer(self, chosen: Sequence[int], seeds: Sequence[Seeds]) -> Answers:
+    def answer(self, chosen: Sequence[int], seeds: Sequence[Seeds]) -> GradedSamples:
         """n samples of each chosen problem, in this process."""
-        requests = [Request(self.prompts[i], own) for i, own in zip(chosen, seeds, strict=True)]
+        requests = [
+            SampleRequest(self.prompts[i], own) for i, own in zip(chosen, seeds, strict=True)
+        ]
         samples = self._engine.sampler.sample(requests, self._sampling)
         texts = self._engine.codec.decode(samples.tokens)
         problems = [self.problems[i] for i in chosen]
@@ -49,7 +51,7 @@ class Exam:
         ]
         verdicts = self.grader.grade(attempts)
         self.grader.require_health(finished=False)
-        return Answers(samples, texts, verdicts)
+        return GradedSamples(samples, texts, verdicts)
 
     def pass_at_1(self, *identity: str | int) -> float:
         """Over all problems, which the ranks divide. `identity` seeds the samples."""

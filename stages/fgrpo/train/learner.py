@@ -20,7 +20,7 @@ from fgrpo.model.scoring import response_logprobs
 from fgrpo.model.sequences import Episode
 from fgrpo.model.sharding import checkpoint_activations, shard, whole
 from fgrpo.pipeline.job import Job
-from fgrpo.sampling.local import make_agent
+from fgrpo.sampling.local import local_engine
 from fgrpo.sampling.registry import open_sampler, uses_vllm
 from fgrpo.seeds import derive_seed
 from fgrpo.train.optimizer import Optimizer
@@ -51,7 +51,7 @@ class Learner:
         # Ranks decode unequally long, so they cannot sample from weights that they share.
         self._samples_itself = alone and not uses_vllm(runtime)
         self.engine = (
-            make_agent(self.lm, codec, runtime)
+            local_engine(self.lm, codec, runtime)
             if self._samples_itself
             else open_sampler(folder, runtime, job.report, job.ranks, reloading=True)
         )

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from fgrpo.config.data import Judging
+from fgrpo.config.data import GraderSettings
 from fgrpo.formats.problems import Problem, read_problems
 from fgrpo.grading.grader import Grader
 from fgrpo.model.source import locate
@@ -15,7 +15,7 @@ from fgrpo.pipeline.specs import TrainSpec
 from fgrpo.train.checkpoint import STATE, Checkpointer
 from fgrpo.train.collect import Batch, collect
 from fgrpo.train.continuation import continue_earlier
-from fgrpo.train.graded_sampler import Exam
+from fgrpo.train.graded_sampler import GradedSampler
 from fgrpo.train.learner import Learner
 from fgrpo.train.log import Metrics, RunLog
 from fgrpo.train.schedule import kept_checkpoints, learning_rate
@@ -29,34 +29,34 @@ def run(spec: TrainSpec, job: Job) -> Details:
     train = spec.train
     with ExitStack() as stack:
 
-        def graded(role: str, judging: Judging | None) -> tuple[Grader, list[Problem]]:
+        def load(role: str, judging: GraderSettings | None) -> tuple[Grader, list[Problem]]:
             problems = read_problems(job.input(f"prompts{role}"), job.input(f"golds{role}"))
             grader = Grader(judging, job.runtime, job.root, train.cut_off == "grade")
             stack.enter_context(grader).load(problem.task for problem in problems)
             return grader, problems
 
-        training = graded("", spec.judging)
-        held_out = {data: graded(f"/{data}", spec.eval_judging[data]) for data in train.eval_data}
+        training = load("", spec.judging)
+        held_out = {data: load(f"/{data}", spec.eval_judging[data]) for data in train.eval_data}
         track = stack.enter_context(tracking(spec, job))
         learner = Learner(locate(job.input("weights"), job.root), train, spec.seed, job)
         engine = stack.enter_context(learner.engine)
-        exam = Exam(engine, *training, train.sampling, train.group_size, job.ranks)
+        graded = GradedSampler(engine, *training, train.sampling, train.group_size, job.ranks)
         tests = {
-            data: Exam(engine, *pair, train.sampling, train.eval_samples, job.ranks)
+            data: GradedSampler(engine, *pair, train.sampling, train.eval_samples, job.ranks)
             for data, pair in held_out.items()
         }
-        return _train(spec, job, learner, exam, tests, track)
+        return _train(spec, job, learner, graded, tests, track)
 
 
 def _train(
     spec: TrainSpec,
     job: Job,
     learner: Learner,
-    exam: Exam,
-    tests: dict[str, Exam],
+    graded: GradedSampler,
+    tests: dict[str, GradedSampler],
     track: Callable[[int, Metrics], None],
 ) -> Details:
-    train, kept = spec.train, kept_checkpoints(spec.train, len(exam.problems))
+    train, kept = spec.train, kept_checkpoints(spec.train, len(graded.problems))
     peak_lr = train.lr * (matched_lr_factor(train.match_gamma) if train.match_gamma else 1)
     job.ranks.once(lambda: continue_earlier(job, kept))
     checkpointer = Checkpointer(job, learner.optimizer)
@@ -67,7 +67,7 @@ def _train(
     job.report.progress(done, last, {})
     for step in range(done + 1, last + 1):
         began = time.perf_counter()
-        batch = collect(exam, train, spec.seed, step)
+        batch = collect(graded, train, spec.seed, step)
         lr = learning_rate(peak_lr, train.warmup_steps, step)
         metrics = batch.metrics() | learner.update(batch.groups(), lr)
         speed = {"tokens/s": batch.tokens / (time.perf_counter() - began)}
@@ -90,9 +90,9 @@ def _train(
             checkpointer.save(step)
         job.report.progress(step, last, {name: metrics[name] for name in _SHOWN} | speed)
 
-    exam.grader.require_health(finished=True)
-    if exam.grader.first_error:
-        job.report.note(f"The grader's first failure was on {exam.grader.first_error}")
+    graded.grader.require_health(finished=True)
+    if graded.grader.first_error:
+        job.report.note(f"The grader's first failure was on {graded.grader.first_error}")
     if log:
         log.export(job.output("run"), job.output("steps"), job.output("metrics"))
     checkpointer.save(last, job.output("run") / STATE)

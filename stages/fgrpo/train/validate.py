@@ -10,7 +10,7 @@ from fgrpo.pipeline import layout
 from fgrpo.pipeline.job import Details, Job
 from fgrpo.pipeline.specs import ValidateSpec
 from fgrpo.sampling.registry import open_sampler
-from fgrpo.train.graded_sampler import Exam
+from fgrpo.train.graded_sampler import GradedSampler
 from fgrpo.train.selection import kept_steps
 
 
@@ -23,14 +23,14 @@ def run(spec: ValidateSpec, job: Job) -> Details:
     problems = read_problems(job.input("prompts"), job.input("golds"))
     engine = open_sampler(folders[steps[0]], job.runtime, job.report, job.ranks, reloading=True)
     with engine, Grader(spec.judging, job.runtime, job.root, spec.eval.cut_off == "grade") as judge:
-        exam = Exam(engine, judge, problems, spec.rollout, spec.rollout.n, job.ranks)
+        graded = GradedSampler(engine, judge, problems, spec.rollout, spec.rollout.n, job.ranks)
         job.report.progress(len(scores), len(steps), {})
         for step in steps[len(scores) :]:
             if step != steps[0]:  # one engine serves them all, since vLLM is slow to start
                 module = load_module(folders[step], job.runtime)
                 engine.sampler.load_weights(module.state_dict().items())
                 del module
-            scores[str(step)] = exam.pass_at_1("validate", spec.rollout.seed, spec.key, step)
+            scores[str(step)] = graded.pass_at_1("validate", spec.rollout.seed, spec.key, step)
             job.ranks.once(lambda: write_text(saved, to_json(scores)))
             job.report.progress(len(scores), len(steps), {"pass@1": scores[str(step)]})
     job.ranks.once(lambda: write_text(job.output("scores"), to_json(scores)))
