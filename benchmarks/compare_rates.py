@@ -18,7 +18,7 @@ from fgrpo.compare.rows import Rows
 from fgrpo.compare.wording import QUESTIONS
 from fgrpo.config.compare import Compare
 from fgrpo.formats.counts import ProblemCounts
-from fgrpo.stats.result import Counts, Side
+from fgrpo.stats.result import Counts, SeedCounts
 
 N, EFFECT, AT_ONCE = 256, 0.5, 100
 
@@ -66,7 +66,7 @@ SCENARIOS = {
 }
 
 
-def trial(case: Scenario, effect: float, rng: np.random.Generator) -> Iterator[list[Side]]:
+def trial(case: Scenario, effect: float, rng: np.random.Generator) -> Iterator[list[SeedCounts]]:
     """The baseline's sides, one a benchmark, and then the run's."""
     shape = (case.benchmarks, 1, case.problems)
     difficulty = rng.normal(-2, 2.5, shape) - 100 * (rng.random(shape) < case.tied)

@@ -3,7 +3,8 @@
 import json
 from pathlib import Path
 
-from fgrpo.config.data import GraderSettings, ProblemSettings
+from fgrpo.config.data import ProblemSettings
+from fgrpo.config.grading import GraderSettings
 from fgrpo.config.runtime import Runtime
 from fgrpo.grading.grader import Grader
 from fgrpo.grading.verdict import Attempt

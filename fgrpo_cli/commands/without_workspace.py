@@ -7,7 +7,8 @@ import polars as pl
 
 from fgrpo.config.base import Settings
 from fgrpo.config.catalogue import with_known_settings
-from fgrpo.config.data import Dataset, Grading
+from fgrpo.config.data import Dataset
+from fgrpo.config.grading import Grading
 from fgrpo.config.models import Model
 from fgrpo.config.rollout import Eval
 from fgrpo.config.runtime import Runtime

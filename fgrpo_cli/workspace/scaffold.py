@@ -6,7 +6,7 @@ from pathlib import Path
 from fgrpo.errors import InputError, suggest
 from fgrpo.files import files_under, write_text
 
-PRESETS = Path(__file__).with_name("presets")
+PRESETS = Path(__file__).parents[1] / "presets"
 _IGNORED = (
     "/artifacts/",
     "/data/prepared/",

@@ -116,7 +116,10 @@ def test_a_stuck_worker_does_not_outlive_a_killed_command(tmp_path):
         f"judge = graders.grader(pathlib.Path({str(tmp_path)!r}), reward='r.py:reward', timeout=2);"
         "judge.grade(test_pool.custom('hang'))"
     )
-    with subprocess.Popen([sys.executable, "-c", code], cwd=Path(__file__).parents[1]) as parent:
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    with subprocess.Popen(
+        [sys.executable, "-c", code], cwd=Path(__file__).parent, env=env
+    ) as parent:
         while not calls(tmp_path) and parent.poll() is None:
             time.sleep(0.01)
         parent.kill()

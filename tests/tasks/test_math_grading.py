@@ -4,7 +4,7 @@ from itertools import product
 import pytest
 from math_verify import parse, verify
 
-from fgrpo.config.data import GraderSettings
+from fgrpo.config.grading import GraderSettings
 from fgrpo.tasks.math import TASK, narrow
 from fgrpo.tasks.task import Gold
 from graders import grader, math

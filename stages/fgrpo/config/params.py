@@ -8,7 +8,8 @@ from pydantic import Field, model_validator
 from fgrpo.config.base import Distinct, PositiveInt, Seed, Settings
 from fgrpo.config.catalogue import with_known_settings
 from fgrpo.config.compare import Compare
-from fgrpo.config.data import NEEDS_VERIFIERS, Data, Dataset, Grading, MazeData
+from fgrpo.config.data import Data, Dataset, MazeData
+from fgrpo.config.grading import NEEDS_VERIFIERS, Grading
 from fgrpo.config.models import Model
 from fgrpo.config.names import BASE, Name, job_key, step_key
 from fgrpo.config.rollout import Eval, Rollout

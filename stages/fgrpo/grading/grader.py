@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Self
 
-from fgrpo.config.data import GraderSettings
+from fgrpo.config.grading import GraderSettings
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError, JobError
 from fgrpo.grading.pool import GradeRequest, Pool, Reply

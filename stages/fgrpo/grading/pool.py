@@ -14,7 +14,7 @@ from pathlib import Path
 from queue import LifoQueue
 from typing import Any
 
-from fgrpo.config.data import GraderSettings
+from fgrpo.config.grading import GraderSettings
 from fgrpo.errors import InputError, JobError
 
 GradeRequest = tuple[str, str, str, str]

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO
 
-from fgrpo.config.data import GraderSettings
+from fgrpo.config.grading import GraderSettings
 from fgrpo.errors import InputError
 from fgrpo.tasks.registry import TASKS
 from fgrpo.tasks.task import Checker, Gold

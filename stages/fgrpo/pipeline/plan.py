@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
-from fgrpo.config.data import GraderSettings, MazeData
+from fgrpo.config.data import MazeData
+from fgrpo.config.grading import GraderSettings
 from fgrpo.config.models import Model
 from fgrpo.config.names import BASE, job_key
 from fgrpo.config.params import Params, PolicyId

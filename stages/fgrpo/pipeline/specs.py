@@ -10,7 +10,8 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from fgrpo.config.base import Settings
 from fgrpo.config.compare import Compare
-from fgrpo.config.data import GraderSettings, MazeData, ProblemSettings
+from fgrpo.config.data import MazeData, ProblemSettings
+from fgrpo.config.grading import GraderSettings
 from fgrpo.config.models import Model
 from fgrpo.config.rollout import Eval, Rollout, Sampling
 from fgrpo.config.theory import Drift, Simulation

@@ -5,7 +5,8 @@ from itertools import takewhile
 from pathlib import Path
 from string import ascii_uppercase
 
-from fgrpo.config.data import GraderSettings, ProblemSettings
+from fgrpo.config.data import ProblemSettings
+from fgrpo.config.grading import GraderSettings
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import Chat, text_hash
 from fgrpo.formats.record import Record, as_text, unpacked

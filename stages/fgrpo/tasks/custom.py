@@ -9,7 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from fgrpo.config.data import GraderSettings, ProblemSettings
+from fgrpo.config.data import ProblemSettings
+from fgrpo.config.grading import GraderSettings
 from fgrpo.errors import InputError, suggest
 from fgrpo.formats.record import Record, as_text, plain
 from fgrpo.tasks.columns import ANSWER_COLUMNS, PROBLEM_COLUMNS, read_prompt

@@ -4,7 +4,8 @@ import json
 import random
 from pathlib import Path
 
-from fgrpo.config.data import GraderSettings, ProblemSettings
+from fgrpo.config.data import ProblemSettings
+from fgrpo.config.grading import GraderSettings
 from fgrpo.errors import InputError
 from fgrpo.formats.record import Record, plain, unpacked
 from fgrpo.tasks.columns import read_prompt

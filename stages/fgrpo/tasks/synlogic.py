@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from fgrpo.config.data import NEEDS_VERIFIERS, GraderSettings, ProblemSettings
+from fgrpo.config.data import ProblemSettings
+from fgrpo.config.grading import NEEDS_VERIFIERS, GraderSettings
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import Chat
 from fgrpo.formats.record import Record, plain, unpacked

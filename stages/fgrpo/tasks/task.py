@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from fgrpo.config.data import GraderSettings, ProblemSettings
+from fgrpo.config.data import ProblemSettings
+from fgrpo.config.grading import GraderSettings
 from fgrpo.formats.problems import Chat
 from fgrpo.formats.record import Record
 

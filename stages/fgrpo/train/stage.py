@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from fgrpo.config.data import GraderSettings
+from fgrpo.config.grading import GraderSettings
 from fgrpo.formats.problems import Problem, read_problems
 from fgrpo.grading.grader import Grader
 from fgrpo.model.source import locate
