@@ -12,11 +12,15 @@ API_KEY_VARIABLE = "FGRPO_API_KEY"
 
 class Server(Settings):
     url: Text
+    """The address of its OpenAI-compatible API, as `http://127.0.0.1:8000/v1`."""
     model: Text | None = None
     """The name that it serves the weights under; by default its only model."""
     concurrency: PositiveInt = 16
+    """Requests at once."""
     retries: Annotated[int, Field(ge=0)] = 8
+    """After a lost connection, 429 or 5xx, with pauses that double from 1 to 60 seconds."""
     timeout: Positive = 3600.0
+    """Seconds for one request."""
 
     @field_validator("url")
     @classmethod
@@ -33,35 +37,48 @@ class Runtime(Settings):
     """How the work is done. None of it is in a cache key."""
 
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    """`cpu`, `cuda` or `cuda:N`; `auto` takes CUDA if there is one."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the arithmetic. Training keeps its weights in float32."""
-    sampler: Literal["auto", "torch", "vllm"] = "auto"
+    """Of the arithmetic; `auto` takes bfloat16 on a GPU that has it. Training keeps its weights
+    in float32."""
+    sampler: Literal["auto", "torch", "triton", "vllm"] = "auto"
+    """What draws the samples; `auto` takes the one that suits the device and the model."""
+    compile: bool | None = None
+    """Compile the model's layers for training; by default on a GPU, for jobs long enough to
+    repay it."""
     vllm: dict[str, JsonValue] = Field(default_factory=dict)
-    """Options of vLLM's engine."""
+    """Options of vLLM's engine: any that `vllm.LLM` takes."""
     servers: dict[str, Server] = Field(default_factory=dict)
     """By policy: a running server that holds its weights, and does its rollouts."""
     processes: Annotated[int, Field(ge=0)] = 1
-    """On each node; 0 is one a GPU."""
+    """The ranks of one job on each node; 0 is one a GPU."""
     nodes: PositiveInt = 1
+    """The machines that one job runs on. They must share the workspace's file system."""
     address: Text | None = None
     """Where the other nodes reach the first; by default its host name."""
     micro_batch_tokens: PositiveInt = 4096
+    """Tokens in one training pass. Lower it to save memory."""
     activation_checkpointing: bool | None = None
-    """By default, on a GPU."""
+    """Recompute each layer in the backward pass, to save memory; by default on a GPU."""
     sample_batch: PositiveInt | None = None
     """Sequences given to the sampler at once; each sampler has its own default."""
     share_prompt: bool = True
+    """Let a group's responses share one pass over their prompt; `false` forces the plain path."""
     max_logprob_gap: Positive | None = None
-    """Between sampler and trainer, before training stops; by default set by the dtype."""
+    """The mean difference between the sampler's and the trainer's log-probabilities above which
+    training stops; by default 0.005 in float32 and 0.1 in bfloat16."""
     trust_remote_code: bool = False
     """Run the Python files that come with a model."""
     threads: PositiveInt | None = None
+    """CPU threads of one job; by default its share of the cores."""
     grading_workers: PositiveInt | None = None
+    """Grader processes; by default one a core, up to 8."""
     max_error_rate: Annotated[float, Field(ge=0, le=1)] = 0.05
     """The share of responses on which the grader may fail before the job does."""
     checkpoint_seconds: NonNegative = 300.0
+    """The most training time that a kill can cost, beyond the current step."""
     wandb: Text | None = None
-    """A Weights & Biases project to log training to."""
+    """A Weights & Biases project that gets every step's metrics. Needs the `wandb` extra."""
 
     @model_validator(mode="after")
     def _check_device(self) -> Self:
