@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from fgrpo.files import Checksums, link, remove, to_json, write_text
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.job import Job
+from fgrpo.pipeline.keys import written
 from fgrpo.pipeline.manifest import read_manifest
 from fgrpo.pipeline.specs import BaseSpec
 
@@ -36,7 +37,7 @@ def set_aside(spec: BaseSpec, root: Path) -> None:
     if (found := _published(spec, root, root / spec.manifest)) is None:
         return
     folder = _aside(spec, root)
-    if found.manifest["spec"] == spec.model_dump(mode="json"):
+    if found.manifest["spec"] == written(spec):
         remove(folder)
     elif found.take(folder, root):
         write_text(folder / _RECORD, to_json(found.manifest))
@@ -63,7 +64,7 @@ def _published(spec: BaseSpec, root: Path, path: Path) -> Earlier | None:
         manifest = read_manifest(path)
     except (OSError, ValueError):
         return None
-    if _course(manifest["spec"]) != _course(spec.model_dump(mode="json")):
+    if _course(manifest["spec"]) != _course(written(spec)):
         return None
     return Earlier(
         manifest, {role: root / out for role, out in manifest["spec"]["outputs"].items()}

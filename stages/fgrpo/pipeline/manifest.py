@@ -9,6 +9,7 @@ from typing import Any
 
 from fgrpo.errors import InputError
 from fgrpo.pipeline.job import Details
+from fgrpo.pipeline.keys import written
 from fgrpo.pipeline.specs import BaseSpec
 
 FORMAT = 1
@@ -25,7 +26,7 @@ def build_manifest(
     versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
     return {
         "format": FORMAT,
-        "spec": spec.model_dump(mode="json"),
+        "spec": written(spec),
         "checksums": {"inputs": inputs, "outputs": outputs},
         "versions": versions,
         "details": details,

@@ -19,6 +19,7 @@ from fgrpo.config.train import Train
 from fgrpo.errors import InputError
 from fgrpo.files import to_json
 from fgrpo.pipeline import layout
+from fgrpo.pipeline.keys import written
 
 
 class BaseSpec(Settings):
@@ -44,7 +45,7 @@ class BaseSpec(Settings):
         return layout.manifest(self.stage, self.key)
 
     def text(self) -> str:
-        return to_json(self.model_dump(mode="json"))
+        return to_json(written(self))
 
 
 class PrepareSpec(BaseSpec):
