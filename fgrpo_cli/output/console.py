@@ -44,6 +44,9 @@ class ConsoleReporter:
     def note(self, text: str) -> None:
         say(f"{self._title}: {text}")
 
+    def phase(self, text: str) -> None:
+        self.note(f"{text}.")
+
     def progress(self, done: int, total: int | None, figures: Mapping[str, float]) -> None:
         now = time.monotonic()
         if self._first is None:

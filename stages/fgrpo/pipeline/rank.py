@@ -36,6 +36,10 @@ class _Relay:
         if self.rank == 0:
             self.post("note", text)
 
+    def phase(self, text: str) -> None:
+        if self.rank == 0:
+            self.post("phase", text)
+
     def progress(self, done: int, total: int | None, figures: Mapping[str, float]) -> None:
         if self.rank == 0:
             self.post("progress", done, total, dict(figures))
