@@ -91,6 +91,15 @@ def test_there_is_no_test_where_the_subsample_is_the_whole():
     assert [row["subsampling"] for row in found] == [None, None]
 
 
+def test_counts_that_stopped_early_get_their_own_estimator_and_no_subsampling(tmp_path):
+    stopped = f"{HEADER[:-1]},stop_after_correct,max_n\nb,007,5,2,2,8\nb,7,2,2,2,8\n"
+    result = compared(table(tmp_path, BEFORE), table(tmp_path, stopped), k=[1, 2, 8])
+    # Before the last draws, 1 of 4 and 1 of 1 were correct.
+    assert [row["value"] for row in result["rows"]] == pytest.approx([0.625, 0.75, 1])
+    assert [row["subsampling"] for row in result["rows"]] == [None] * 3
+    assert result["benchmarks"]["b"]["n"] == 8
+
+
 def test_holm_corrects_each_question_across_the_table():
     runs = run_of(x=[2] * 9, y=[4] * 9), run_of(x=[6] * 9, y=[7] * 9)
     plain, corrected = compared(*runs)["rows"], compared(*runs, holm=True)["rows"]
@@ -166,6 +175,9 @@ def test_a_spreadsheet_export_reads_the_same(folder):
         (HEADER + "b,7,8\n", {}, "line 2: 3 cells"),
         (f"{HEADER[:-1]},seed\nb,7,8,1,0\nb,007,8,1,\n", {}, "a seed on some rows"),
         ("benchmark,id,n,correct\nb,7,8,1\n", {}, "lacks problem_id"),
+        (f"{HEADER[:-1]},timeouts\nb,7,8,1,9\n", {}, "timeouts = 9 is more than n"),
+        (f"{HEADER[:-1]},stop_after_correct\nb,7,8,3,2\n", {}, "but stop_after_correct is 2"),
+        (f"{HEADER[:-1]},max_n\nb,7,8,3,4\n", {}, "max_n = 4 must"),
         (HEADER, {}, "holds no counts"),
     ],
 )

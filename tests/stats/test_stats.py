@@ -35,7 +35,7 @@ def assert_agrees(result, draws):
 
 
 def resampled(side, k, rng):
-    n, correct = np.concatenate(side, axis=1)
+    n, correct = np.concatenate([seed[:2] for seed in side], axis=1)
     scores = np.array([float(exact(16, c, k)) for c in range(17)])
     return scores[rng.hypergeometric(correct, n - correct, 16, (20_000, len(n)))].mean(1)
 
@@ -66,6 +66,27 @@ def test_pass_at_k_draws_without_replacement():
 def test_pass_at_k_refuses_the_impossible(case):
     with pytest.raises(ValueError, match="must"):
         pass_at_k(*case)
+
+
+@pytest.mark.parametrize("r", [1, 2, 3, 7])
+def test_stopping_early_is_unbiased_over_every_sequence_of_draws(r):
+    n, p = 7, Fraction(2, 7)
+    means = dict.fromkeys(range(1, n + 1), Fraction(0))
+    for draws in product((0, 1), repeat=n):
+        t = next((t for t in range(1, n + 1) if sum(draws[:t]) == r), n)
+        chance = p ** sum(draws) * (1 - p) ** (n - sum(draws))
+        for k, estimate in zip(means, pass_at_k(t, sum(draws[:t]), list(means), r), strict=True):
+            means[k] += chance * Fraction(estimate).limit_denominator(1000)
+    assert means == {k: 1 - (1 - p) ** k for k in means}
+
+
+def test_stopping_early_equals_rational_arithmetic_at_full_size():
+    t, k = np.array([16, 17, 271, 272, 600, 1024]), 256
+    expected = [1 if n - 16 < k else float(exact(n - 1, 15, k)) for n in t.tolist()]
+    np.testing.assert_allclose(pass_at_k(t, 16, k, stop_after_correct=16), expected, rtol=1e-12)
+    assert pass_at_k(1024, 15, k, stop_after_correct=16) == pass_at_k(1024, 15, k)
+    with pytest.raises(ValueError, match="must not exceed"):
+        pass_at_k(64, 17, 1, stop_after_correct=16)
 
 
 def test_ks_double_up_to_n():

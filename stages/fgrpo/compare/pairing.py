@@ -27,8 +27,8 @@ class Benchmark(NamedTuple):
 
     @property
     def n(self) -> int:
-        """The most samples that every problem has."""
-        return min(int(seed.n.min()) for side in self.sides.values() for seed in side)
+        """The most samples that every problem has, or would have had without stopping early."""
+        return min(seed.largest_k for side in self.sides.values() for seed in side)
 
 
 def pair(runs: Mapping[str, Results], settings: Compare, warnings: list[str]) -> list[Benchmark]:
@@ -71,15 +71,19 @@ def _pair(
     if strict:
         _require_one_text(keys, labelled)
     sides: dict[str, SeedCounts] = {
-        name: [
-            Counts(np.array([p[key].n for key in keys]), np.array([p[key].correct for key in keys]))
-            for p in found.values()
-        ]
+        name: [_counts([problems[key] for key in keys]) for problems in found.values()]
         for name, found in seeds.items()
     }
     first = next(iter(labelled.values()))
     labels = {name: list(found) for name, found in seeds.items()}
     return Benchmark(benchmark, [first[key] for key in keys], sides, labels)
+
+
+def _counts(rows: list[ProblemCounts]) -> Counts:
+    n, correct, stop, most = np.array(
+        [(c.n, c.correct, c.stop_after_correct, c.max_n) for c in rows]
+    ).T
+    return Counts(n, correct, stop, int(most.min()))
 
 
 def _pairs_by_text(
@@ -120,6 +124,11 @@ def _by_seed(
                 raise InputError(
                     f"Two problems of {name} have the id {key}. Use --pair-by text, or "
                     "--pair-by id if they are one problem."
+                )
+            if old.stop_after_correct or count.stop_after_correct:
+                raise InputError(
+                    f"Problems {old.problem_id} and {count.problem_id} of {name} are the same, and "
+                    "samples that stop early cannot be added up. Use --pair-by id."
                 )
             count = old._replace(n=old.n + count.n, correct=old.correct + count.correct)
         seeds[count.seed][key] = count

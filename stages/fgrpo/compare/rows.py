@@ -26,7 +26,7 @@ def subsample_size(benchmark: Benchmark, settings: Compare) -> int:
     m = settings.m or max(1, n // 4)
     for letter, value in (("m", m), ("k", max(settings.k or [1]))):
         if value > n:
-            run = min(benchmark.sides, key=lambda r: min(s.n.min() for s in benchmark.sides[r]))
+            run = min(benchmark.sides, key=lambda r: min(s.largest_k for s in benchmark.sides[r]))
             raise InputError(
                 f"{letter} = {value}, but {benchmark.name} has problems with n = {n} in {run}."
             )
@@ -82,6 +82,8 @@ class Rows:
     def _subsampled(self, members: list[str], pair: Pair, k: int) -> Spread | None:
         # Drawing all n samples varies nothing, and would call every difference significant.
         if not all(k <= self._m[b] < self._benchmarks[b].n for b in members):
+            return None
+        if any(s.stops_early for b in members for r in pair for s in self._benchmarks[b].sides[r]):
             return None
         spreads = [self._spread(b, pair, k) for b in members]
         return average(spreads) if len(spreads) > 1 else spreads[0]

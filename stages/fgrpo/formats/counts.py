@@ -1,9 +1,9 @@
-"""The counts table: `benchmark, problem_id, n, correct`, and optionally `seed`."""
+"""The counts table: `benchmark, problem_id, n, correct`, and the optional columns below."""
 
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fgrpo.errors import InputError
 from fgrpo.formats.record import Record
@@ -14,7 +14,13 @@ if TYPE_CHECKING:
 
 COUNTS = "counts.csv"
 COLUMNS = ("benchmark", "problem_id", "n", "correct")
+FAILURES = ("cut_off", "timeouts", "errors")
+"""How many of the n responses got no ordinary verdict."""
+SETTINGS = ("temperature", "top_p", "top_k", "max_new_tokens", "dtype", "sampler", "grader")
+"""Columns that say how the samples were made."""
 MAX_SAMPLES = 1_000_000
+_NUMBERS = (*FAILURES, "stop_after_correct", "max_n")
+_OPTIONAL = ("seed", "text_hash", *_NUMBERS, *SETTINGS)
 
 
 class ProblemCounts(NamedTuple):
@@ -28,6 +34,14 @@ class ProblemCounts(NamedTuple):
     text_hash: str = ""
     excerpt: str = ""
     """The beginning of the problem, to show where it has no id."""
+    cut_off: int = 0
+    timeouts: int = 0
+    errors: int = 0
+    stop_after_correct: int = 0
+    """Where `correct` equals this, sampling stopped early, and `n` is the draw that stopped it."""
+    max_n: int = 0
+    """With early stopping, the most samples that a problem could have had."""
+    settings: tuple[tuple[str, str], ...] = ()
 
 
 def read_counts(path: Path) -> "pl.DataFrame":
@@ -35,7 +49,8 @@ def read_counts(path: Path) -> "pl.DataFrame":
 
     if not (counts := checked_counts(read_records(path, COLUMNS))):
         raise InputError(f"{path} holds no counts.")
-    return pl.DataFrame(counts, schema=ProblemCounts._fields, orient="row").drop("excerpt")
+    table = pl.DataFrame([c[:-1] for c in counts], ProblemCounts._fields[:-1], orient="row")
+    return table.drop("excerpt")
 
 
 def checked_counts(records: Iterable[Record]) -> list[ProblemCounts]:
@@ -64,8 +79,24 @@ def _count(record: Record) -> ProblemCounts:
         raise InputError(f"{record.place}: {correct} correct of n = {n} samples is impossible.")
     if n > MAX_SAMPLES:
         raise InputError(f"{record.place}: n = {n:,} is over the limit of {MAX_SAMPLES:,}.")
-    seed, text_hash = (record.text(c) if c in record.fields else "" for c in ("seed", "text_hash"))
-    return ProblemCounts(benchmark, problem, seed, n, correct, text_hash)
+    given = {
+        name: text for name in _OPTIONAL if name in record.fields and (text := record.text(name))
+    }
+    numbers = {name: _whole(record, name) for name in _NUMBERS if name in given}
+    for name in FAILURES:
+        if numbers.get(name, 0) > n:
+            raise InputError(f"{record.place}: {name} = {numbers[name]} is more than n = {n}.")
+    if 0 < (stop := numbers.get("stop_after_correct", 0)) < correct:
+        raise InputError(
+            f"{record.place}: {correct} are correct, but stop_after_correct is {stop}."
+        )
+    if not n <= (max_n := numbers.get("max_n") or n) <= MAX_SAMPLES:
+        raise InputError(f"{record.place}: max_n = {max_n} must lie from n to {MAX_SAMPLES:,}.")
+    optional: dict[str, Any] = numbers | {
+        "text_hash": given.get("text_hash", ""),
+        "settings": tuple((name, given[name]) for name in SETTINGS if name in given),
+    }
+    return ProblemCounts(benchmark, problem, given.get("seed", ""), n, correct, **optional)
 
 
 def _whole(record: Record, name: str) -> int:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fgrpo.stats.passk import pass_at_k
+from fgrpo.stats.passk import Ints, pass_at_k
 
 Floats = NDArray[np.float64]
 
@@ -15,8 +15,21 @@ Floats = NDArray[np.float64]
 class Counts(NamedTuple):
     """One checkpoint's samples and correct samples, a problem."""
 
-    n: NDArray[np.int64]
-    correct: NDArray[np.int64]
+    n: Ints
+    correct: Ints
+    stop_after_correct: Ints | int = 0
+    max_n: int = 0
+    """With early stopping, the most samples that a problem could have had."""
+
+    @property
+    def stops_early(self) -> bool:
+        return bool(np.any(self.stop_after_correct))
+
+    @property
+    def largest_k(self) -> int:
+        """A problem that was stopped early has an estimate beyond its own n."""
+        stopped = (self.correct > 0) & (self.correct == self.stop_after_correct)
+        return int(np.where(stopped, max(self.max_n, self.n.max()), self.n).min())
 
 
 SeedCounts = Sequence[Counts]
@@ -34,4 +47,4 @@ class Significance:
 
 def scores(side: SeedCounts, k: int) -> Floats:
     """pass@k as [seed, problem]."""
-    return np.array([pass_at_k(*seed, k) for seed in side])
+    return np.array([pass_at_k(s.n, s.correct, k, s.stop_after_correct) for s in side])

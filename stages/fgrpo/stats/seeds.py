@@ -24,7 +24,7 @@ def seed_scores(benchmarks: Sequence[SeedCounts], k: int) -> SeedScores:
     for side in benchmarks:
         n, rate = side[0].n, side[0].correct / side[0].n
         # A score moves in steps of one first correct sample, and a step hides this much.
-        variance += (k / n.min() / len(n)) ** 2 / 12
+        variance += (k / side[0].largest_k / len(n)) ** 2 / 12
         if len(side) == 1:  # a start model varies by sampling alone; this is the delta method
             slope = k * (1 - rate) ** (k - 1)
             variance += (slope**2 * rate * (1 - rate) / n).sum() / len(n) ** 2
