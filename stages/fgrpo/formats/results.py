@@ -34,6 +34,10 @@ class Results:
     settings: dict[tuple[str, str], set[str]] = field(default_factory=lambda: defaultdict(set))
     """How it was sampled and graded, by benchmark and setting, as far as is known."""
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """Reasons to doubt the numbers."""
+    averaged: bool = True
+    """False where benchmarks share their samples, so that an average would count them twice."""
 
     @property
     def benchmarks(self) -> list[str]:
@@ -42,6 +46,8 @@ class Results:
     def extend(self, other: "Results") -> None:
         self.counts += other.counts
         self.notes += other.notes
+        self.warnings += other.warnings
+        self.averaged &= other.averaged
         self.named &= other.named
         self.row_numbers |= other.row_numbers
         for key, values in other.settings.items():
@@ -82,18 +88,20 @@ def _read_folder(folder: Path, scoring: Scoring) -> Results:
 
 
 def _read_file(path: Path, scoring: Scoring, benchmark: str = "results") -> Results:
-    records = read_records(path, _KNOWN)
+    warnings: list[str] = []
+    records = read_records(path, _KNOWN, scoring.encoding, warnings.append)
     if (first := next(records, None)) is None:
         raise InputError(f"{path} holds no counts or samples.")
     records = chain([first], records)
     if first.has("n") and (first.has("correct") or not any(map(first.has, harnesses.VERDICTS))):
-        return Results(checked_counts(records))
+        return Results(checked_counts(records), warnings=warnings)
     task = _TASK.fullmatch(path.name)
     results = _tally(first, records, scoring, task[1] if task else benchmark)
     if not results.counts:
         raise InputError(f"{path} has no row for {scoring.metric}.")
     if len({count.seed for count in results.counts}) > 1:
         results.notes.append("`seed` is read as the training seed, not as a sampling seed.")
+    results.warnings = warnings
     results.notes = [f"{path}: {note}" for note in results.notes]
     return results
 

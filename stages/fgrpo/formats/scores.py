@@ -19,6 +19,8 @@ class Scoring(NamedTuple):
 
     metric: str | None = None
     threshold: float | None = None
+    encoding: str | None = None
+    seeds: str | None = None
 
 
 def correct_of(value: Any, what: str, threshold: float | None) -> tuple[int, int]:
