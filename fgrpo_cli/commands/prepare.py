@@ -19,6 +19,7 @@ def prepare(
     task: shared.Task = None,
     problem_column: shared.ProblemColumn = None,
     answer_column: shared.AnswerColumn = None,
+    encoding: Annotated[str | None, typer.Option(help="The file's, such as cp1250.")] = None,
     max_prompt_tokens: Annotated[int | None, typer.Option(help="Drop longer prompts.")] = None,
     tokenizer: Annotated[str | None, typer.Option(help="The hub id or folder that counts.")] = None,
     assignments: shared.SetOption = None,
@@ -37,6 +38,7 @@ def prepare(
         "data.task": task,
         "data.problem_column": problem_column,
         "data.answer_column": answer_column,
+        "data.encoding": encoding,
         "data.max_prompt_tokens": max_prompt_tokens,
     }
     rows = []

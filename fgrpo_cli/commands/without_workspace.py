@@ -38,14 +38,14 @@ def convert_file(
 ) -> dict[str, Any] | None:
     from fgrpo.prepare.stage import convert
 
-    origin = _options(overrides).data.origin
-    if origin.max_prompt_tokens and not tokenizer:
+    settings = _options(overrides).data.problem_settings
+    if settings.max_prompt_tokens and not tokenizer:
         raise InputError("To count a prompt's tokens, give --tokenizer: a hub id or a folder.")
     if dry_run:
-        say(f"Would convert {origin.file} to {out}.")
+        say(f"Would convert {settings.file} to {out}.")
         return None
     model = Model(source=tokenizer) if tokenizer else None
-    return {"data": origin.file} | convert(origin, model, out, ConsoleReporter("prepare"))
+    return {"data": settings.file} | convert(settings, model, out, ConsoleReporter("prepare"))
 
 
 def grade_file(
@@ -61,16 +61,18 @@ def grade_file(
 
     listed = "data.file" in overrides or "data.source" in overrides
     options = _options(overrides if listed else overrides | {"data.file": str(responses)})
-    origin = options.data.origin
-    _check_outputs(outs, [responses, Path(origin.file or responses)])
+    settings = options.data.problem_settings
+    _check_outputs(outs, [responses, Path(settings.file or responses)])
     if dry_run:
         say(f"Would grade {responses}.")
         return None
     # The default must not come from the responses' name, or two models' counts would not pair.
-    named = Path(origin.file or str(origin.source)).name.split(".")[0] if listed else "responses"
+    named = (
+        Path(settings.file or str(settings.source)).name.split(".")[0] if listed else "responses"
+    )
     source = Responses(
         responses,
-        origin if listed else origin.model_copy(update={"file": None}),
+        settings if listed else settings.model_copy(update={"file": None}),
         benchmark or named,
     )
     judging, grade_cut_off = options.data.judging(options.grading), options.eval.cut_off == "grade"

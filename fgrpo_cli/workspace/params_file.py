@@ -11,7 +11,6 @@ from ruamel.yaml.error import YAMLError
 
 from fgrpo.errors import InputError
 from fgrpo.files import write_text
-from fgrpo.formats.text import detect_encoding, read_text
 
 Raw = dict[str, Any]
 Overrides = dict[str, Any]
@@ -19,9 +18,10 @@ Overrides = dict[str, Any]
 
 
 def read_raw(path: Path) -> Raw:
-    if detect_encoding(path) != "utf-8-sig":
-        raise InputError(f"{path.name} is not UTF-8, which DVC needs. Save it as UTF-8.")
-    raw = _parse(read_text(path), path.name)
+    try:
+        raw = _parse(path.read_text("utf-8-sig"), path.name)
+    except UnicodeError:
+        raise InputError(f"{path.name} is not UTF-8, which DVC needs. Save it as UTF-8.") from None
     if not isinstance(raw, dict):
         raise InputError(f"{path.name} must hold `key: value` settings.")
     return raw
@@ -51,7 +51,7 @@ def save(path: Path, edits: Overrides) -> None:
     yaml.preserve_quotes = True
     yaml.width = 4096
     yaml.indent(mapping=2, sequence=4, offset=2)
-    document = yaml.load(read_text(path))
+    document = yaml.load(path.read_text("utf-8-sig"))
     for key, value in edits.items():
         _assign(document, key, value)
     if any(key.startswith("extra.") for key in edits):

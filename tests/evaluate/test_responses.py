@@ -85,6 +85,6 @@ def test_a_bad_row_is_named(tmp_path, row, listed, message):
         tmp_path / "r.jsonl", [{"problem_id": "a", "answer": "1", "response": ""}, row]
     )
     (tmp_path / "p.csv").write_text("problem_id,problem,answer\na,q,1\ntwice,r,1\ntwice,r,2\n")
-    origin = ProblemSettings(file=str(tmp_path / "p.csv") if listed else None)
+    settings = ProblemSettings(file=str(tmp_path / "p.csv") if listed else None)
     with grader() as judge, pytest.raises(InputError, match=f"r.jsonl, line 2: .*{message}"):
-        grade_responses(Responses(file, origin, "b"), judge, None, Notes())
+        grade_responses(Responses(file, settings, "b"), judge, None, Notes())

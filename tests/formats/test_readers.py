@@ -109,6 +109,30 @@ def test_awkward_csv(tmp_path, content, problem):
     assert rows_of(tmp_path / "t.csv") == [{"problem": problem, "answer": "2"}]
 
 
+@pytest.mark.parametrize("filler", [0, 30_000])
+@pytest.mark.parametrize(
+    ("encoding", "problem"),
+    [("cp1250", "jabłek"), ("cp1253", "2π"), ("cp1252", "crème à côté"), ("cp1252", "½+¼ £5")],
+)
+def test_a_legacy_code_page_is_announced_and_can_be_set(tmp_path, encoding, problem, filler):
+    content = "problem,answer\n" + f"{'x' * 40},1\n" * filler + f"{problem},2\n"
+    (path := tmp_path / "t.csv").write_bytes(content.encode(encoding))
+    said = []
+    *_, guessed = read_records(path, COLUMNS, warn=said.append)
+    *_, told = read_records(path, COLUMNS, encoding, said.append)
+    assert told.text("problem") == problem
+    assert guessed.text("problem") == problem.encode(encoding).decode("cp1252")
+    (warning,) = said
+    assert "Windows-1252" in warning and "`encoding`" in warning
+
+
+@pytest.mark.parametrize("problem", ["It costs £5 or €6", "∑∏∫√∞≈≠≤≥", "😀", "三", "\x08\x0c\x08"])
+def test_utf8_is_never_taken_for_anything_else(tmp_path, problem):
+    (path := tmp_path / "t.csv").write_text(f"problem,answer\n{problem},1", "utf-8")
+    (row,) = read_records(path, COLUMNS, warn=pytest.fail)
+    assert row.fields["problem"] == problem
+
+
 def test_a_float32_gains_no_digits(tmp_path):
     pl.DataFrame({"answer": [123456.7]}, {"answer": pl.Float32}).write_parquet(
         tmp_path / "t.parquet"
@@ -135,9 +159,9 @@ def test_json_numbers_keep_their_spelling(tmp_path):
         (
             "t.csv",
             "problem,answer\n\u0417\u0430\u0434\u0430\u0447\u0430,1".encode("cp1251"),
-            "line 2: neither UTF-8 nor",
+            "not UTF-8 throughout: set `encoding`",
         ),
-        ("t.csv", "problem,answer\né,1\n".encode() + b"\xe9,2", "line 3: neither UTF-8 nor"),
+        ("t.csv", "problem,answer\né,1\n".encode() + b"\xe9,2", "not UTF-8 throughout"),
         ("t.xlsx", b"", "the name must end in"),
     ],
 )

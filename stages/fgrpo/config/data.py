@@ -50,6 +50,9 @@ class ProblemSettings(Settings):
     max_prompt_tokens: PositiveInt | None = None
     tokenizer: Name | None = None
     """The model that counts those tokens; by default the one under `train`."""
+    encoding: Text | None = None
+    """A text file's encoding, such as `cp1250`. By default UTF-8 or UTF-16, or else Windows-1252
+    with a warning."""
 
     @field_validator("template")
     @classmethod
@@ -61,9 +64,11 @@ class ProblemSettings(Settings):
 
 class Dataset(ProblemSettings, Rubric):
     @property
-    def origin(self) -> ProblemSettings:
+    def problem_settings(self) -> ProblemSettings:
         fields = {name: getattr(self, name) for name in ProblemSettings.model_fields}
         return ProblemSettings.model_validate(fields | ({"task": "custom"} if self.reward else {}))
+
+    origin = problem_settings
 
     def judging(self, grading: Grading) -> GraderSettings:
         return GraderSettings(
@@ -71,7 +76,7 @@ class Dataset(ProblemSettings, Rubric):
         )
 
     @model_validator(mode="after")
-    def _check_origin(self) -> Self:
+    def _check_source(self) -> Self:
         if not self.source and not self.file:
             raise ValueError("give file, or source (a hub id or a name such as math500)")
         if self.task == "custom" and not self.reward:

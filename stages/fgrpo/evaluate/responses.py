@@ -42,7 +42,7 @@ class _Reference(NamedTuple):
 @dataclass(frozen=True)
 class Responses:
     file: Path
-    origin: ProblemSettings
+    settings: ProblemSettings
     """Names the problems' file or hub id; without one, golds are read from the responses."""
     benchmark: str
     """For rows that have no `benchmark` column."""
@@ -52,7 +52,7 @@ def grade_responses(
     source: Responses, grader: Grader, verdicts_out: Path | None, report: Reporter
 ) -> pl.DataFrame:
     """The counts table. A problem with no response is not in it, and never counts as wrong."""
-    golds = _Golds(source.origin)
+    golds = _Golds(source.settings)
     tally, done, empty = Tally(), 0, 0
     with ExitStack() as stack:
         log = verdicts_out and stack.enter_context(
@@ -82,9 +82,9 @@ def grade_responses(
 
 
 class _Golds:
-    def __init__(self, origin: ProblemSettings) -> None:
-        self._origin = origin
-        self._listed = bool(origin.file or origin.source)
+    def __init__(self, settings: ProblemSettings) -> None:
+        self._settings = settings
+        self._listed = bool(settings.file or settings.source)
         self._known: dict[tuple[str, str], _Reference] = {}
         self._by_id: dict[str, _Reference | None] = {}
         if self._listed:
@@ -103,9 +103,9 @@ class _Golds:
                     if problem in self._by_id
                     else "is not in"
                 )
-                raise InputError(f"{where} {cause} {self._origin.file or self._origin.source}.")
+                raise InputError(f"{where} {cause} {self._settings.file or self._settings.source}.")
         else:
-            task, (answer, metadata) = read_gold(record, self._origin)
+            task, (answer, metadata) = read_gold(record, self._settings)
             found = _Reference(task, answer, json.dumps(metadata))
             first = self._known.setdefault((benchmark, problem), found)
             if first.answer != answer:
@@ -119,7 +119,7 @@ class _Golds:
     def _read_problems(self) -> None:
         """A problem is found by the id that `prepare` gives it, or by the file's own."""
         aliases: dict[str, _Reference | None] = {}
-        for record, p, _ in read_problems_from(read_rows(self._origin, Path()), self._origin):
+        for record, p, _ in read_problems_from(read_rows(self._settings, Path()), self._settings):
             reference = _Reference(p.task, p.answer, json.dumps(p.metadata), text_hash(p.text))
             own = [(aliases, record.text(name)) for name in _OTHER_IDS]
             for ids, key in ((self._by_id, p.problem_id), *own):

@@ -1,26 +1,26 @@
 """Rows from CSV and TSV. The header is the row that names known columns; any above is a title."""
 
 import csv
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from itertools import chain, islice
 from pathlib import Path
 
 from fgrpo.errors import InputError
 from fgrpo.formats.record import Record, column_key, make_record
-from fgrpo.formats.text import MAX_ROW_CHARACTERS, lines, open_text
+from fgrpo.formats.text import MAX_ROW_CHARACTERS, Reading, lines, open_text
 
 HEADER_WITHIN_LINES = 50
 _DELIMITERS = ",;\t|"
 
 
-def read_delimited(path: Path, known: set[str]) -> Iterator[Record]:
+def read_delimited(path: Path, reading: Reading) -> Iterator[Record]:
     csv.field_size_limit(MAX_ROW_CHARACTERS)
-    with open_text(path) as file:
+    with open_text(path, reading) as file:
         source = lines(file, path)
         top = list(islice(source, HEADER_WITHIN_LINES))
         if not "".join(top).strip():
             return
-        skipped, delimiter = _find_header(top, known)
+        skipped, delimiter = _find_header(top, reading.known)
         rows = csv.reader(
             chain(top[skipped:], source), delimiter=delimiter, strict=True, skipinitialspace=True
         )
@@ -43,7 +43,7 @@ def read_delimited(path: Path, known: set[str]) -> Iterator[Record]:
             raise InputError(f"{path}, line {line}: badly quoted or too long ({error}).") from None
 
 
-def _find_header(top: list[str], known: set[str]) -> tuple[int, str]:
+def _find_header(top: list[str], known: Set[str]) -> tuple[int, str]:
     """The first line with two known names, or else with one, or else that is not blank."""
 
     def score(candidate: tuple[int, str]) -> tuple[int, bool, int, int]:

@@ -2,14 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterator, Set
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from fgrpo.errors import InputError
 from fgrpo.formats.record import MAX_NESTING, Number, Record, make_record, nesting_allowed
-from fgrpo.formats.text import lines, open_text
+from fgrpo.formats.text import Reading, lines, open_text
 
 MAX_DOCUMENT_CHARACTERS = 2**30
 # Half of a surrogate pair, as a tool leaves it when it cuts an emoji in two.
@@ -18,33 +18,29 @@ _LONE_SURROGATE = re.compile(
 )
 
 
-def read_json(path: Path, is_row: set[str]) -> Iterator[Record]:
-    """`is_row` holds column names, which tell a lone row from an object that wraps rows."""
-    with open_text(path) as file:
-        content = ((n, line) for n, line in enumerate(lines(file, path), 1) if not line.isspace())
-        head = [item for item in (next(content, None), next(content, None)) if item]
-        if not head:
+def read_json(path: Path, reading: Reading) -> Iterator[Record]:
+    with open_text(path, reading) as file:
+        content = ((n, line) for n, line in enumerate(lines(file, path), 1) if line.strip())
+        if not (head := list(islice(content, 2))):
             return
-        first = head[0][1].lstrip("\ufeff").strip()
-        by_line = len(head) == 2 or ".jsonl" in path.name.lower() or ".ndjson" in path.name.lower()
-        if by_line and first.startswith("{") and first.endswith("}"):
+        by_line = len(head) == 2 or re.search(r"\.(jsonl|ndjson)", path.name.lower())
+        if by_line and head[0][1].lstrip()[0] + head[0][1].rstrip()[-1] == "{}":
             for number, line in chain(head, content):
                 yield _row(_parse(line, path, number), f"{path}, line {number}")
             return
-    with open_text(path) as file:
-        text = file.read(MAX_DOCUMENT_CHARACTERS + 1)
-    if len(text) > MAX_DOCUMENT_CHARACTERS:
-        raise InputError(f"{path} is over {MAX_DOCUMENT_CHARACTERS:,} characters. Use JSONL.")
-    for number, row in enumerate(_rows_of(_parse(text, path, 1), is_row), 1):
+        file.seek(0)
+        if len(text := file.read(MAX_DOCUMENT_CHARACTERS + 1)) > MAX_DOCUMENT_CHARACTERS:
+            raise InputError(f"{path} is over {MAX_DOCUMENT_CHARACTERS:,} characters. Use JSONL.")
+    for number, row in enumerate(_rows_of(_parse(text, path, 1), reading.known), 1):
         yield _row(row, f"{path}, row {number}")
 
 
-def _rows_of(document: Any, is_row: set[str]) -> list[Any]:
+def _rows_of(document: Any, known: Set[str]) -> list[Any]:
     """A list of rows, an object that holds one, or pandas' object of columns."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     values = list(document.values())
-    if is_row.isdisjoint(make_record("", document.items()).fields):
+    if known.isdisjoint(make_record("", document.items()).fields):
         tables = [v for v in values if isinstance(v, list) and v and isinstance(v[0], dict)]
         if len(tables) == 1:
             return tables[0]

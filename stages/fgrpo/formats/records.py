@@ -8,19 +8,24 @@ from fgrpo.errors import InputError
 from fgrpo.formats.delimited import read_delimited
 from fgrpo.formats.json_rows import read_json
 from fgrpo.formats.record import Record, column_key, make_record
-from fgrpo.formats.text import open_bytes
+from fgrpo.formats.text import Reading, Warn, open_bytes
 
 
-def read_records(path: Path, columns: Iterable[str]) -> Iterator[Record]:
-    """`columns` are names that the caller knows; they tell a header from a title."""
+def read_records(
+    path: Path,
+    columns: Iterable[str],
+    encoding: str | None = None,
+    warn: Warn | None = None,
+) -> Iterator[Record]:
+    """`columns` are names that the caller knows."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix not in _READERS:
         raise InputError(f"{path}: the name must end in {', '.join(_READERS)}, or that and .gz.")
     known = {column_key(name) for column in columns for name in (column, column.split(".")[0])}
-    return _READERS[suffix](path, known)
+    return _READERS[suffix](path, Reading(known, encoding, warn or (lambda _: None)))
 
 
-def _read_parquet(path: Path, _: set[str]) -> Iterator[Record]:
+def _read_parquet(path: Path, _: Reading) -> Iterator[Record]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -44,7 +49,7 @@ def _read_parquet(path: Path, _: set[str]) -> Iterator[Record]:
             raise InputError(f"Cannot read {path} as Parquet: {error}") from None
 
 
-_READERS: dict[str, Callable[[Path, set[str]], Iterator[Record]]] = {
+_READERS: dict[str, Callable[[Path, Reading], Iterator[Record]]] = {
     ".jsonl": read_json,
     ".ndjson": read_json,
     ".json": read_json,

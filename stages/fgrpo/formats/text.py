@@ -1,23 +1,35 @@
 """Opening text files as editors and spreadsheets save them."""
 
-import codecs
 import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TextIO, cast
+from typing import BinaryIO, NamedTuple, TextIO, cast
+
+from charset_normalizer import from_bytes
 
 from fgrpo.errors import InputError
 
 MAX_ROW_CHARACTERS = 2**28
-_BLOCK = 2**20
-# Latin, Greek and Cyrillic letters and punctuation in UTF-8, none of them likely in Windows-1252.
-_UTF8_CHARACTER = re.compile(rb"[\xc2\xc3\xce-\xd1][\x80-\xbf]|\xe2[\x80-\x8b][\x80-\xbf]")
-# Western text has few accented letters in a row; other scripts have little else.
-_NOT_WINDOWS_1252 = re.compile(rb"[\x80-\xff]{5}|[\x81\x8d\x8f\x90\x9d]")
+# In order of preference. Left to choose, the library misreads one short Western file in five.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le", "utf_16_be"]
+# UTF-8 or another script, which must not pass for Windows-1252.
+_NOT_WESTERN = re.compile(rb"[\x80-\xff]{5}|([\xc2\xc3\xce-\xd1]|\xe2[\x80-\x8b])[\x80-\xbf]")
+_SETTING = "set `encoding` (--encoding), as in cp1250, or save it as UTF-8"
+
+Warn = Callable[[str], None]
+
+
+class Reading(NamedTuple):
+    """What a reader is told beside the path."""
+
+    known: Set[str]
+    """Columns that the caller knows. They tell a header from a title, and a row from a wrapper."""
+    encoding: str | None
+    warn: Warn
 
 
 @contextmanager
@@ -28,25 +40,26 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
             zipped = file.peek(2)[:2] == b"\x1f\x8b"
             yield cast(BinaryIO, gzip.GzipFile(fileobj=file)) if zipped else file
     except (OSError, EOFError, zlib.error) as error:
-        raise InputError(
-            f"Cannot read {path}: {getattr(error, 'strerror', '') or error}."
-        ) from None
+        cause = getattr(error, "strerror", "") or error
+        raise InputError(f"Cannot read {path}: {cause}.") from None
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    """UTF-8, UTF-16 or Windows-1252. Line ends become `\\n`."""
-    encoding = detect_encoding(path)
+def open_text(path: Path, reading: Reading) -> Iterator[TextIO]:
+    """Line ends become `\\n`."""
     with open_bytes(path) as file:
+        encoding = reading.encoding or _detect(file)
+        if encoding == "CP1252" and not reading.encoding:
+            reading.warn(f"{path} is not UTF-8, and is read as Windows-1252. If wrong, {_SETTING}.")
+        file.seek(0)
         try:
-            yield io.TextIOWrapper(file, encoding)
+            text = io.TextIOWrapper(file, encoding)
+        except LookupError:
+            raise InputError(f"{encoding!r} is not an encoding, such as cp1250 or gbk.") from None
+        try:
+            yield text
         except UnicodeError:
-            raise InputError(f"{path}: damaged {encoding} text. Save it as UTF-8.") from None
-
-
-def read_text(path: Path) -> str:
-    with open_text(path) as file:
-        return file.read()
+            raise InputError(f"{path} is not {encoding} throughout: {_SETTING}.") from None
 
 
 def lines(file: TextIO, path: Path) -> Iterator[str]:
@@ -54,43 +67,15 @@ def lines(file: TextIO, path: Path) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARACTERS + 1), ""), 1):
         if len(line) > MAX_ROW_CHARACTERS:
             raise InputError(f"{path}, line {number}: over {MAX_ROW_CHARACTERS:,} characters.")
-        yield line
+        yield line.lstrip("\ufeff")
 
 
-def detect_encoding(path: Path) -> str:
-    with open_bytes(path) as file:
-        head = file.read(4)
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if head[1::2] == b"\0\0" or head[::2] == b"\0\0":
-        return "utf-16-be" if head[0] == 0 else "utf-16-le"
-    if (line := _first_line_not_utf8(path)) is None:
-        return "utf-8-sig"
-    if any(_UTF8_CHARACTER.search(b) or _NOT_WINDOWS_1252.search(b) for b in _blocks(path)):
-        raise InputError(
-            f"{path}, line {line}: neither UTF-8 nor Windows-1252 throughout. Save it as UTF-8."
-        )
-    return "cp1252"
-
-
-def _first_line_not_utf8(path: Path) -> int | None:
-    decoder, line, run = codecs.getincrementaldecoder("utf-8")(), 1, 0
-    try:
-        for block in _blocks(path):
-            decoder.decode(block)
-            line += block.count(b"\n")
-            run = 0 if b"\n" in block or b"\r" in block else run + len(block)
-            if run > 4 * MAX_ROW_CHARACTERS:
-                break  # `lines` will refuse it, and a small gzip file can go on for terabytes
-        else:
-            decoder.decode(b"", final=True)
-    except UnicodeDecodeError as error:
-        return line + error.object.count(b"\n", 0, error.start)
-    return None
-
-
-def _blocks(path: Path) -> Iterator[bytes]:
-    with open_bytes(path) as file:
-        yield from iter(lambda: file.read(_BLOCK), b"")
+def _detect(file: BinaryIO) -> str:
+    """From the first block that is not plain ASCII."""
+    blocks = iter(lambda: file.read(2**20), b"")
+    sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
+    if b"\0" not in sample and _NOT_WESTERN.search(sample := sample + file.readline(2**20)):
+        return "UTF-8"
+    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=2, preemptive_behaviour=False)
+    fitting = {name for match in matches for name in match.could_be_from_charset}
+    return min(fitting, key=_ENCODINGS.index, default="utf_8").replace("_", "-").upper()

@@ -22,37 +22,37 @@ class Row(NamedTuple):
     """The same for rows that ask the same."""
 
 
-def read_problems_from(records: Iterable[Record], origin: ProblemSettings) -> list[Row]:
-    rows = [_read_row(record, origin) for record in records]
+def read_problems_from(records: Iterable[Record], settings: ProblemSettings) -> list[Row]:
+    rows = [_read_row(record, settings) for record in records]
     _refuse_decimal_commas(rows)
     return rows
 
 
-def read_gold(record: Record, origin: ProblemSettings) -> tuple[str, Gold]:
+def read_gold(record: Record, settings: ProblemSettings) -> tuple[str, Gold]:
     """The task and the gold, also of a row that has no prompt."""
     if (
         _is_prepared(record)
-        and origin.task in (None, record.text("task"))
-        and not origin.answer_column
+        and settings.task in (None, record.text("task"))
+        and not settings.answer_column
     ):
         return record.text("task"), Gold(record.text("answer"), _mapping(record, "metadata"))
-    task = origin.task or detect_task(record)
-    return task, TASKS[task].read_gold(record, origin)
+    task = settings.task or detect_task(record)
+    return task, TASKS[task].read_gold(record, settings)
 
 
-def _read_row(record: Record, origin: ProblemSettings) -> Row:
-    name, gold = read_gold(record, origin)
+def _read_row(record: Record, settings: ProblemSettings) -> Row:
+    name, gold = read_gold(record, settings)
     task, prepared = TASKS[name], _is_prepared(record)
-    chat = columns.read_prompt(record, origin) if prepared else task.read_prompt(record, origin)
+    chat = columns.read_prompt(record, settings) if prepared else task.read_prompt(record, settings)
     content = text_hash("\n".join(message["content"] for message in chat))
     own_id = record.text("problem_id") or (record.text("key") if name == "ifeval" else "")
     template = {**task.template, **(_mapping(record, "template") if prepared else {})}
     problem = Problem(
         own_id or content,
-        _with_system_prompt(chat, origin, None if prepared else task.system_prompt),
+        _with_system_prompt(chat, settings, None if prepared else task.system_prompt),
         name,
         *gold,
-        template=template | origin.template,
+        template=template | settings.template,
     )
     return Row(record, problem, content)
 
@@ -68,10 +68,12 @@ def _mapping(record: Record, name: str) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _with_system_prompt(chat: Chat, origin: ProblemSettings, default: str | None) -> Chat:
+def _with_system_prompt(chat: Chat, settings: ProblemSettings, default: str | None) -> Chat:
     """A row's own system message gives way only to one that the user sets."""
     own = bool(chat) and chat[0]["role"] == "system"
-    text = (None if own else default) if origin.system_prompt == BY_TASK else origin.system_prompt
+    text = (
+        (None if own else default) if settings.system_prompt == BY_TASK else settings.system_prompt
+    )
     return [{"role": "system", "content": text}, *chat[own:]] if text and chat else chat
 
 

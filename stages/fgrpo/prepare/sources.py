@@ -10,54 +10,55 @@ from fgrpo.config.data import ProblemSettings
 from fgrpo.errors import InputError, suggest
 from fgrpo.formats.record import Record, make_record
 from fgrpo.formats.records import read_records
+from fgrpo.formats.text import Warn
 from fgrpo.tasks.registry import KNOWN_COLUMNS
 
 
-def read_rows(origin: ProblemSettings, root: Path) -> Iterator[Record]:
-    path = root / Path(origin.file).expanduser() if origin.file else None
+def read_rows(settings: ProblemSettings, root: Path, warn: Warn | None = None) -> Iterator[Record]:
+    path = root / Path(settings.file).expanduser() if settings.file else None
     if path and not path.is_dir():
-        named = filter(None, (origin.problem_column, origin.answer_column))
-        rows = read_records(path, [*KNOWN_COLUMNS, *named])
+        named = filter(None, (settings.problem_column, settings.answer_column))
+        rows = read_records(path, [*KNOWN_COLUMNS, *named], settings.encoding, warn)
     else:
-        name = str(path or origin.source)
-        table = _choose_split(_load(origin, path), origin.split, name)
+        name = str(path or settings.source)
+        table = _choose_split(_load(settings, path), settings.split, name)
         rows = (make_record(f"{name}, row {i}", row.items()) for i, row in enumerate(table, 1))
-    return islice(islice(rows, origin.skip, None), origin.limit)
+    return islice(islice(rows, settings.skip, None), settings.limit)
 
 
-def _load(origin: ProblemSettings, folder: Path | None) -> Any:
+def _load(settings: ProblemSettings, folder: Path | None) -> Any:
     import datasets
 
     datasets.disable_progress_bars()
     try:
         if folder is None:
-            return _load_split(str(origin.source), origin, revision=origin.revision)
+            return _load_split(str(settings.source), settings, revision=settings.revision)
         if (folder / "state.json").exists() or (folder / "dataset_dict.json").exists():
             return datasets.load_from_disk(str(folder))
-        return _load_split(str(folder.resolve()), origin)
+        return _load_split(str(folder.resolve()), settings)
     except Exception as error:  # from datasets, the hub client, its HTTP library and pyarrow
-        raise InputError(f"{_advice(origin, folder, error)}\n{error}") from None
+        raise InputError(f"{_advice(settings, folder, error)}\n{error}") from None
 
 
-def _load_split(name: str, origin: ProblemSettings, **options: Any) -> Any:
+def _load_split(name: str, settings: ProblemSettings, **options: Any) -> Any:
     import datasets
 
-    return datasets.load_dataset(name, origin.subset, split=origin.split, **options)
+    return datasets.load_dataset(name, settings.subset, split=settings.split, **options)
 
 
-def _advice(origin: ProblemSettings, folder: Path | None, error: Exception) -> str:
+def _advice(settings: ProblemSettings, folder: Path | None, error: Exception) -> str:
     local = "Or download it elsewhere and give its path as `file`."
     if folder or isinstance(error, ValueError):
-        return f"Cannot load {folder or origin.source}. Check `subset` and `split`."
+        return f"Cannot load {folder or settings.source}. Check `subset` and `split`."
     if "gated" in str(error).lower():
         return (
-            f"{origin.source} is gated. Accept its terms at "
-            f"https://huggingface.co/datasets/{origin.source} and run `hf auth login`. {local}"
+            f"{settings.source} is gated. Accept its terms at "
+            f"https://huggingface.co/datasets/{settings.source} and run `hf auth login`. {local}"
         )
-    near = "" if "/" in str(origin.source) else f" {suggest(str(origin.source), CATALOGUE)}"
+    near = "" if "/" in str(settings.source) else f" {suggest(str(settings.source), CATALOGUE)}"
     return (
-        f"Cannot fetch {origin.source} from the Hugging Face hub. Check the name and the network; "
-        f"a gated or private set also needs access and `hf auth login`. {local}{near}"
+        f"Cannot fetch {settings.source} from the Hugging Face hub. Check the name and the "
+        f"network; a gated or private set also needs access and `hf auth login`. {local}{near}"
     )
 
 

@@ -37,7 +37,7 @@ def run(spec: PrepareSpec, job: Job) -> Details:
         write_problems(out, maze.generate(spec.data))
         job.report.note(f"{spec.data.count:,} problems.")
         return Cleaned([]).summary() | {"rows": spec.data.count, "problems": spec.data.count}
-    result = _prepare(spec.data, spec.tokenizer, job.root, job.runtime)
+    result = _prepare(spec.data, spec.tokenizer, job.root, job.runtime, job.report)
     write_problems(out, result.problems)
     _write_rejects(result, out / DROPPED, out / FLAGGED)
     _report(result, published / DROPPED, published / FLAGGED, job.report)
@@ -45,15 +45,17 @@ def run(spec: PrepareSpec, job: Job) -> Details:
 
 
 def convert(
-    origin: ProblemSettings, tokenizer: Model | None, out: Path, report: Reporter
+    settings: ProblemSettings, tokenizer: Model | None, out: Path, report: Reporter
 ) -> dict[str, int]:
     """One data set to JSONL, outside any workspace."""
     rejects = out.with_suffix(f".{DROPPED}"), out.with_suffix(f".{FLAGGED}")
     if out.suffix != ".jsonl":
         raise InputError(f"{out}: the output is JSONL, so its name must end in .jsonl.")
-    if origin.file and Path(origin.file).resolve() in (p.resolve() for p in (out, *rejects)):
-        raise InputError(f"That would overwrite {origin.file}. Choose another name for the output.")
-    result = _prepare(origin, tokenizer, Path(), Runtime())
+    if settings.file and Path(settings.file).resolve() in (p.resolve() for p in (out, *rejects)):
+        raise InputError(
+            f"That would overwrite {settings.file}. Choose another name for the output."
+        )
+    result = _prepare(settings, tokenizer, Path(), Runtime(), report)
     write_jsonl(out, map(asdict, result.problems))
     _write_rejects(result, *rejects)
     _report(result, *rejects, report)
@@ -61,17 +63,22 @@ def convert(
 
 
 def _prepare(
-    origin: ProblemSettings, tokenizer: Model | None, root: Path, runtime: Runtime
+    settings: ProblemSettings,
+    tokenizer: Model | None,
+    root: Path,
+    runtime: Runtime,
+    report: Reporter,
 ) -> Cleaned:
-    source = str(origin.file or origin.source)
-    result = clean(read_problems_from(read_rows(origin, root), origin), source)
-    if origin.max_prompt_tokens and tokenizer:
+    source = str(settings.file or settings.source)
+    rows = read_rows(settings, root, lambda text: report.note(f"Warning: {text}"))
+    result = clean(read_problems_from(rows, settings), source)
+    if settings.max_prompt_tokens and tokenizer:
         from fgrpo.model.codec import Codec, load_tokenizer
         from fgrpo.model.source import locate_tokenizer
 
         codec = Codec(load_tokenizer(locate_tokenizer(tokenizer, root), runtime.trust_remote_code))
         drop_long(
-            result, origin.max_prompt_tokens, lambda ps: list(map(len, codec.encode_prompts(ps)))
+            result, settings.max_prompt_tokens, lambda ps: list(map(len, codec.encode_prompts(ps)))
         )
         require_problems(result, source)
     with Grader(None, runtime, root) as grader:

@@ -16,9 +16,9 @@ ANSWER_COLUMNS = ("answer", "final_answer", "correct_answer", "ground_truth", VE
 SOLUTION = "solution"
 
 
-def read_prompt(record: Record, origin: ProblemSettings) -> Chat:
+def read_prompt(record: Record, settings: ProblemSettings) -> Chat:
     """Empty where the row has no text."""
-    names = [origin.problem_column] if origin.problem_column else PROBLEM_COLUMNS
+    names = [settings.problem_column] if settings.problem_column else PROBLEM_COLUMNS
     return one_reading(record, names, "problem_column", lambda name: _chat(record, name)) or []
 
 
