@@ -3,39 +3,39 @@
 import inspect
 import json
 import numbers
-import sys
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from fgrpo.config.data import ProblemSettings
 from fgrpo.config.grading import GraderSettings
-from fgrpo.errors import InputError, suggest
+from fgrpo.errors import InputError
 from fgrpo.formats.record import Record, as_text, plain
 from fgrpo.tasks.columns import ANSWER_COLUMNS, PROBLEM_COLUMNS, read_prompt
 from fgrpo.tasks.task import Checker, Gold, Judgement, Task
+from fgrpo.user_code import load_function
 
 PARAMETERS = ("response", "answer", "prompt", "metadata")
 
 
-def _read_gold(record: Record, origin: ProblemSettings) -> Gold:
+def _read_gold(record: Record, settings: ProblemSettings) -> Gold:
     """The answer, if there is one, is passed on as it stands."""
-    names = record.require([origin.answer_column]) if origin.answer_column else ANSWER_COLUMNS
+    names = record.require([settings.answer_column]) if settings.answer_column else ANSWER_COLUMNS
     value = next((record.get(name) for name in names if record.has(name)), None)
     answer = json.dumps(plain(value)) if isinstance(value, list | dict) else as_text(value, "")
-    asks = origin.problem_column or any(map(record.has, PROBLEM_COLUMNS))  # responses may not
+    asks = settings.problem_column or any(map(record.has, PROBLEM_COLUMNS))  # responses may not
     return Gold(
-        answer, {"prompt": read_prompt(record, origin) if asks else [], "row": plain(record.fields)}
+        answer,
+        {"prompt": read_prompt(record, settings) if asks else [], "row": plain(record.fields)},
     )
 
 
-def _make_checker(judging: GraderSettings, root: Path) -> Checker:
-    if not judging.reward:
+def _make_checker(settings: GraderSettings, root: Path) -> Checker:
+    if not settings.reward:
         raise InputError("A custom task needs reward: my_file.py:function.")
-    function = _load(judging.reward, root)
-    wanted = _parameters(function, judging.reward)
-    low, high = judging.reward_range
+    function = load_function(settings.reward, root)
+    wanted = _parameters(function, settings.reward)
+    low, high = settings.reward_range
 
     def check(response: str, gold: Gold) -> Judgement:
         values = (response, gold.answer, gold.metadata.get("prompt"), gold.metadata.get("row", {}))
@@ -46,31 +46,12 @@ def _make_checker(judging: GraderSettings, root: Path) -> Checker:
             return Judgement(score)
         if not isinstance(score, numbers.Real) or not low <= float(score) <= high:
             raise InputError(
-                f"{judging.reward} returned {repr(result)[:80]}. It must return True, False or "
+                f"{settings.reward} returned {repr(result)[:80]}. It must return True, False or "
                 f"a number within reward_range, {low:g} to {high:g}."
             )
         return Judgement(float(score))
 
     return check
-
-
-def _load(reward: str, root: Path) -> Callable[..., Any]:
-    file, _, name = reward.rpartition(":")
-    path = (root / Path(file).expanduser()).resolve()
-    module = sys.modules["fgrpo_reward"] = ModuleType("fgrpo_reward")
-    module.__file__ = str(path)
-    sys.path.append(str(path.parent))
-    try:
-        # Not through the import system, whose bytecode cache misses a quick edit.
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    except (Exception, SystemExit) as error:
-        raise InputError(f"{file} does not load: {type(error).__name__}: {error}") from None
-    functions: dict[str, Callable[..., Any]] = {
-        k: v for k, v in vars(module).items() if callable(v)
-    }
-    if name not in functions:
-        raise InputError(f"{file} has no function called '{name}'. {suggest(name, functions)}")
-    return functions[name]
 
 
 def _parameters(function: Callable[..., Any], reward: str) -> list[str]:
