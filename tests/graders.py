@@ -13,8 +13,8 @@ from fgrpo.prepare.reading import read_problems_from
 from fgrpo.prepare.sources import read_rows
 
 
-def grader(root=Path(), workers=1, **judging):
-    return Grader(GraderSettings(**judging), Runtime(grading_workers=workers), root)
+def grader(root=Path(), workers=1, **settings):
+    return Grader(GraderSettings(**settings), Runtime(grading_workers=workers), root)
 
 
 def math(gold, response, **metadata):
@@ -27,8 +27,8 @@ def answering(problem, response):
 
 
 def read(path, **options):
-    origin = ProblemSettings(file=str(path), **options)
-    return clean(read_problems_from(read_rows(origin, Path()), origin), str(path))
+    settings = ProblemSettings(file=str(path), **options)
+    return clean(read_problems_from(read_rows(settings, Path()), settings), str(path))
 
 
 def write_rows(path, rows):

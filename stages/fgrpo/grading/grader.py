@@ -25,13 +25,13 @@ class Grader:
 
     def __init__(
         self,
-        judging: GraderSettings | None,
+        settings: GraderSettings | None,
         runtime: Runtime,
         root: Path,
         grade_cut_off: bool = False,
     ) -> None:
-        self.judging = judging or GraderSettings()
-        self._pool = Pool(self.judging, root, runtime.grading_workers)
+        self.settings = self.judging = settings or GraderSettings()
+        self._pool = Pool(self.settings, root, runtime.grading_workers)
         self._grade_cut_off, self._max_error_rate = grade_cut_off, runtime.max_error_rate
         self._known: dict[Hashable, Verdict] = {}
         self._statuses: Counter[str] = Counter()
@@ -101,14 +101,14 @@ class Grader:
             )
 
     def _verdict(self, reply: Reply) -> Verdict:
-        wrong, right = self.judging.reward_range
+        wrong, right = self.settings.reward_range
         if "score" not in reply:
             return Verdict(
                 wrong, False, reply.get("error"), "error" if "error" in reply else "timeout"
             )
         score = reply["score"]
         reward = (right if score else wrong) if isinstance(score, bool) else score
-        needed = right if self.judging.threshold is None else self.judging.threshold
+        needed = right if self.settings.threshold is None else self.settings.threshold
         return Verdict(reward, reward >= needed, reply.get("extracted"))
 
 

@@ -27,9 +27,9 @@ _BATCH = 64
 
 
 class Pool:
-    def __init__(self, judging: GraderSettings, root: Path, size: int | None = None) -> None:
+    def __init__(self, settings: GraderSettings, root: Path, size: int | None = None) -> None:
         size = size or min(8, os.cpu_count() or 1)
-        self._workers = [_Worker(judging, root) for _ in range(size)]
+        self._workers = [_Worker(settings, root) for _ in range(size)]
         self._idle: LifoQueue[_Worker] = LifoQueue()
         for worker in self._workers:
             self._idle.put(worker)
@@ -74,11 +74,11 @@ class Pool:
 
 
 class _Worker:
-    def __init__(self, judging: GraderSettings, root: Path) -> None:
+    def __init__(self, settings: GraderSettings, root: Path) -> None:
         # -B keeps bytecode out of the user's folders, which are tracked by content.
         python = [sys.executable, "-B", "-P", "-m", "fgrpo.grading.worker"]
-        self._command = [*python, judging.model_dump_json(), str(root)]
-        self._timeout = judging.timeout
+        self._command = [*python, settings.model_dump_json(), str(root)]
+        self._timeout = settings.timeout
         self._process: subprocess.Popen[bytes] | None = None
         self._loaded: set[str] = set()
 

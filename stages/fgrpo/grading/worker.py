@@ -24,22 +24,22 @@ MAX_EXTRACTED = 2000
 _GRACE_SECONDS = 2
 
 
-def serve(judging: GraderSettings, root: Path) -> None:
+def serve(settings: GraderSettings, root: Path) -> None:
     requests, replies, silence = _claim_streams()
     logging.disable()
     with suppress(ValueError, OSError):  # macOS refuses this limit
-        resource.setrlimit(resource.RLIMIT_DATA, (int(judging.memory_gb * 2**30),) * 2)
+        resource.setrlimit(resource.RLIMIT_DATA, (int(settings.memory_gb * 2**30),) * 2)
     checkers: dict[str, Checker] = {}
     for task, *item in (request for line in requests for request in json.loads(line)):
         try:
             if item:
                 # The pool kills a worker at the deadline. If the pool itself was killed, this
                 # does it, and also in the middle of a long C call.
-                limit = judging.timeout + _GRACE_SECONDS
+                limit = settings.timeout + _GRACE_SECONDS
                 faulthandler.dump_traceback_later(limit, file=silence, exit=True)
                 reply = _judge(checkers[task], *item)
             else:
-                checkers[task], reply = TASKS[task].make_checker(judging, root), {}
+                checkers[task], reply = TASKS[task].make_checker(settings, root), {}
         except InputError as error:
             reply = {"refusal": str(error)}
         except (Exception, SystemExit) as error:

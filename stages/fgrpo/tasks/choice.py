@@ -46,12 +46,12 @@ def _listed(record: Record) -> list[str]:
     return [record.text(letter) for letter in letters]
 
 
-def _options(record: Record, origin: ProblemSettings) -> list[str]:
+def _options(record: Record, settings: ProblemSettings) -> list[str]:
     """GPQA's are shuffled by a hash of the question, the same on every run and machine."""
     options = _listed(record)
     if wrong := _wrong_answers(record):
         record.require([_RIGHT])
-        question = "\n".join(m["content"] for m in columns.read_prompt(record, origin))
+        question = "\n".join(m["content"] for m in columns.read_prompt(record, settings))
         distinct = dict.fromkeys(filter(None, [record.text(_RIGHT), *wrong]))
         options = sorted(distinct, key=lambda option: text_hash(f"{question} {option}"))
     if len(options) > len(ascii_uppercase):
@@ -59,8 +59,8 @@ def _options(record: Record, origin: ProblemSettings) -> list[str]:
     return options
 
 
-def _read_prompt(record: Record, origin: ProblemSettings) -> Chat:
-    chat, options = columns.read_prompt(record, origin), _options(record, origin)
+def _read_prompt(record: Record, settings: ProblemSettings) -> Chat:
+    chat, options = columns.read_prompt(record, settings), _options(record, settings)
     if not chat or not options:
         return chat
     listed = "\n".join(f"({a}) {text}" for a, text in zip(ascii_uppercase, options, strict=False))
@@ -68,12 +68,12 @@ def _read_prompt(record: Record, origin: ProblemSettings) -> Chat:
     return [*chat[:-1], last]
 
 
-def _read_gold(record: Record, origin: ProblemSettings) -> Gold:
-    options = _options(record, origin)
+def _read_gold(record: Record, settings: ProblemSettings) -> Gold:
+    options = _options(record, settings)
     if _wrong_answers(record):
         right = record.text(_RIGHT)
         return Gold(right and ascii_uppercase[options.index(right)], {})
-    names = [origin.answer_column] if origin.answer_column else columns.ANSWER_COLUMNS
+    names = [settings.answer_column] if settings.answer_column else columns.ANSWER_COLUMNS
     text = columns.one_reading(record, names, "answer_column", record.text) or ""
     letters = ascii_uppercase[: len(options) or None]
     if not text or (len(letter := text.strip("().").upper()) == 1 and letter in letters):

@@ -14,7 +14,7 @@ from fgrpo.tasks.task import Checker, Gold, Judgement, Task
 INSTRUCTIONS = "instruction_id_list"
 
 
-def _read_gold(record: Record, origin: ProblemSettings) -> Gold:
+def _read_gold(record: Record, settings: ProblemSettings) -> Gold:
     record.require([INSTRUCTIONS])
     ids, kwargs = (plain(unpacked(record.get(name))) for name in (INSTRUCTIONS, "kwargs"))
     paired = isinstance(ids, list) and isinstance(kwargs, list) and 0 < len(ids) == len(kwargs)
@@ -25,11 +25,11 @@ def _read_gold(record: Record, origin: ProblemSettings) -> Gold:
         {k: int(v) if isinstance(v, float) else v for k, v in sorted(kw.items()) if v is not None}
         for kw in kwargs
     ]
-    prompt = "".join(message["content"] for message in read_prompt(record, origin)[-1:])
+    prompt = "".join(message["content"] for message in read_prompt(record, settings)[-1:])
     return Gold("", {"prompt": prompt, INSTRUCTIONS: ids, "kwargs": kwargs})
 
 
-def _make_checker(judging: GraderSettings, _: Path) -> Checker:
+def _make_checker(settings: GraderSettings, _: Path) -> Checker:
     try:
         import langdetect
         from lm_eval.tasks.ifeval import instructions_registry, utils
@@ -48,7 +48,7 @@ def _make_checker(judging: GraderSettings, _: Path) -> Checker:
         ) from None
     langdetect.DetectorFactory.seed = 0
     langdetect.detect("So are the language profiles.")
-    test = getattr(utils, f"test_instruction_following_{'loose' if judging.loose else 'strict'}")
+    test = getattr(utils, f"test_instruction_following_{'loose' if settings.loose else 'strict'}")
 
     def check(response: str, gold: Gold) -> Judgement:
         if unknown := set(gold.metadata[INSTRUCTIONS]) - set(

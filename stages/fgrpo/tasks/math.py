@@ -19,9 +19,9 @@ _STRUCT_KEYS = ("target", "answer", "final_answer", "ground_truth", "value")
 _JOINED_BOXES = 70  # math-verify may read boxes this close together as one list of answers
 
 
-def read_gold(record: Record, origin: ProblemSettings) -> Gold:
-    names = [origin.answer_column] if origin.answer_column else ANSWER_COLUMNS
-    if not origin.answer_column and record.has(SOLUTION) and not any(map(record.has, names)):
+def read_gold(record: Record, settings: ProblemSettings) -> Gold:
+    names = [settings.answer_column] if settings.answer_column else ANSWER_COLUMNS
+    if not settings.answer_column and record.has(SOLUTION) and not any(map(record.has, names)):
         solution = unpacked(record.get(SOLUTION))
         last = solution[-1] if isinstance(solution, list) and solution else record.get(SOLUTION)
         return Gold(_marked(as_text(last, f"{record.place}: '{SOLUTION}'")) or "", {})
@@ -86,10 +86,10 @@ def _marked(text: str) -> str | None:
     return ", ".join(dict.fromkeys(box.content for box in boxes)) if boxes else None
 
 
-def _make_checker(judging: GraderSettings, _: Path) -> Checker:
+def _make_checker(settings: GraderSettings, _: Path) -> Checker:
     from fgrpo.tasks.math_checker import MathChecker
 
-    return MathChecker(judging.e_notation, judging.plain_number)
+    return MathChecker(settings.e_notation, settings.plain_number)
 
 
 TASK = Task(read_prompt, read_gold, _make_checker, narrow, system_prompt=MATH_PROMPT)

@@ -27,9 +27,9 @@ def _game(record: Record) -> dict[str, Any]:
     return game
 
 
-def _read_prompt(record: Record, origin: ProblemSettings) -> Chat:
-    if origin.problem_column or any(map(record.has, columns.PROBLEM_COLUMNS)):
-        return columns.read_prompt(record, origin)
+def _read_prompt(record: Record, settings: ProblemSettings) -> Chat:
+    if settings.problem_column or any(map(record.has, columns.PROBLEM_COLUMNS)):
+        return columns.read_prompt(record, settings)
     question = str(_game(record)["question"] or "").strip()
     return columns.user_message(question and f"{question}\n\n{_INSTRUCTION}")
 
@@ -49,10 +49,10 @@ def tagged_answer(response: str) -> str:
     return answer.strip() if opened and closed else ""
 
 
-def _make_checker(judging: GraderSettings, root: Path) -> Checker:
-    if not judging.verifiers:
+def _make_checker(settings: GraderSettings, root: Path) -> Checker:
+    if not settings.verifiers:
         raise InputError(f"{NEEDS_VERIFIERS}.")
-    checkout = (root / Path(judging.verifiers).expanduser()).resolve()
+    checkout = (root / Path(settings.verifiers).expanduser()).resolve()
     if not (checkout / "task2verifier.py").is_file():
         raise InputError(f"{checkout} has no task2verifier.py. {NEEDS_VERIFIERS}.")
     sys.path.insert(0, str(checkout))
