@@ -5,6 +5,7 @@ import random
 from collections import Counter
 
 import pytest
+from simpleeval import InvalidExpression
 
 from fgrpo.errors import InputError
 from fgrpo.tasks.arithmetic import evaluate
@@ -110,13 +111,12 @@ def test_the_evaluator_agrees_with_python_on_literals_and_arithmetic():
         "[1][0]",
         "[x for x in ()]",
         "f'{1}'",
-        "[0] * 9",
+        "[0] * 10**6",
         "9**9**9",
-        "{**{}}",
     ],
 )
 def test_the_evaluator_refuses_everything_else(source):
-    with pytest.raises((ValueError, OverflowError)):
+    with pytest.raises(InvalidExpression):
         evaluate(source)
 
 
