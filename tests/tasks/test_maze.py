@@ -1,3 +1,5 @@
+import hashlib
+
 import pytest
 
 from fgrpo.config.data import MazeData
@@ -38,6 +40,20 @@ def test_no_test_maze_is_ever_a_training_maze(seed):
     train = {p.prompt[0]["content"] for p in mazes("train", 8000)}
     test = {p.prompt[0]["content"] for p in mazes("test", 256, seed=seed)}
     assert (len(train), len(test), train & test) == (8000, 256, set())
+
+
+@pytest.mark.parametrize(
+    ("split", "count", "options", "digest"),
+    [
+        ("train", 100, {"size": 3}, "1f02639ec227277b"),
+        ("test", 256, {}, "57068dbb281db933"),
+        ("train", 5000, {"size": 8, "skip": 9}, "8c63cca2ba7597dd"),
+        ("test", 3, {"size": 17, "seed": 1099511627776}, "40b836bb583fd426"),
+    ],
+)
+def test_mazes_are_those_of_the_first_release(split, count, options, digest):
+    made = [(p.problem_id, p.text, p.answer) for p in mazes(split, count, **options)]
+    assert hashlib.sha256(repr(made).encode()).hexdigest()[:16] == digest
 
 
 def test_asking_for_more_mazes_than_exist_ends_with_a_message():

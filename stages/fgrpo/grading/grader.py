@@ -16,6 +16,7 @@ from fgrpo.grading.verdict import Attempt, Verdict
 from fgrpo.tasks.registry import TASKS
 
 REMEMBERED = 100_000
+_TRIES = 2
 _ENOUGH_FAILURES = 10
 _MAX_TIMEOUT_RATE = 0.5
 
@@ -33,7 +34,7 @@ class Grader:
         self.settings = self.judging = settings or GraderSettings()
         self._pool = Pool(self.settings, root, runtime.grading_workers)
         self._grade_cut_off, self._max_error_rate = grade_cut_off, runtime.max_error_rate
-        self._known: dict[Hashable, Verdict] = {}
+        self._known: dict[Hashable, Reply] = {}
         self._statuses: Counter[str] = Counter()
         self.first_error: str | None = None
 
@@ -45,41 +46,50 @@ class Grader:
 
     def load(self, tasks: Iterable[str]) -> None:
         """Finds a broken reward function or a missing extra before any costly work."""
-        for task in sorted(set(tasks) & set(TASKS)):
-            self._pool.load(task)
+        for task in sorted(set(tasks)):
+            if TASKS[task].make_checker:
+                self._pool.load(task)
 
     def grade(self, attempts: Sequence[Attempt]) -> list[Verdict]:
-        """An answer that was judged before, against the same gold, is not judged again."""
-        found: list[Hashable] = []  # a verdict, or the key of one
-        due: dict[Hashable, tuple[str, GradeRequest]] = {}
-        for a in attempts:
+        """Equal attempts pass through Python once."""
+        copies = Counter(attempts)
+        verdicts: dict[Attempt, Verdict] = {}
+        due: dict[Attempt, GradeRequest] = {}
+        wrong, right = self.settings.reward_range
+        for a in copies:
+            task = TASKS[a.task]
             if not a.stopped and not self._grade_cut_off:
-                found.append(self._verdict({"score": False}))
-            elif a.task == "maze":
-                moves = "".join(a.response.split())
-                found.append(self._verdict({"score": moves == a.answer, "extracted": moves}))
+                verdicts[a] = Verdict(wrong, False)
+            elif task.make_checker:
+                due[a] = (a.task, a.answer, a.metadata, task.narrow(a.response))
             else:
-                request = (a.task, a.answer, a.metadata, TASKS[a.task].narrow(a.response))
-                found.append(key := _key(request))
-                if key not in self._known:
-                    due.setdefault(key, (a.problem_id, request))
+                correct = (found := task.narrow(a.response)) == a.answer
+                verdicts[a] = Verdict(right if correct else wrong, correct, found)
+        for a, reply in self._ask(due).items():
+            verdicts[a] = verdict = self._verdict(reply)
+            self._statuses[verdict.status] += copies[a]
+        return list(map(verdicts.__getitem__, attempts))
 
-        replies = self._pool.judge([request for _, request in due.values()])
-        for (key, (problem, _)), reply in zip(due.items(), replies, strict=False):
-            if "refusal" in reply:
-                raise InputError(f"Problem {problem}: {reply['refusal']}")
-            if "error" in reply and not self.first_error:
-                self.first_error = f"problem {problem}: {reply['error']}"
-            self._known[key] = self._verdict(reply)
-        verdicts = [item if isinstance(item, Verdict) else self._known[item] for item in found]
-        if len(self._known) > REMEMBERED:
-            self._known = dict(
-                islice(self._known.items(), len(self._known) - REMEMBERED // 2, None)
-            )
-        self._statuses.update(
-            v.status for v, item in zip(verdicts, found, strict=True) if v is not item
-        )
-        return verdicts
+    def _ask(self, requests: dict[Attempt, GradeRequest]) -> dict[Attempt, Reply]:
+        """A score is remembered. A timeout or an error is tried again, now and when it recurs."""
+        keys = {a: _key(request) for a, request in requests.items()}
+        replies = {key: self._known[key] for key in keys.values() if key in self._known}
+        due = {key: a for a, key in keys.items() if key not in replies}
+        for _ in range(_TRIES):
+            answered = self._pool.judge([requests[a] for a in due.values()])
+            for key, reply in zip(list(due), answered, strict=False):
+                if "refusal" in reply:
+                    raise InputError(f"Problem {due[key].problem_id}: {reply['refusal']}")
+                replies[key] = reply
+                if "score" in reply:
+                    self._known[key] = reply
+                    del due[key]
+        for key, a in due.items():
+            if "error" in replies[key] and not self.first_error:
+                self.first_error = f"problem {a.problem_id}: {replies[key]['error']}"
+        if (excess := len(self._known) - REMEMBERED) > 0:
+            self._known = dict(islice(self._known.items(), excess + REMEMBERED // 2, None))
+        return {a: replies[key] for a, key in keys.items()}
 
     def require_health(self, finished: bool) -> None:
         """Fails the job if so many responses got no real verdict that its results would mislead."""

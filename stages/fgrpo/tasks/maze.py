@@ -1,50 +1,123 @@
 """Perfect mazes: exactly one path leads from the top-left cell to the bottom-right one."""
 
+import hashlib
 import random
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
 
 from fgrpo.config.data import MazeData
 from fgrpo.errors import InputError
-from fgrpo.formats.problems import Problem, text_hash
+from fgrpo.formats.problems import Problem
+from fgrpo.tasks import columns, math
+from fgrpo.tasks.maze_drawing import MOVES, OPEN, WALL, draw
+from fgrpo.tasks.task import Task
 
-WALL, OPEN = "#", "."
-MOVES = {"U": (-1, 0), "D": (1, 0), "L": (0, -1), "R": (0, 1)}
+__all__ = ["MOVES", "OPEN", "TASK", "WALL", "generate", "make"]
 _TEST_ONE_IN = 8
 _PATIENCE = 20_000
+_MOST_AT_ONCE, _MOST_DRAWS = 4096, 2**24
+_UNSEEN = len(MOVES)
 
 
 def generate(data: MazeData) -> list[Problem]:
-    """Distinct mazes of one split. The split follows from a maze's hash, whatever the seed."""
-    rng = random.Random(data.seed)
-    found: dict[str, Problem] = {}
-    misses = 0
-    while len(found) < data.skip + data.count:
-        grid, path = _carve(data.size, rng)
-        key = text_hash(grid)
-        split = "test" if int(key, 16) % _TEST_ONE_IN == 0 else "train"
-        if split == data.split and key not in found:
-            found[key] = Problem(key, [{"role": "user", "content": grid}], "maze", path)
-            misses = 0
+    return [
+        Problem(key, [{"role": "user", "content": grid}], "maze", path)
+        for key, grid, path in zip(*make(data), strict=True)
+    ]
+
+
+def make(data: MazeData) -> tuple[list[str], list[str], list[str]]:
+    """Ids, grids and paths of distinct mazes. A maze's hash decides its split, not the seed."""
+    grids: dict[str, str] = {}
+    paths, misses = [], 0
+    wanted, test = data.skip + data.count, data.split == "test"
+    for grid, path in _mazes(data.size, data.seed, wanted * _TEST_ONE_IN):
+        key = hashlib.sha256(grid.replace("\n", " ").encode()).hexdigest()[:16]  # as text_hash
+        if (int(key, 16) % _TEST_ONE_IN == 0) == test and key not in grids:
+            grids[key], misses = grid, 0
+            paths.append(path)
+            if len(paths) == wanted:
+                break
         elif (misses := misses + 1) > _PATIENCE:
             raise InputError(
-                f"Found only {len(found)} distinct {data.split} mazes of size {data.size}. "
+                f"Found only {len(grids)} distinct {data.split} mazes of size {data.size}. "
                 "Lower count or raise size."
             )
-    return list(found.values())[data.skip :]
+    return list(grids)[data.skip :], list(grids.values())[data.skip :], paths[data.skip :]
 
 
-def _carve(size: int, rng: random.Random) -> tuple[str, str]:
-    """Randomised Prim. Returns the grid inside the outer wall, and the moves that solve it."""
-    grid = [[WALL] * (2 * size - 1) for _ in range(2 * size - 1)]
-    paths: dict[tuple[int, int], str] = {}
-    frontier = [(0, 0, 0, 0, "")]  # a cell, the cell it is entered from, and the path to it
-    while frontier:
-        row, column, from_row, from_column, path = frontier.pop(int(rng.random() * len(frontier)))
-        if (row, column) in paths:
-            continue
-        paths[row, column] = path
-        grid[2 * row][2 * column] = grid[row + from_row][column + from_column] = OPEN
-        for move, (down, right) in MOVES.items():
-            cell = (row + down, column + right)
-            if 0 <= cell[0] < size and 0 <= cell[1] < size and cell not in paths:
-                frontier.append((*cell, row, column, path + move))
-    return "\n".join(map("".join, grid)), paths[size - 1, size - 1]
+def _mazes(size: int, seed: int, expected: int) -> Iterator[tuple[str, str]]:
+    """Each maze takes one draw to start and one a wall, so many can be carved side by side."""
+    *key, position = random.Random(seed).getstate()[1]
+    rng = np.random.RandomState()  # the same numbers as Python's generator, in bulk
+    rng.set_state(("MT19937", np.array(key, np.uint32), position))
+    draws = 1 + 2 * size * (size - 1)
+    at_once = max(1, min(expected, _MOST_AT_ONCE, _MOST_DRAWS // draws))
+    while True:
+        entered = _carve(size, rng.random_sample((at_once, draws)))
+        yield from zip(_grids(entered), _paths(entered), strict=True)
+
+
+def _carve(size: int, uniforms: NDArray[np.float64]) -> NDArray[np.uint8]:
+    """Randomised Prim. For [row, column, maze], the move by which that cell is entered."""
+    count, side = len(uniforms), size + 2
+    cells = np.zeros((side, side, count), np.uint8)  # with a border that is never entered
+    cells[1:-1, 1:-1] = _UNSEEN
+    entered, every = cells.reshape(-1), np.arange(count)
+    # A column is one maze's list of 4 * cell + move.
+    frontier = np.zeros((uniforms.shape[1] + 1, count), np.min_scalar_type(4 * side**2))
+    frontier[0], length = 4 * (side + 1), np.ones(count, np.intp)
+    flat, places = frontier.reshape(-1), np.arange(len(frontier), dtype=frontier.dtype)[:, None]
+    for uniform in np.ascontiguousarray(uniforms.T):
+        chosen, longest = (uniform * length).astype(np.intp), length.max()
+        item = flat.take(chosen * count + every).astype(np.intp)
+        later = places[:longest] >= chosen.astype(frontier.dtype)
+        frontier[:longest] += later * (frontier[1 : longest + 1] - frontier[:longest])  # a pop
+        length -= 1
+        new = np.flatnonzero(entered.take((item >> 2) * count + every) == _UNSEEN)
+        cell, end = item[new] >> 2, length[new]
+        here = cell * count + new
+        entered[here] = item[new] & 3
+        for move, (down, right) in enumerate(MOVES.values()):
+            step = down * side + right
+            flat[end * count + new] = 4 * (cell + step) + move
+            end += entered.take(here + step * count) == _UNSEEN  # or else it is written over
+        length[new] = end
+    return cells[1:-1, 1:-1]
+
+
+def _grids(entered: NDArray[np.uint8]) -> list[str]:
+    """What lies inside the outer wall."""
+    size, _, count = entered.shape
+    up, down, left, right = (entered == move for move in range(len(MOVES)))
+    up[0, 0] = False  # the start is not entered at all
+    is_open = np.zeros((2 * size - 1, 2 * size, count), np.uint8)
+    is_open[::2, ::2] = True
+    is_open[1::2, ::2] = up[:-1] | down[1:]
+    is_open[::2, 1:-1:2] = left[:, :-1] | right[:, 1:]
+    text = ord(WALL) + is_open * (ord(OPEN) - ord(WALL))
+    text[:, -1], text[-1, -1] = ord("\n"), ord(" ")
+    return text.reshape(-1, count).T.tobytes().decode().split(" ")[:-1]
+
+
+def _paths(entered: NDArray[np.uint8]) -> list[str]:
+    """Walks back from the goal."""
+    size, _, count = entered.shape
+    entered, every = entered.reshape(-1, count), np.arange(count)
+    steps = np.array([down * size + right for down, right in MOVES.values()])
+    letters = np.frombuffer("".join(MOVES).encode(), np.uint8)
+    cell, walked = np.full(count, size**2 - 1), [np.full(count, ord(" "), np.uint8)]
+    while (away := cell > 0).any():
+        move = entered[cell, every]
+        walked.append(np.where(away, letters[move], ord(" ")))
+        cell -= away * steps[move]
+    return np.stack(walked[::-1], 1).tobytes().decode().split()
+
+
+def _moves(response: str) -> str:
+    return "".join(response.split())
+
+
+TASK = Task(columns.read_prompt, math.read_gold, None, _moves, make_plain=make, draw=draw)

@@ -1,7 +1,7 @@
 """A maze as text, with a response's path on it."""
 
-from fgrpo.tasks.maze import MOVES, OPEN, WALL
-
+WALL, OPEN = "#", "."
+MOVES = {"U": (-1, 0), "D": (1, 0), "L": (0, -1), "R": (0, 1)}
 LEGEND = "S start, G goal, o the path, @ its end, X the wall that it hit"
 
 
