@@ -15,7 +15,7 @@ from graders import grader, math
 
 TOWER = r"\boxed{9^{9^{9^9}}}"
 MISBEHAVE = """
-import os, signal, sys
+import os, signal, sys, time
 
 def reward(response):
     with open(os.path.join(os.path.dirname(__file__), "calls"), "a") as calls:
@@ -27,8 +27,9 @@ def reward(response):
         bytearray(2**30)
     if response.startswith("raise"):
         raise KeyError("oops")
-    while response.startswith("hang"):
-        signal.alarm(0)
+    stalls = response == "stall" and open(calls.name).read().count("stall") in (1, 2, 3)
+    while response.startswith("hang") or stalls:
+        time.sleep(1)
     return True
 """
 
@@ -52,7 +53,7 @@ def alive(pid):
 @pytest.fixture
 def judge(tmp_path):
     (tmp_path / "r.py").write_text(MISBEHAVE)
-    with grader(tmp_path, reward="r.py:reward", timeout=1, memory_gb=0.8) as judge:
+    with grader(tmp_path, reward="r.py:reward", timeout=0.5, memory_gb=0.8) as judge:
         yield judge
     assert not any(alive(pid) for pid, _ in calls(tmp_path))
 
@@ -91,6 +92,12 @@ def test_an_answer_is_judged_once_for_each_gold(judge, tmp_path):
     judge.grade(custom("a", "b", "a"))
     judge.grade([*custom("b"), Attempt("p2", "custom", "other gold", "{}", "b")])
     assert [response for _, response in calls(tmp_path)] == ["a", "b", "b"]
+
+
+def test_a_failure_is_tried_again_and_not_remembered(judge, tmp_path):
+    rounds = [[v.status for v in judge.grade(custom("stall", "stall"))] for _ in range(3)]
+    assert rounds == [["timeout"] * 2, ["graded"] * 2, ["graded"] * 2]
+    assert len(calls(tmp_path)) == 4
 
 
 def test_a_high_error_rate_fails_the_job(judge):

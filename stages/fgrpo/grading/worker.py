@@ -39,7 +39,9 @@ def serve(settings: GraderSettings, root: Path) -> None:
                 faulthandler.dump_traceback_later(limit, file=silence, exit=True)
                 reply = _judge(checkers[task], *item)
             else:
-                checkers[task], reply = TASKS[task].make_checker(settings, root), {}
+                make = TASKS[task].make_checker
+                assert make
+                checkers[task], reply = make(settings, root), {}
         except InputError as error:
             reply = {"refusal": str(error)}
         except (Exception, SystemExit) as error:

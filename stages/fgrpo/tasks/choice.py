@@ -102,4 +102,11 @@ def _make_checker(_: GraderSettings, __: Path) -> Checker:
     return lambda response, gold: Judgement(response == gold.answer, response or None)
 
 
-TASK = Task(_read_prompt, _read_gold, _make_checker, find_letter, system_prompt=MATH_PROMPT)
+TASK = Task(
+    _read_prompt,
+    _read_gold,
+    _make_checker,
+    find_letter,
+    system_prompt=MATH_PROMPT,
+    recognises=has_options,
+)

@@ -64,5 +64,11 @@ def _make_checker(settings: GraderSettings, _: Path) -> Checker:
 
 
 TASK = Task(
-    read_prompt, _read_gold, _make_checker, needs_answer=False, template={"enable_thinking": False}
+    read_prompt,
+    _read_gold,
+    _make_checker,
+    needs_answer=False,
+    template={"enable_thinking": False},
+    recognises=lambda record: record.get(INSTRUCTIONS),
+    columns=(INSTRUCTIONS,),
 )

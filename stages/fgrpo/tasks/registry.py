@@ -1,24 +1,35 @@
-"""The tasks that are read from files. Mazes are generated, and matched exactly."""
+"""The table of tasks. A new task is one file and one entry here."""
 
+from fgrpo.errors import InputError, suggest
 from fgrpo.formats.record import Record
-from fgrpo.tasks import choice, custom, ifeval, math, synlogic
+from fgrpo.tasks import choice, custom, ifeval, math, maze, synlogic
 from fgrpo.tasks.columns import ANSWER_COLUMNS, PROBLEM_COLUMNS, SOLUTION
 from fgrpo.tasks.task import Task
 
-TASKS: dict[str, Task] = {
-    "math": math.TASK,
-    "choice": choice.TASK,
-    "ifeval": ifeval.TASK,
-    "synlogic": synlogic.TASK,
-    "custom": custom.TASK,
-}
-_MARKS = {ifeval.INSTRUCTIONS: "ifeval", synlogic.GAME: "synlogic"}
-KNOWN_COLUMNS = (*PROBLEM_COLUMNS, *ANSWER_COLUMNS, SOLUTION, *_MARKS, "problem_id")
+
+class _Tasks(dict[str, Task]):
+    def __missing__(self, name: str) -> Task:
+        raise InputError(f"There is no task called '{name}'. {suggest(name, self)}")
+
+
+TASKS = _Tasks(
+    math=math.TASK,
+    choice=choice.TASK,
+    ifeval=ifeval.TASK,
+    synlogic=synlogic.TASK,
+    custom=custom.TASK,
+    maze=maze.TASK,
+)
+_OWN_COLUMNS = (column for task in TASKS.values() for column in task.columns)
+KNOWN_COLUMNS = (*PROBLEM_COLUMNS, *ANSWER_COLUMNS, SOLUTION, *_OWN_COLUMNS, "problem_id")
 
 
 def detect_task(record: Record) -> str:
     if isinstance(named := record.get("task"), str) and named in TASKS:
         return named
-    if choice.has_options(record):
-        return "choice"
-    return next((task for column, task in _MARKS.items() if record.get(column)), "math")
+    return next((name for name, task in TASKS.items() if task.recognises(record)), "math")
+
+
+def grader_version(task: str | None) -> int:
+    """With no task named, the rows may be of any."""
+    return TASKS[task].version if task else max(known.version for known in TASKS.values())

@@ -85,4 +85,12 @@ def _belongs(file: str | None, checkout: Path) -> bool:
     return bool(file and Path(file).is_relative_to(checkout) and "site-packages" not in file)
 
 
-TASK = Task(_read_prompt, _read_gold, _make_checker, tagged_answer, needs_answer=False)
+TASK = Task(
+    _read_prompt,
+    _read_gold,
+    _make_checker,
+    tagged_answer,
+    needs_answer=False,
+    recognises=lambda record: record.get(GAME),
+    columns=(GAME,),
+)

@@ -34,11 +34,22 @@ class Checker(Protocol):
 class Task:
     read_prompt: Callable[[Record, ProblemSettings], Chat]
     read_gold: Callable[[Record, ProblemSettings], Gold]
-    make_checker: Callable[[GraderSettings, Path], Checker]
-    """Given the workspace's root. It runs in a grading process, so heavy imports go inside."""
+    make_checker: Callable[[GraderSettings, Path], Checker] | None
+    """Given the workspace's root. It runs in a grading process, so heavy imports go inside.
+    With none, the narrowed response must equal the gold."""
     narrow: Callable[[str], str] = str
     """Cuts a response down to the part that decides its verdict, so that more of them repeat.
     It runs with no deadline, and must take linear time."""
     needs_answer: bool = True
     system_prompt: str | None = None
     template: Mapping[str, Any] = field(default_factory=dict)
+    recognises: Callable[[Record], object] = lambda _: False
+    """Whether a row that names no task is one of this task's."""
+    columns: tuple[str, ...] = ()
+    """Those that it reads beside the usual question and answer."""
+    make_plain: Callable[[Any], tuple[list[str], list[str], list[str]]] | None = None
+    """Ids, prompts and golds that need no reading or cleaning, for data sets of millions."""
+    draw: Callable[[str, str], str] | None = None
+    """A picture of a response to a prompt, for `fgrpo inspect`."""
+    version: int = 1
+    """When its verdicts change, set this above every task's. Stored samples are then regraded."""
