@@ -41,9 +41,8 @@ def drift(
     for run in dict.fromkeys(runs or params.all_runs):
         require("trained run", run, params.all_runs)
         for job in driver.plan.drift_jobs(run):
-            trained_with = int(job.key.split("-")[1])
-            if seed in (None, trained_with):
-                labels.append({"run": run, "seed": trained_with})
+            if seed in (None, job.parts.seed):
+                labels.append({"run": run, "seed": job.parts.seed})
                 jobs.append(job)
     if not jobs:
         raise InputError(f"None of these runs has the training seed {seed}.")

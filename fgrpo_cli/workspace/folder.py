@@ -17,12 +17,10 @@ from fgrpo.pipeline import layout
 from fgrpo.pipeline.earlier import set_aside
 from fgrpo.pipeline.execute import input_checksums
 from fgrpo.pipeline.manifest import refuse_newer
-from fgrpo.pipeline.specs import Spec
+from fgrpo.pipeline.specs import KINDS, Spec
 from fgrpo_cli.workspace.params_file import Overrides, Raw, overridden, read_raw
 
-INDIRECT_STAGES = ("start", "train", "select", "drift")
-"""Their inputs differ by job in a way that dvc.yaml cannot say. They depend instead on a file of
-their inputs' checksums."""
+INDIRECT_STAGES = [stage for stage, kind in KINDS.items() if kind.indirect]
 
 DAMAGED_LOCK = (
     "dvc.lock is damaged. Restore it from git, or delete it: finished jobs then come back from "

@@ -1,6 +1,7 @@
 """Which edits to params.yaml make it list the runs and jobs that a command asks for."""
 
 import hashlib
+import json
 import re
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -10,19 +11,11 @@ from fgrpo.config.names import check_name, job_key, step_key
 from fgrpo.config.params import Params
 from fgrpo.config.train import Train
 from fgrpo.errors import InputError
+from fgrpo.pipeline.keys import written
 from fgrpo.pipeline.specs import RolloutSpec, SelectSpec, Spec, TrainSpec
 from fgrpo_cli.output.console import say
 from fgrpo_cli.workspace.folder import Workspace
 from fgrpo_cli.workspace.params_file import Overrides, overridden
-
-_LISTED_UNDER = {
-    "prepare": "data",
-    "start": "models",
-    "validate": "select.best_on",
-    "rare": "drift",
-    "simulate": "simulate",
-}
-"""By stage, the section that must list the last part of a job's key."""
 
 
 def find_or_define_run(
@@ -67,25 +60,23 @@ def listing_edits(
     wanted = overridden(raw, overrides)
     edits = dict(edits)
     for job in jobs:
-        section = _LISTED_UNDER.get(job.stage)
-        name = job.key.rpartition("-")[2]
+        section, name = job.listed_under, job.parts.data or job.parts.model or job.parts.name
         if section and name not in (_at(raw, section) or {}):
             edits[f"{section}.{name}"] = _at(wanted, section)[name] or {}
     saved = workspace.params(edits)
     policies = {policy.key for policy in saved.policies}
+    evaluated = {(policy.key, data) for policy, data in saved.evaluated}
     for job in jobs:
+        run, data = job.parts.run, job.parts.data
         if isinstance(job, TrainSpec) and job.key not in policies:
-            run = job.key.partition("-")[0]
             if run not in saved.all_runs:
                 own = wanted["runs"] if run in wanted["runs"] else wanted["extra"]["runs"]
                 edits[f"extra.runs.{run}"] = own[run] or {}
             edits |= extra_seed(run, job.seed)
         elif isinstance(job, SelectSpec) and job.step and job.key not in policies:
-            edits |= extra_step(job.key.rpartition("-")[0], job.step)
-        elif isinstance(job, RolloutSpec):
-            data = job.key.rpartition("-")[2]
-            if data not in saved.benchmarks and job.key not in saved.extra.rollouts:
-                edits |= extra_rollout(job.policy, data)
+            edits |= extra_step(job_key(run, str(job.parts.seed)), job.step)
+        elif isinstance(job, RolloutSpec) and (job.policy, data) not in evaluated:
+            edits |= {} if data in saved.benchmarks else extra_rollout(job.policy, data)
     workspace.params(edits)  # never save a file that would not validate
     return edits
 
@@ -114,5 +105,6 @@ def _unused_name(params: Params, train: Train, changes: Overrides) -> str:
     parts += [f"{key}{value}" for key, value in changes.items() if key not in ("gamma", "method")]
     name = re.sub(r"[^a-z0-9_]", "", "_".join(parts).lower().replace(".", "p").replace("-", "m"))
     if len(name) > 40 or name in params.all_runs:
-        name = f"{name[:40]}_{hashlib.sha256(train.model_dump_json().encode()).hexdigest()[:6]}"
+        digest = hashlib.sha256(json.dumps(written(train, "train")).encode()).hexdigest()
+        name = f"{name[:40]}_{digest[:6]}"
     return name

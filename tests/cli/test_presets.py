@@ -5,7 +5,7 @@ from commands import ACTIVE, call, edit, fgrpo
 from fgrpo.objective.regularisers import matched_lr_factor
 from fgrpo.pipeline import layout
 from fgrpo.preflight.facts import Facts
-from fgrpo.preflight.workload import LONG, effort, workload
+from fgrpo.preflight.workload import LONG, effort
 from fgrpo.tasks.registry import TASKS
 from fgrpo_cli.workspace.checks import Checks
 from fgrpo_cli.workspace.folder import Workspace
@@ -150,7 +150,7 @@ def test_the_full_size_maze_is_the_papers():
 def test_the_paper_takes_about_fifty_million_evaluation_samples():
     plan = plan_of("paper")
     facts = Facts(plan, PRESETS / "paper")
-    samples = sum(workload(job, facts).samples for job in plan.jobs if job.stage == "rollout")
+    samples = sum(job.workload(facts).samples for job in plan.jobs if job.stage == "rollout")
     assert samples == pytest.approx(50e6, rel=0.15)
 
 

@@ -37,6 +37,11 @@ class Model(Settings):
     max_new_tokens: PositiveInt | None = None
     """Caps the responses of this model and its runs, in training and in rollouts."""
 
+    @property
+    def origin(self) -> Self:
+        """All that decides its weights."""
+        return self.model_copy(update={"max_new_tokens": None})
+
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
         if (self.source is None) == (self.warm_start is None):

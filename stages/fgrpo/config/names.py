@@ -1,11 +1,14 @@
 """Names that users choose, and the job keys built from them."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import AfterValidator
 
 BASE = "base"
+_PARTS = {part: rf"(?P<{part}>\w+)" for part in ("name", "model", "data")} | {
+    "policy": rf"(?P<policy>{BASE}-(?P<model>\w+)|(?P<run>\w+)-(?P<seed>\d+)(-s(?P<step>\d+))?)"
+}
 
 
 def check_name(name: str) -> str:
@@ -28,3 +31,26 @@ def job_key(*parts: str | int) -> str:
 
 def step_key(policy: str, step: int) -> str:
     return job_key(policy, f"s{step}")
+
+
+class JobKey(NamedTuple):
+    """The parts of a key. Those that it lacks are empty."""
+
+    policy: str = ""
+    run: str = ""
+    seed: int | None = None
+    step: int | None = None
+    model: str = ""
+    data: str = ""
+    name: str = ""
+
+    @classmethod
+    def parse(cls, key: str, form: str = "{policy}-{data}") -> Self:
+        found = re.fullmatch(form.format(**_PARTS), key)
+        assert found, f"{key} does not have the form {form}"
+        parts: dict[str, Any] = {
+            part: int(text) if part in ("seed", "step") else text
+            for part, text in found.groupdict().items()
+            if text
+        }
+        return cls(**parts)

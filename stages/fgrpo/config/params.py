@@ -1,7 +1,7 @@
 """The whole of params.yaml: its sections, and the rules that connect them."""
 
 from collections.abc import Collection
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self, TypeVar
 
 from pydantic import Field, model_validator
 
@@ -9,14 +9,16 @@ from fgrpo.config.base import Distinct, PositiveInt, Seed, Settings
 from fgrpo.config.catalogue import with_known_settings
 from fgrpo.config.compare import Compare
 from fgrpo.config.data import Data, Dataset, MazeData
-from fgrpo.config.grading import NEEDS_VERIFIERS, Grading
+from fgrpo.config.grading import NEEDS_VERIFIERS, GraderSettings, Grading
 from fgrpo.config.models import Model
 from fgrpo.config.names import BASE, Name, job_key, step_key
-from fgrpo.config.rollout import Eval, Rollout
+from fgrpo.config.rollout import Eval, Rollout, Sampling
 from fgrpo.config.runtime import Runtime
 from fgrpo.config.theory import Drift, Simulation
 from fgrpo.config.train import Select, Train
 from fgrpo.errors import InputError, suggest
+
+Limited = TypeVar("Limited", Train, Rollout, Sampling)
 
 
 class ExtraSeed(Settings):
@@ -109,6 +111,22 @@ class Params(Settings):
         """What is sampled and compared unless a command says: the start models, then the runs."""
         return list(dict.fromkeys(policy.run for policy in self.policies if policy.step is None))
 
+    @property
+    def evaluated(self) -> list[tuple[PolicyId, str]]:
+        """Each policy with each data set that it is sampled on."""
+        policies = {policy.key: policy for policy in self.policies}
+        pairs = [(policy, data) for policy in policies.values() for data in self.benchmarks]
+        return pairs + [(policies[r.policy], r.data) for r in self.extra.rollouts.values()]
+
+    def judging(self, name: str) -> GraderSettings | None:
+        """No grading setting can change a maze's verdict."""
+        data = self.data[name]
+        return None if isinstance(data, MazeData) else data.judging(self.grading)
+
+    def capped(self, settings: Limited, model: str) -> Limited:
+        cap = self.models[model].max_new_tokens or settings.max_new_tokens
+        return settings.model_copy(update={"max_new_tokens": min(cap, settings.max_new_tokens)})
+
     def policies_of(self, run: str) -> list[PolicyId]:
         require("run", run, dict.fromkeys(policy.run for policy in self.policies))
         return [policy for policy in self.policies if policy.run == run]
@@ -173,7 +191,7 @@ class Params(Settings):
         for name, data in self.data.items():
             if not isinstance(data, Dataset):
                 continue
-            if data.origin.task == "synlogic" and name in graded and not data.verifiers:
+            if data.problem_settings.task == "synlogic" and name in graded and not data.verifiers:
                 raise ValueError(f"data.{name}.verifiers: {NEEDS_VERIFIERS}")
             if data.max_prompt_tokens:
                 model = data.tokenizer or self.train.model

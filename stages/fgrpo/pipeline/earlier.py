@@ -8,7 +8,7 @@ from fgrpo.pipeline import layout
 from fgrpo.pipeline.job import Job
 from fgrpo.pipeline.keys import written
 from fgrpo.pipeline.manifest import read_manifest
-from fgrpo.pipeline.specs import BaseSpec
+from fgrpo.pipeline.specs import Spec
 
 _RECORD = "record.json"
 _EXTENT = {"train": ("steps", "epochs", "keep_checkpoints"), "rollout": ("n",)}
@@ -32,7 +32,7 @@ class Earlier(NamedTuple):
             return False
 
 
-def set_aside(spec: BaseSpec, root: Path) -> None:
+def set_aside(spec: Spec, root: Path) -> None:
     """DVC deletes a job's outputs before it runs, so planning links those that it can use."""
     if (found := _published(spec, root, root / spec.manifest)) is None:
         return
@@ -43,7 +43,7 @@ def set_aside(spec: BaseSpec, root: Path) -> None:
         write_text(folder / _RECORD, to_json(found.manifest))
 
 
-def forget(spec: BaseSpec, root: Path) -> None:
+def forget(spec: Spec, root: Path) -> None:
     remove(_aside(spec, root))
 
 
@@ -57,7 +57,7 @@ def earlier_results(job: Job) -> list[Earlier]:
     return [e for e in found if e.manifest["checksums"]["inputs"] == job.checksums]
 
 
-def _published(spec: BaseSpec, root: Path, path: Path) -> Earlier | None:
+def _published(spec: Spec, root: Path, path: Path) -> Earlier | None:
     if spec.stage not in _EXTENT:
         return None
     try:
@@ -76,5 +76,5 @@ def _course(spec: dict[str, Any]) -> dict[str, Any]:
     return spec | {"key": "", "outputs": "", stage: spec[stage] | dict.fromkeys(_EXTENT[stage])}
 
 
-def _aside(spec: BaseSpec, root: Path) -> Path:
+def _aside(spec: Spec, root: Path) -> Path:
     return root / layout.EARLIER / f"{spec.stage}-{spec.key}"

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fgrpo.config.runtime import Runtime
-from fgrpo.pipeline.specs import BaseSpec
+from fgrpo.pipeline.specs import Spec
 from fgrpo.progress import Reporter
 from fgrpo.ranks import ALONE, Ranks
 
@@ -14,7 +14,7 @@ Details = dict[str, object]
 
 @dataclass(frozen=True)
 class Job:
-    spec: BaseSpec
+    spec: Spec
     root: Path
     work: Path
     """Survives a kill, and is only ever given to the same spec with the same inputs."""

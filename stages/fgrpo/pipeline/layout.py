@@ -1,5 +1,7 @@
 """Where a workspace keeps things, relative to its root. dvc.yaml names the same paths."""
 
+from fgrpo.formats.problems import GOLDS, PROMPTS
+
 PARAMS = "params.yaml"
 SPECS = "artifacts/specs"
 RUNTIME = f"{SPECS}/runtime.json"
@@ -36,6 +38,10 @@ def metrics(stage: str, key: str) -> str:
 
 def problems(data: str) -> str:
     return f"data/prepared/{data}"
+
+
+def problem_files(data: str) -> dict[str, str]:
+    return {"prompts": f"{problems(data)}/{PROMPTS}", "golds": f"{problems(data)}/{GOLDS}"}
 
 
 def weights(policy: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from fgrpo.errors import InputError
 from fgrpo.pipeline.job import Details
 from fgrpo.pipeline.keys import written
-from fgrpo.pipeline.specs import BaseSpec
+from fgrpo.pipeline.specs import Spec
 
 FORMAT = 1
 _LIBRARIES = ("fgrpo", "torch", "transformers", "tokenizers", "math-verify", "polars", "numpy")
@@ -21,7 +21,7 @@ class DamagedManifestError(InputError):
 
 
 def build_manifest(
-    spec: BaseSpec, inputs: dict[str, str], outputs: dict[str, str], details: Details
+    spec: Spec, inputs: dict[str, str], outputs: dict[str, str], details: Details
 ) -> dict[str, object]:
     versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
     return {

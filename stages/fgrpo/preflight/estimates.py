@@ -9,7 +9,6 @@ from fgrpo.preflight import memory
 from fgrpo.preflight.facts import Facts, data_of
 from fgrpo.preflight.machine import Machine
 from fgrpo.preflight.shape import Shape, missing_weights
-from fgrpo.preflight.workload import checkpoints, workload
 
 COPIES = 2
 """An output, and its copy in DVC's cache."""
@@ -31,19 +30,16 @@ class Estimate(NamedTuple):
 
 
 def estimate(job: Spec, facts: Facts, machine: Machine) -> Estimate:
-    work = workload(job, facts)
+    work = job.workload(facts)
     row = Estimate(job.name, work.samples, work.tokens, memory=0, disk=0)
     if not (model := facts.model_of(job)):
-        return row._replace(disk=_table_bytes(job, facts))
+        return row._replace(disk=_bytes_without_model(job, facts, machine))
     if not (shape := facts.shape(model)):
         return row._replace(memory=None, disk=None)
     if isinstance(job, StartSpec):
         return row._replace(disk=_start_bytes(job, shape, facts))
     if isinstance(job, TrainSpec):
         return _training(row, job, shape, facts, machine)
-    if job.stage == "select":  # the cache has these weights already
-        train = facts.params.all_runs[job.key.partition("-")[0]]
-        return row._replace(disk=shape.parameters * memory.weight_bytes(train, machine))
     if isinstance(job, RolloutSpec):
         # A compressed token takes at most its share of the vocabulary's bits, as id and as text.
         each = _SAMPLE_BYTES + work.max_new_tokens * 2 * log2(max(2, shape.vocabulary)) / 8
@@ -61,7 +57,7 @@ def _training(
     train = job.train
     least, expected = memory.for_training(shape, train, facts.prompt_tokens(train.data), machine)
     row = row._replace(memory=expected, least_memory=least)
-    if not (kept := checkpoints(train, facts)):
+    if not (kept := facts.checkpoints(train)):
         return row._replace(disk=None)
     trained = memory.trained_parameters(shape, train)
     checkpoint = shape.parameters * memory.weight_bytes(train, machine)
@@ -80,11 +76,15 @@ def _start_bytes(job: StartSpec, shape: Shape, facts: Facts) -> int:
     return 0 if folder and not missing_weights(folder) else 2 * shape.parameters  # the download
 
 
-def _table_bytes(job: Spec, facts: Facts) -> int | None:
+def _bytes_without_model(job: Spec, facts: Facts, machine: Machine) -> int | None:
+    if job.stage == "select":  # the cache has these weights already
+        train = facts.params.all_runs[job.parts.run]
+        shape = facts.shape(train.model)
+        return shape.parameters * memory.weight_bytes(train, machine) if shape else None
     if job.stage == "prepare":
         each = _MAZE_BYTES if isinstance(facts.params.data[job.key], MazeData) else _PROBLEM_BYTES
         return (problems := facts.count(job.key)) and COPIES * each * problems
     if job.stage == "eval":
-        samples = workload(facts.plan.job("rollout", job.key), facts).samples
+        samples = facts.plan.job("rollout", job.key).workload(facts).samples
         return samples and COPIES * _VERDICT_BYTES * samples
     return 0

@@ -8,6 +8,7 @@ from typing import Any
 
 from fgrpo.config.data import MazeData
 from fgrpo.config.names import BASE, job_key
+from fgrpo.config.train import Train
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import PROMPTS, Prompt, read_prompts
 from fgrpo.model.source import POINTER
@@ -19,6 +20,7 @@ from fgrpo.preflight import published
 from fgrpo.preflight.findings import Finding
 from fgrpo.preflight.shape import Shape, read_shape
 from fgrpo.tasks import maze
+from fgrpo.train.schedule import kept_checkpoints
 
 _USUAL_PROMPT_TOKENS = 1024
 
@@ -31,17 +33,15 @@ class Facts:
         self.faults: list[Finding] = []
         """What was wrong with the files read so far."""
         self.shape, self.prompts = cache(self._shape), cache(self._prompts)
-        self.count = cache(self._count)
         self._models = {policy.key: policy.model for policy in self.params.policies}
 
     def model_of(self, job: Spec) -> str | None:
-        if job.stage in ("start", "rare"):
-            return job.key.partition("-")[0]
-        if job.stage in ("train", "select"):
-            return self._models[job.key]
-        if job.stage in ("validate", "rollout", "drift"):
-            return self._models[job.key.rpartition("-")[0]]
-        return None
+        return job.parts.model or self._models.get(job.parts.policy) if job.uses_model else None
+
+    def checkpoints(self, train: Train) -> list[int]:
+        if problems := self.count(train.data):
+            return kept_checkpoints(train, problems)
+        return [train.steps] if train.steps else []
 
     def finished(self, stage: str, key: str) -> dict[str, Any] | None:
         """The manifest's details, if the job has run as it is planned now."""
@@ -87,13 +87,13 @@ class Facts:
             self.faults.append(Finding("error", f"models.{name}", str(error)))
             return None
 
-    def _count(self, name: str) -> int | None:
+    def count(self, name: str) -> int | None:
         if isinstance(data := self.params.data[name], MazeData):
             return data.count
         if details := self.finished("prepare", name):
             return int(details["problems"])
         if not data.file:
-            return published.problem_count(data.origin)
+            return published.problem_count(data.problem_settings)
         return len(self.prompts(name) or ()) or None
 
     def _prompts(self, name: str) -> list[Prompt] | None:
@@ -109,7 +109,9 @@ class Facts:
         from fgrpo.prepare.sources import read_rows
 
         try:
-            rows = read_problems_from(read_rows(data.origin, self.root), data.origin)
+            rows = read_problems_from(
+                read_rows(data.problem_settings, self.root), data.problem_settings
+            )
             return list(clean(rows, data.file).problems)
         except InputError as error:
             self.faults.append(Finding("error", f"data.{name}", str(error)))

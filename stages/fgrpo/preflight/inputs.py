@@ -9,9 +9,7 @@ from fgrpo.pipeline.specs import Spec
 from fgrpo.preflight.facts import Facts, data_of
 from fgrpo.preflight.findings import Finding, amount
 from fgrpo.preflight.machine import Machine
-from fgrpo.preflight.needs import SAMPLING_STAGES
 from fgrpo.preflight.shape import missing_weights
-from fgrpo.preflight.workload import workload
 
 
 def check_data(jobs: Sequence[Spec], facts: Facts) -> Iterator[Finding]:
@@ -65,8 +63,8 @@ def _check_context(
 ) -> Iterator[Finding]:
     limits: dict[str, tuple[int, str]] = defaultdict(lambda: (0, ""))
     for job in jobs:
-        for data in data_of(job) if job.stage in SAMPLING_STAGES else ():
-            limits[data] = max(limits[data], (workload(job, facts).max_new_tokens, job.name))
+        for data in data_of(job) if job.samples else ():
+            limits[data] = max(limits[data], (job.workload(facts).max_new_tokens, job.name))
     needed = []
     for data, (limit, job_name) in limits.items():
         longest = _longest_prompt(data, codec, facts)

@@ -13,8 +13,6 @@ from fgrpo.preflight.facts import data_of
 from fgrpo.preflight.findings import Finding
 from fgrpo.preflight.published import GATED
 
-SAMPLING_STAGES = ("train", "validate", "rollout", "rare")
-_GRADING_STAGES = ("train", "validate", "eval", "rare")
 _SYNLOGIC = "https://github.com/MiniMax-AI/SynLogic"
 _EXTRAS = {
     "ifeval": ("lm_eval", "langdetect", "immutabledict", "nltk"),
@@ -36,7 +34,7 @@ def without_absent_checkouts(params: Params, root: Path) -> Params:
 
 
 def missing(params: Params, jobs: Sequence[Spec], root: Path) -> list[Finding]:
-    graded = {name for job in jobs if job.stage in _GRADING_STAGES for name in data_of(job)}
+    graded = {name for job in jobs if job.grades for name in data_of(job)}
     found = [
         finding
         for name, data in params.data.items()
@@ -48,7 +46,7 @@ def missing(params: Params, jobs: Sequence[Spec], root: Path) -> list[Finding]:
 
 
 def _for_grading(subject: str, data: Dataset, root: Path) -> Iterator[Finding]:
-    if data.origin.task == "ifeval":
+    if data.problem_settings.task == "ifeval":
         yield from _extra(subject, "ifeval")
         if not _has_punkt():
             command = "python -m nltk.downloader punkt_tab"
@@ -70,8 +68,8 @@ def _for_job(job: Spec, params: Params) -> Iterator[Finding]:
         yield from _extra("train.lora_rank", "lora")
     if isinstance(job, TrainSpec) and runtime.wandb:
         yield from _extra("runtime.wandb", "wandb")
-    served = getattr(job, "policy", None) in runtime.servers
-    if job.stage in SAMPLING_STAGES and runtime.sampler == "vllm" and not served:
+    served = job.stage == "rollout" and job.parts.policy in runtime.servers
+    if job.samples and runtime.sampler == "vllm" and not served:
         yield from _extra("runtime.sampler", "vllm")
 
 

@@ -20,7 +20,7 @@ def tracking(spec: TrainSpec, job: Job) -> Iterator[Callable[[int, Metrics], Non
         run = wandb.init(
             project=job.runtime.wandb,
             name=spec.key,
-            group=spec.key.partition("-")[0],
+            group=spec.parts.run,
             id=job.work.name,  # the same after a kill, so the curves go on
             resume="allow",
             config=spec.train.model_dump() | {"seed": spec.seed},

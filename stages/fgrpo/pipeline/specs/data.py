@@ -1,0 +1,61 @@
+"""The jobs that read data sets."""
+
+from collections.abc import Iterator
+from typing import Self
+
+from fgrpo.config.data import MazeData, ProblemSettings
+from fgrpo.config.models import Model
+from fgrpo.config.params import Params
+from fgrpo.pipeline import layout
+from fgrpo.pipeline.sources import Sources
+from fgrpo.pipeline.specs.base import Spec
+
+
+class PrepareSpec(Spec):
+    module, command, key_form = "fgrpo.prepare.stage", "prepare", "{data}"
+    listed_under, preparing = "data", True
+
+    stage: str = "prepare"
+    data: MazeData | ProblemSettings
+    tokenizer: Model | None = None
+
+    @classmethod
+    def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
+        for name, data in params.data.items():
+            outputs = {"problems": layout.problems(name)}
+            if isinstance(data, MazeData):
+                yield cls(key=name, data=data, outputs=outputs)
+                continue
+            read, tokenizer = sources.checksum(f"data.{name}.file", data.file), None
+            if data.max_prompt_tokens:
+                model = data.tokenizer or params.train.model
+                read, tokenizer = read | sources.model_folder(model), params.models[model].origin
+            yield cls(
+                key=name,
+                data=data.problem_settings,
+                tokenizer=tokenizer,
+                sources=read,
+                outputs=outputs,
+            )
+
+
+class OverlapSpec(Spec):
+    module, command, key_form = "fgrpo.prepare.overlap", "prepare", "overlap"
+    preparing = True
+
+    stage: str = "overlap"
+    training: list[str]
+    benchmarks: list[str]
+    """Both hold keys of `inputs`."""
+
+    @classmethod
+    def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
+        training = sorted({run.data for run in params.all_runs.values()})
+        benchmarks = sorted(params.benchmarks)
+        yield cls(
+            key="overlap",
+            training=training,
+            benchmarks=benchmarks,
+            inputs={name: layout.problem_files(name)["prompts"] for name in training + benchmarks},
+            outputs={"overlap": layout.OVERLAP},
+        )

@@ -1,0 +1,116 @@
+"""The jobs from a policy's weights to the comparison."""
+
+from collections.abc import Iterable, Iterator
+from itertools import product
+from typing import Self
+
+from pydantic import Field
+
+from fgrpo.config.compare import Compare
+from fgrpo.config.grading import GraderSettings
+from fgrpo.config.names import job_key
+from fgrpo.config.params import Params
+from fgrpo.config.rollout import Eval, Rollout
+from fgrpo.errors import InputError
+from fgrpo.pipeline import layout
+from fgrpo.pipeline.sources import Sources
+from fgrpo.pipeline.specs.base import Sizes, Spec, Workload
+
+
+class RolloutSpec(Spec):
+    module, command, key_form = "fgrpo.rollout.stage", "rollout", "{policy}-{data}"
+    uses_model = distributed = samples = True
+
+    stage: str = "rollout"
+    rollout: Rollout
+    policy: str
+
+    @classmethod
+    def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
+        for policy, data in params.evaluated:
+            prompts = layout.problem_files(data)["prompts"]
+            yield cls(
+                key=(key := job_key(policy.key, data)),
+                rollout=params.capped(params.rollout, policy.model),
+                policy=policy.key,
+                inputs={"weights": layout.weights(policy.key), "prompts": prompts},
+                outputs={"rollouts": layout.rollouts(key)},
+            )
+
+    def workload(self, sizes: Sizes) -> Workload:
+        problems = sizes.count(self.parts.data)
+        return Workload(problems and problems * self.rollout.n, self.rollout.max_new_tokens)
+
+
+class EvalSpec(Spec):
+    module, command, key_form = "fgrpo.evaluate.stage", "eval", "{policy}-{data}"
+    grades = True
+
+    stage: str = "eval"
+    eval: Eval
+    judging: GraderSettings | None
+    benchmark: str
+    seed: int | None
+
+    @classmethod
+    def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
+        for policy, data in params.evaluated:
+            key, golds = job_key(policy.key, data), layout.problem_files(data)["golds"]
+            yield cls(
+                key=key,
+                eval=params.eval,
+                judging=params.judging(data),
+                sources=sources.checker_code(data),
+                benchmark=data,
+                seed=policy.seed,
+                inputs={"rollouts": layout.rollouts(key), "golds": golds},
+                outputs={"eval": layout.evaluation(key), "metrics": layout.metrics("eval", key)},
+            )
+
+
+class CompareSpec(Spec):
+    module, command, key_form = "fgrpo.compare.stage", "compare", "compare"
+
+    stage: str = "compare"
+    compare: Compare
+    runs: dict[str, list[str]]
+    """Each run's evaluations, as keys of `inputs`. The first run is the baseline."""
+    steps: dict[str, list[str]] = Field(default_factory=dict)
+    """Each trained run's tables of per-step metrics, one a seed, as keys of `inputs`."""
+    drift: dict[str, list[str]] = Field(default_factory=dict)
+    """Each trained run's drift measurements, as keys of `inputs`."""
+    checkpoints: dict[str, list[str]] = Field(default_factory=dict)
+    """As `runs`, for their evaluated checkpoints, such as `grpo:200`. These get no rows."""
+
+    @classmethod
+    def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
+        def keys(run: str, data: Iterable[str]) -> list[str]:
+            return [job_key(p.key, name) for p, name in product(params.policies_of(run), data)]
+
+        compare = params.compare
+        paired = [name for run, baseline in compare.pairs.items() for name in (baseline, run)]
+        listed = paired or compare.runs or params.run_names
+        baseline = compare.baseline or (paired or compare.runs or list(params.runs))[0]
+        runs = {run: keys(run, params.benchmarks) for run in [baseline, *listed]}
+        if len(runs) < 2:
+            raise InputError(f"{layout.PARAMS}: compare.runs: name a run beside the baseline")
+        named = [p.run for p in params.policies if p.step and p.run.partition(":")[0] in runs]
+        checkpoints = {name: keys(name, params.benchmarks) for name in named}
+        trained = [run for run in runs if run in params.all_runs]
+        steps = {run: [layout.steps(p.key) for p in params.policies_of(run)] for run in trained}
+        drift = {
+            run: [layout.metrics("drift", key) for key in keys(run, params.drift)]
+            for run in (trained if params.drift else ())
+        }
+        evaluations = (key for found in (runs | checkpoints).values() for key in found)
+        yield cls(
+            key="compare",
+            compare=compare,
+            runs=runs,
+            steps=steps,
+            drift=drift,
+            checkpoints=checkpoints,
+            inputs={key: layout.evaluation(key) for key in evaluations}
+            | {path: path for paths in (*steps.values(), *drift.values()) for path in paths},
+            outputs={"comparison": layout.COMPARISON},
+        )
