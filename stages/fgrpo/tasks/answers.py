@@ -1,0 +1,143 @@
+"""Finding a response's final answer, in the same way for every task and in linear time."""
+
+import re
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+from fgrpo.tasks.boxes import Box, final_boxes
+
+_TURN_END = re.compile(
+    r"<(?:\|(?:im_end|endoftext|eot_id|end_of_text|return)\|>|\|im_start\|>user|end_of_turn>|eos>"
+    r"|/s>|\|end\|>(?!<\|start\|>assistant)|\uff5cend\u2581of\u2581sentence\uff5c>)"
+)
+_THINKING = re.compile(
+    r"<(/)?(?:seed:)?think(?:ing)?>|<\|channel\|>(?:analysis|(final)<\|message\|>)", re.IGNORECASE
+)
+_TAG = re.compile(r"<(/?)answer>", re.IGNORECASE)
+_PLACEHOLDERS = ("", "and", "...", "answer here")
+_LEAD = re.compile(
+    r"(?:<answer>|\banswers?(?:[*\"']{0,3} ?[:=]|(?: to [^.\n]{1,40}?)? (?:is|are|\w{4,6} be)\b:?)"
+    r"|^#{0,6} ?\**(?:final )?answer\**$|^####(?= ?[-$\d][^a-z\n]*$))[\s*]{0,20}",
+    re.IGNORECASE | re.MULTILINE,
+)
+_SENTENCE_END = re.compile(r"(?<![ap]\.m)(?<!\.\.)[.!?](?=[\s*]|$)|\n|$")
+_DISPLAY = re.compile(r"\$\$.+?\$\$|\\\[.+?\\\]", re.DOTALL)
+_RESTATED = re.compile(r"\b(?:it(?: is|'s| \w{4,6} be)|should be|I get|I meant?) ", re.IGNORECASE)
+CORRECTION = re.compile(
+    r"\b(?:wait|sorry|oops|actually|correction|mistake|wrong|incorrect|rather|instead|I meant?"
+    r"|scratch that|second thought|not (?:right|correct)|no(?=[,.:!]))\b",
+    re.IGNORECASE,
+)
+HEDGE = re.compile(r"\b(?:or|maybe|perhaps|possibly|alternatively|(?:could|might) also)\b", re.I)
+_MOVES_ON = re.compile(r"\b(?:so|thus|hence|therefore|then|which|answer)\b|[.!?]\s", re.IGNORECASE)
+_WORD = re.compile(r"(?<![\\a-zA-Z])[a-zA-Z]{2}")
+_LEADS_TO = re.compile(r"(?:[\s$&]|\\[()\[\]])*(?:=|\\(?:approx|implies|Rightarrow))")
+_OR_ELSE = re.compile(
+    r"(?:[\s$(,.]|\\[)\]]){0,8}or (?:(?:maybe|perhaps|possibly) )?(?:\$|\\\()?"
+    r"(-?\d[\d./]*%?(?<!\.)|\(?[A-Z]\)?)\$?(?:\\\))?\s?(?:[.,)](?!\d)|\n|$)"
+)
+TAGGED, BOXED, STATED = range(3)
+_NEAR, _LONGEST, _LAST_MARKS = 200, 2000, 32
+
+
+def reply_of(response: str) -> str:
+    """Without thinking, or anything after the turn. Thinking that never closes leaves nothing."""
+    if "<" not in response:
+        return response
+    text = _TURN_END.split(response, maxsplit=1)[0]
+    kept: list[str] = []
+    start: int | None = 0
+    for tag in _THINKING.finditer(text):
+        if tag[1] or tag[2]:
+            # With no opening tag, the prompt has opened the thinking.
+            kept, start = kept if start is None else [], tag.end()
+        elif start is not None:
+            kept, start = [*kept[-_LAST_MARKS:], text[start : tag.start()]], None
+    if start is None:
+        return ""
+    return "".join([*kept, text[start:]]).strip() if start else text
+
+
+def final_answers(reply: str, usable: Callable[[str, int], object] = lambda *_: True) -> list[str]:
+    """Tags come first, then boxes, then "Answer:"; but a correction replaces all before it.
+
+    Several answers given together are returned together: they are a list, or a hedge.
+    `usable` is asked of each answer and its rank, which is TAGGED, BOXED or STATED.
+    """
+    marks: list[Box] = []
+    for rank, find in enumerate((_tagged, _boxed, _stated)):
+        # The first kind that is found settles it, unless a correction comes later.
+        if not marks or CORRECTION.search(reply, marks[-1].end):
+            found = [box for box in find(reply) if usable(box.content, rank)]
+            marks = _later(reply, marks, found)
+    if not marks:
+        return []
+    if (last := _restated(reply, marks[-1].end)) and usable(last, STATED):
+        return [last]
+    run = [marks[-1]]
+    for later, earlier in pairwise(reversed(marks)):
+        if not _together(reply[earlier.end : later.start]):
+            break
+        run.insert(0, earlier)
+    other = _OR_ELSE.match(reply, run[-1].end)
+    return [box.content for box in run] + ([other[1]] if other and usable(other[1], BOXED) else [])
+
+
+def only_answer(response: str) -> str:
+    """For tasks that have no lists of answers. A hedge has none."""
+    answers = set(final_answers(reply_of(response)))
+    return answers.pop() if len(answers) == 1 else ""
+
+
+def _later(reply: str, marks: list[Box], found: list[Box]) -> list[Box]:
+    if not marks:
+        return found
+    correction = CORRECTION.search(reply, marks[-1].end)
+    return [mark for mark in found if correction and mark.start > correction.start()] or marks
+
+
+def _tagged(reply: str) -> list[Box]:
+    """A first closing tag may close one that the prompt has opened."""
+    found, opened = [], (0, 0)
+    for tag in _TAG.finditer(reply):
+        if not tag[1]:
+            opened = tag.span()
+        elif opened[0] >= 0:
+            found.append(Box(opened[0], tag.end(), reply[opened[1] : tag.start()].strip()))
+            opened = (-1, -1)
+    return [box for box in found if box.content not in _PLACEHOLDERS][-_LAST_MARKS:]
+
+
+def _boxed(reply: str) -> list[Box]:
+    return final_boxes(reply, len(reply))
+
+
+def _stated(reply: str) -> Iterator[Box]:
+    """To the end of the sentence, or of a displayed formula."""
+    leads = list(_LEAD.finditer(reply))[-_LAST_MARKS:]
+    for lead, limit in zip(leads, [*(x.start() for x in leads[1:]), len(reply)], strict=False):
+        rest = reply[lead.end() : min(limit, lead.end() + _LONGEST)]
+        end = _DISPLAY.match(rest) or _SENTENCE_END.search(rest)
+        assert end
+        factorial = end[0] == "!"  # the task decides whether it is one
+        length = end.end() if end.re is _DISPLAY or factorial else end.start()
+        if content := rest[:length].strip("* \t\r"):
+            yield Box(lead.start(), lead.end() + length, content)
+
+
+def _restated(reply: str, start: int) -> str:
+    """As in "No, it is 43." at the very end."""
+    tail = reply[max(start, len(reply) - _NEAR) :].rstrip(". \n")
+    correction = CORRECTION.search(tail)
+    leads = list(_RESTATED.finditer(tail, correction.start())) if correction else []
+    said = tail[leads[-1].end() :] if leads else ""
+    return "" if _WORD.search(said) else said
+
+
+def _together(gap: str) -> bool:
+    """Whether what stands between two answers leaves both standing."""
+    if len(gap) > _NEAR or CORRECTION.search(gap) or _LEADS_TO.match(gap):
+        return False
+    if HEDGE.search(gap) or not _WORD.search(gap):
+        return True
+    return not _MOVES_ON.search(gap) and "\n" not in gap
