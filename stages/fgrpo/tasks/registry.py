@@ -2,7 +2,7 @@
 
 from fgrpo.errors import InputError, suggest
 from fgrpo.formats.record import Record
-from fgrpo.tasks import choice, custom, ifeval, math, maze, synlogic
+from fgrpo.tasks import choice, countdown, custom, gym, ifeval, math, maze, synlogic
 from fgrpo.tasks.columns import ANSWER_COLUMNS, PROBLEM_COLUMNS, SOLUTION
 from fgrpo.tasks.task import Task
 
@@ -19,6 +19,8 @@ TASKS = _Tasks(
     synlogic=synlogic.TASK,
     custom=custom.TASK,
     maze=maze.TASK,
+    countdown=countdown.TASK,
+    reasoning_gym=gym.TASK,
 )
 _OWN_COLUMNS = (column for task in TASKS.values() for column in task.columns)
 KNOWN_COLUMNS = (*PROBLEM_COLUMNS, *ANSWER_COLUMNS, SOLUTION, *_OWN_COLUMNS, "problem_id")

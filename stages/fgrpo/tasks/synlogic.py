@@ -13,7 +13,7 @@ from fgrpo.formats.problems import Chat
 from fgrpo.formats.record import Record, plain, unpacked
 from fgrpo.tasks import columns
 from fgrpo.tasks.arithmetic import evaluate
-from fgrpo.tasks.task import Checker, Gold, Judgement, Task
+from fgrpo.tasks.task import Checker, Gold, Judgement, Task, has_prompt
 
 GAME = "extra_info.game_data_str"
 _INSTRUCTION = "Give your final answer, in the format asked for, between <answer> and </answer>."
@@ -28,7 +28,7 @@ def _game(record: Record) -> dict[str, Any]:
 
 
 def _read_prompt(record: Record, settings: ProblemSettings) -> Chat:
-    if settings.problem_column or any(map(record.has, columns.PROBLEM_COLUMNS)):
+    if has_prompt(record, settings):
         return columns.read_prompt(record, settings)
     question = str(_game(record)["question"] or "").strip()
     return columns.user_message(question and f"{question}\n\n{_INSTRUCTION}")

@@ -1,6 +1,6 @@
 """What every task provides: a way to read its rows, and a way to judge a response."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -9,8 +9,23 @@ from fgrpo.config.data import ProblemSettings
 from fgrpo.config.grading import GraderSettings
 from fgrpo.formats.problems import Chat
 from fgrpo.formats.record import Record
+from fgrpo.tasks.columns import PROBLEM_COLUMNS
 
 MATH_PROMPT = r"Please reason step by step, and put your final answer within \boxed{}."
+
+
+def has_prompt(record: Record, settings: ProblemSettings) -> bool:
+    """Whether the row or the settings give one, so that the task need not."""
+    template = getattr(settings, "prompt_template", None)
+    return bool(template or settings.problem_column or any(map(record.has, PROBLEM_COLUMNS)))
+
+
+def appended(chat: Chat, text: str) -> Chat:
+    """With a paragraph added to the last user message."""
+    last = max((i for i, m in enumerate(chat) if m["role"] == "user"), default=len(chat) - 1)
+    return [
+        m | {"content": f"{m['content']}\n\n{text}"} if i == last else m for i, m in enumerate(chat)
+    ]
 
 
 class Gold(NamedTuple):
@@ -23,6 +38,8 @@ class Judgement(NamedTuple):
     """Right or wrong, or a reward."""
     extracted: str | None = None
     """The answer that was found in the response."""
+    correct: bool | None = None
+    """Where the score does not decide it."""
 
 
 class Checker(Protocol):
@@ -47,6 +64,8 @@ class Task:
     """Whether a row that names no task is one of this task's."""
     columns: tuple[str, ...] = ()
     """Those that it reads beside the usual question and answer."""
+    generate: Callable[[ProblemSettings], Iterator[dict[str, Any]]] | None = None
+    """Endless rows, made from `seed` and `options`. They are then read like a file's."""
     make_plain: Callable[[Any], tuple[list[str], list[str], list[str]]] | None = None
     """Ids, prompts and golds that need no reading or cleaning, for data sets of millions."""
     draw: Callable[[str, str], str] | None = None

@@ -1,0 +1,36 @@
+"""Rows from a task's generator: distinct, and of one split."""
+
+from collections.abc import Iterator
+
+from fgrpo.config.data import ProblemSettings
+from fgrpo.errors import InputError
+from fgrpo.formats.problems import text_hash
+from fgrpo.formats.record import Record, make_record
+from fgrpo.tasks.registry import TASKS
+
+_TEST_ONE_IN = 8
+_PATIENCE = 2000
+
+
+def generated_rows(settings: ProblemSettings) -> Iterator[Record]:
+    """A problem's hash decides its split, so the two never overlap, whatever the seeds."""
+    task = TASKS[str(settings.task)]
+    if not task.generate:
+        known = ", ".join(name for name, t in TASKS.items() if t.generate or t.make_plain)
+        raise InputError(f"`count` is for generated tasks, which are: {known}.")
+    seen: set[str] = set()
+    misses = 0
+    for row in task.generate(settings):
+        key = text_hash(row.pop("identity"))
+        if (int(key, 16) % _TEST_ONE_IN == 0) == (settings.split == "test") and key not in seen:
+            seen.add(key)
+            misses = 0
+            yield make_record(f"{settings.task}, row {len(seen)}", row.items())
+            if len(seen) == settings.skip + (settings.count or 0):
+                return
+        elif (misses := misses + 1) > _PATIENCE:
+            break
+    raise InputError(
+        f"Found only {len(seen):,} distinct {settings.split} problems of {settings.task}. "
+        "Lower count, or widen its options."
+    )
