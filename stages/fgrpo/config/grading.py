@@ -2,9 +2,12 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from fgrpo.config.base import Positive, Settings, Text
+from fgrpo.user_code import checked_reference, file_of
+
+Function = Annotated[str, AfterValidator(checked_reference)]
 
 NEEDS_VERIFIERS = (
     "SynLogic is graded by its official verifiers. Clone https://github.com/MiniMax-AI/SynLogic "
@@ -23,21 +26,20 @@ class Rubric(Settings):
     """IFEval's loose accuracy in place of its strict one."""
     verifiers: Text | None = None
     """A checkout of SynLogic."""
-    reward: Text | None = None
-    """The user's own function, as `file.py:name`."""
+    reward: Function | None = None
+    """Your own reward function, as `file.py:name`. TRL's and verl's work as they are."""
     reward_range: Annotated[list[float], Field(min_length=2, max_length=2)] = Field([0.0, 1.0])
+    """The lowest and the highest value that `reward` returns."""
     threshold: float | None = None
     """The least reward that counts as correct; by default the top of the range."""
 
     @property
     def reward_file(self) -> str | None:
-        return self.reward and self.reward.rpartition(":")[0]
+        return self.reward and file_of(self.reward)
 
     @model_validator(mode="after")
     def _check_reward(self) -> Self:
         wrong, correct = self.reward_range
-        if self.reward and not (self.reward_file and self.reward.rpartition(":")[2].isidentifier()):
-            raise ValueError(f"reward must look like my_file.py:function, not {self.reward!r}")
         if not self.reward and (self.reward_range != [0, 1] or self.threshold is not None):
             raise ValueError("reward_range and threshold go with reward")
         if wrong >= correct:
@@ -45,6 +47,25 @@ class Rubric(Settings):
         if self.threshold is not None and not wrong < self.threshold <= correct:
             raise ValueError("threshold must lie above the bottom of reward_range, and within it")
         return self
+
+
+class Shaping(Settings):
+    reward: Function
+    """A function as `file.py:name`, written like `reward`. It may return any number."""
+    weight: float = 1.0
+    """Its value is multiplied by this, and added to the reward in training."""
+
+    @property
+    def reward_file(self) -> str:
+        return file_of(self.reward)
+
+
+class Shaped(Settings):
+    shaping: dict[Annotated[str, StringConstraints(pattern=r"^\w+$")], Shaping] = Field(
+        default_factory=dict
+    )
+    """Named rewards that training adds, such as for format or length. The success rate, the focal
+    weight and pass@k ignore them."""
 
 
 class Grading(Settings):

@@ -12,6 +12,7 @@ from fgrpo.pipeline.job import Details, Job
 from fgrpo.pipeline.specs import EvalSpec
 
 PASS_AT_K = "pass_at_k.csv"
+_ASKED = ("problem_id", "task", "answer", "metadata", "response", "stopped")
 _VERDICT = {
     "reward": pl.Float64,
     "correct": pl.Boolean,
@@ -60,10 +61,11 @@ def _grade(
     )
     distinct = rows.group_by(same, maintain_order=True).len()
     distinct = distinct.join(golds, on="problem_id", maintain_order="left")
-    verdicts = grader.grade([Attempt(*row) for row in distinct.select(Attempt._fields).iter_rows()])
+    verdicts = grader.grade([Attempt(*row) for row in distinct.select(_ASKED).iter_rows()])
     seed = "" if spec.seed is None else str(spec.seed)
     counted = distinct.select("problem_id", "text_hash", "stopped", "len").iter_rows()
     for (problem, text_hash, stopped, times), verdict in zip(counted, verdicts, strict=True):
         tally.add(Key(spec.benchmark, problem, seed, text_hash), stopped, verdict, times)
-    graded = distinct.select(same).hstack(pl.DataFrame(verdicts, schema=_VERDICT, orient="row"))
+    stored = [verdict[: len(_VERDICT)] for verdict in verdicts]
+    graded = distinct.select(same).hstack(pl.DataFrame(stored, schema=_VERDICT, orient="row"))
     return rows.join(graded, on=same, maintain_order="left").drop("response", "stopped")

@@ -3,12 +3,12 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Self
 
-from fgrpo.config.grading import GraderSettings
+from fgrpo.config.grading import GraderSettings, Shaping
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError, JobError
 from fgrpo.grading.pool import GradeRequest, Pool, Reply
@@ -30,7 +30,9 @@ class Grader:
         runtime: Runtime,
         root: Path,
         grade_cut_off: bool = False,
+        shaping: Mapping[str, Shaping] | None = None,
     ) -> None:
+        self.shaping = shaping or {}
         self.settings = self.judging = settings or GraderSettings()
         self._pool = Pool(self.settings, root, runtime.grading_workers)
         self._grade_cut_off, self._max_error_rate = grade_cut_off, runtime.max_error_rate
@@ -49,6 +51,8 @@ class Grader:
         for task in sorted(set(tasks)):
             if TASKS[task].make_checker:
                 self._pool.load(task)
+        for entry in self.shaping.values():
+            self._pool.load(entry.reward)
 
     def grade(self, attempts: Sequence[Attempt]) -> list[Verdict]:
         """Equal attempts pass through Python once."""
@@ -65,10 +69,24 @@ class Grader:
             else:
                 correct = (found := task.narrow(a.response)) == a.answer
                 verdicts[a] = Verdict(right if correct else wrong, correct, found)
-        for a, reply in self._ask(due).items():
-            verdicts[a] = verdict = self._verdict(reply)
-            self._statuses[verdict.status] += copies[a]
+        verdicts |= {a: self._verdict(reply) for a, reply in self._ask(due).items()}
+        if self.shaping:
+            self._shape(verdicts)
+        for a in verdicts if self.shaping else due:
+            self._statuses[verdicts[a].status] += copies[a]
         return list(map(verdicts.__getitem__, attempts))
+
+    def _shape(self, verdicts: dict[Attempt, Verdict]) -> None:
+        """Also of cut-off responses, which would otherwise escape a penalty. A failure gives 0."""
+        known = {a: _known_to_shaping(a) for a in verdicts}
+        for entry in self.shaping.values():
+            requests = {a: (entry.reward, a.answer, known[a], a.response) for a in verdicts}
+            for a, reply in self._ask(requests).items():
+                so_far = verdicts[a]
+                verdicts[a] = so_far._replace(
+                    shaping=(*so_far.shaping, float(reply.get("score", 0))),
+                    status=so_far.status if "score" in reply else self._verdict(reply).status,
+                )
 
     def _ask(self, requests: dict[Attempt, GradeRequest]) -> dict[Attempt, Reply]:
         """A score is remembered. A timeout or an error is tried again, now and when it recurs."""
@@ -119,7 +137,15 @@ class Grader:
         score = reply["score"]
         reward = (right if score else wrong) if isinstance(score, bool) else score
         needed = right if self.settings.threshold is None else self.settings.threshold
-        return Verdict(reward, reward >= needed, reply.get("extracted"))
+        correct = reward >= needed if reply["correct"] is None else reply["correct"]
+        return Verdict(reward, correct, reply["extracted"])
+
+
+def _known_to_shaping(a: Attempt) -> str:
+    """A custom task keeps its whole row; the others, what their checker needs."""
+    metadata = json.loads(a.metadata)
+    row = metadata.get("row", metadata)
+    return json.dumps({"prompt": json.loads(a.prompt), "row": row, "token_ids": a.token_ids})
 
 
 def _key(request: GradeRequest) -> Hashable:

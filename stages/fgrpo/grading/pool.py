@@ -20,7 +20,7 @@ from fgrpo.errors import InputError, JobError
 GradeRequest = tuple[str, str, str, str]
 """Task, answer, metadata and response."""
 Reply = dict[str, Any]
-"""`score` and `extracted`, or one of `timeout`, `error` and `refusal`."""
+"""The fields of a `Judgement`, or one of `timeout`, `error` and `refusal`."""
 
 LOAD_SECONDS = 600
 _BATCH = 64

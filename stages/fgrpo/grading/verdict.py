@@ -11,6 +11,9 @@ class Attempt(NamedTuple):
     """The problem's, as JSON."""
     response: str
     stopped: bool = True
+    prompt: str = "[]"
+    token_ids: tuple[int, ...] = ()
+    """Only shaping reads these two. The prompt is its messages, as JSON."""
 
 
 class Verdict(NamedTuple):
@@ -19,3 +22,5 @@ class Verdict(NamedTuple):
     extracted: str | None = None
     """The answer that was found in the response; for an error, its message."""
     status: Literal["graded", "timeout", "error"] = "graded"
+    shaping: tuple[float, ...] = ()
+    """Unweighted, in the order of the grader's `shaping`. They are not part of `reward`."""

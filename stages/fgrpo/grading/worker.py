@@ -1,6 +1,7 @@
 """A grading process: it reads a JSON list of requests a line, and writes a reply a line.
 
 A request is `[task]`, to load that task's checker, or `[task, answer, metadata, response]`.
+In place of a task it may name a shaping function, as `file.py:name`.
 """
 
 import faulthandler
@@ -17,6 +18,7 @@ from typing import Any, TextIO
 
 from fgrpo.config.grading import GraderSettings
 from fgrpo.errors import InputError
+from fgrpo.tasks.custom import shaping_checker
 from fgrpo.tasks.registry import TASKS
 from fgrpo.tasks.task import Checker, Gold
 
@@ -39,9 +41,7 @@ def serve(settings: GraderSettings, root: Path) -> None:
                 faulthandler.dump_traceback_later(limit, file=silence, exit=True)
                 reply = _judge(checkers[task], *item)
             else:
-                make = TASKS[task].make_checker
-                assert make
-                checkers[task], reply = make(settings, root), {}
+                checkers[task], reply = _load(task, settings, root), {}
         except InputError as error:
             reply = {"refusal": str(error)}
         except (Exception, SystemExit) as error:
@@ -58,9 +58,15 @@ def serve(settings: GraderSettings, root: Path) -> None:
         os.killpg(os.getpid(), signal.SIGKILL)
 
 
+def _load(task: str, settings: GraderSettings, root: Path) -> Checker:
+    make = TASKS[task].make_checker if task in TASKS else None
+    return make(settings, root) if make else shaping_checker(task, root)
+
+
 def _judge(checker: Checker, answer: str, metadata: str, response: str) -> dict[str, Any]:
-    score, extracted = checker(response, Gold(answer, json.loads(metadata)))
-    return {"score": score, "extracted": extracted and _printable(extracted[:MAX_EXTRACTED])}
+    found = checker(response, Gold(answer, json.loads(metadata)))
+    extracted = found.extracted and _printable(found.extracted[:MAX_EXTRACTED])
+    return found._asdict() | {"extracted": extracted}
 
 
 def _printable(text: str) -> str:

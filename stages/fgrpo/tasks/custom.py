@@ -1,9 +1,8 @@
 """The user's own task: any prompts, and a reward function in a Python file."""
 
-import inspect
 import json
+import math
 import numbers
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,9 @@ from fgrpo.config.data import ProblemSettings
 from fgrpo.config.grading import GraderSettings
 from fgrpo.errors import InputError
 from fgrpo.formats.record import Record, as_text, plain
-from fgrpo.tasks.columns import ANSWER_COLUMNS, PROBLEM_COLUMNS, read_prompt
-from fgrpo.tasks.task import Checker, Gold, Judgement, Task
-from fgrpo.user_code import load_function
-
-PARAMETERS = ("response", "answer", "prompt", "metadata")
+from fgrpo.tasks.columns import ANSWER_COLUMNS, read_prompt
+from fgrpo.tasks.reward_styles import load_reward
+from fgrpo.tasks.task import Checker, Gold, Judgement, Task, has_prompt
 
 
 def _read_gold(record: Record, settings: ProblemSettings) -> Gold:
@@ -23,7 +20,7 @@ def _read_gold(record: Record, settings: ProblemSettings) -> Gold:
     names = record.require([settings.answer_column]) if settings.answer_column else ANSWER_COLUMNS
     value = next((record.get(name) for name in names if record.has(name)), None)
     answer = json.dumps(plain(value)) if isinstance(value, list | dict) else as_text(value, "")
-    asks = settings.problem_column or any(map(record.has, PROBLEM_COLUMNS))  # responses may not
+    asks = has_prompt(record, settings)  # responses may not
     return Gold(
         answer,
         {"prompt": read_prompt(record, settings) if asks else [], "row": plain(record.fields)},
@@ -33,41 +30,42 @@ def _read_gold(record: Record, settings: ProblemSettings) -> Gold:
 def _make_checker(settings: GraderSettings, root: Path) -> Checker:
     if not settings.reward:
         raise InputError("A custom task needs reward: my_file.py:function.")
-    function = load_function(settings.reward, root)
-    wanted = _parameters(function, settings.reward)
-    low, high = settings.reward_range
+    reward, (low, high) = load_reward(settings.reward, root), settings.reward_range
 
     def check(response: str, gold: Gold) -> Judgement:
-        values = (response, gold.answer, gold.metadata.get("prompt"), gold.metadata.get("row", {}))
-        given = dict(zip(PARAMETERS, values, strict=True))
-        result = function(**{name: given[name] for name in wanted})
-        score = result.item() if getattr(result, "shape", None) == () else result
-        if isinstance(score, bool):
-            return Judgement(score)
-        if not isinstance(score, numbers.Real) or not low <= float(score) <= high:
+        result = reward(response, gold)
+        score, correct = _number(result), _number(result, "acc")
+        if score is None or not (isinstance(score, bool) or low <= score <= high):
             raise InputError(
                 f"{settings.reward} returned {repr(result)[:80]}. It must return True, False or "
                 f"a number within reward_range, {low:g} to {high:g}."
             )
+        stated = isinstance(result, dict) and correct is not None
+        return Judgement(score, None, correct == 1 if stated else None)
+
+    return check
+
+
+def shaping_checker(reference: str, root: Path) -> Checker:
+    reward = load_reward(reference, root)
+
+    def check(response: str, gold: Gold) -> Judgement:
+        result = reward(response, gold)
+        # In TRL, None says that this reward does not apply to this problem.
+        if (score := 0.0 if result is None else _number(result)) is None:
+            raise InputError(f"{reference} returned {repr(result)[:80]}. It must return a number.")
         return Judgement(float(score))
 
     return check
 
 
-def _parameters(function: Callable[..., Any], reward: str) -> list[str]:
-    signature = inspect.signature(function)
-    takes_all = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
-    wanted = [name for name in PARAMETERS if takes_all or name in signature.parameters]
-    try:
-        signature.bind(**dict.fromkeys({"response", *wanted}))
-    except TypeError:
-        raise InputError(
-            f"{reward}{signature} has the wrong signature. It must take `response`, and may take "
-            "`answer`, `prompt` and `metadata`, under those names."
-        ) from None
-    if inspect.iscoroutinefunction(function):
-        raise InputError(f"{reward} must be an ordinary function, not an async one.")
-    return wanted
+def _number(result: Any, key: str = "score") -> bool | float | None:
+    """verl's functions may return a dict."""
+    value = result.get(key) if isinstance(result, dict) else result
+    value = value.item() if getattr(value, "shape", None) == () else value
+    if isinstance(value, bool):
+        return value
+    return float(value) if isinstance(value, numbers.Real) and math.isfinite(value) else None
 
 
 TASK = Task(read_prompt, _read_gold, _make_checker, needs_answer=False)

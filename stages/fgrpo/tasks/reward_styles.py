@@ -1,0 +1,129 @@
+"""Calling a reward function that was written for fgrpo, TRL or verl. Its parameters say which."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from fgrpo.errors import InputError
+from fgrpo.formats.problems import Chat
+from fgrpo.formats.record import column_key, unpacked
+from fgrpo.tasks.answers import reply_of
+from fgrpo.tasks.task import Gold
+from fgrpo.user_code import load_function
+
+Arguments = dict[str, Any]
+_OURS = ("response", "reply", "answer", "prompt", "metadata")
+
+
+def load_reward(reference: str, root: Path) -> Callable[[str, Gold], Any]:
+    """A batched function gets batches of one, so that each response has its own deadline."""
+    function = load_function(reference, root)
+    parameters = inspect.signature(function).parameters
+    named = {n: p for n, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    required = [name for name, p in named.items() if p.default is p.empty]
+    takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    offer = next((_STYLES[n] for n in _STYLES if n in named), _ours if takes_all else None)
+    fixed = offer(" ", Gold("", {})) if offer and offer is not _trl else required
+    by_position = any(p.kind is p.POSITIONAL_ONLY for p in named.values())
+    if not offer or by_position or not set(required) <= set(fixed):
+        raise InputError(
+            f"{reference}{inspect.signature(function)} has the wrong signature. It must take "
+            "`response`, and may take `reply`, `answer`, `prompt` and `metadata`, under those "
+            "names. TRL's `completions` and verl's `solution_str` work too."
+        )
+
+    def reward(response: str, gold: Gold) -> Any:
+        offered = offer(response, gold)
+        given = {n: offered[column_key(n)] for n in named if column_key(n) in offered}
+        if missing := [name for name in required if name not in given]:
+            raise InputError(
+                f"{reference} asks for `{missing[0]}`. There is only: {', '.join(offered)}."
+            )
+        rest = {k: v for k, v in offered.items() if takes_all and k != "reply"}
+        result = function(**rest | given)
+        result = asyncio.run(result) if inspect.iscoroutine(result) else result
+        if offer not in (_trl, _verl_batch):
+            return result
+        if not hasattr(result, "__len__") or isinstance(result, str | dict) or len(result) != 1:
+            raise InputError(f"{reference} must return a list with one reward a completion.")
+        return result[0]
+
+    return reward
+
+
+def _ours(response: str, gold: Gold) -> Arguments:
+    prompt, row = gold.metadata.get("prompt"), gold.metadata.get("row", {})
+    return dict(zip(_OURS, (response, reply_of(response), gold.answer, prompt, row), strict=True))
+
+
+def _verl(response: str, gold: Gold) -> Arguments:
+    row = gold.metadata.get("row", {})
+    stored = unpacked(row.get("reward_model"))
+    truth = stored if isinstance(stored, dict) else row
+    return {
+        "data_source": row.get("data_source", ""),
+        "solution_str": response,
+        "ground_truth": truth.get("ground_truth", gold.answer),
+        "extra_info": unpacked(row.get("extra_info")) or {},
+    }
+
+
+def _verl_batch(response: str, gold: Gold) -> Arguments:
+    return {f"{name}s": [value] for name, value in _verl(response, gold).items()}
+
+
+def _trl(response: str, gold: Gold) -> Arguments:
+    chat = gold.metadata.get("prompt") or []
+    golds = dict.fromkeys(
+        ("answer", "solution", "ground_truth") if gold.answer else (), gold.answer
+    )
+    columns = golds | {k: v for k, v in gold.metadata.get("row", {}).items() if k != "prompt"}
+    columns["prompts"] = _Conversation.of(chat)
+    columns["completions"] = _Conversation.of([{"role": "assistant", "content": response}])
+    if "token_ids" in gold.metadata:
+        columns["completion_ids"] = gold.metadata["token_ids"]
+    unused = {"trainer_state": None, "log_extra": _ignore, "log_metric": _ignore}
+    return {name: [value] for name, value in columns.items()} | unused
+
+
+def _ignore(*_: object, **__: object) -> None:
+    pass
+
+
+_STYLES: Mapping[str, Callable[[str, Gold], Arguments]] = {
+    "response": _ours,
+    "reply": _ours,
+    "completions": _trl,
+    "completion_ids": _trl,
+    "solution_str": _verl,
+    "solution_strs": _verl_batch,
+}
+
+
+class _Conversation(str):
+    """TRL passes a text or a list of messages, as the data set is laid out, and a function expects
+    one of them. This is the text, and `[i]["content"]` reaches the messages as well."""
+
+    parts: Sequence[Any] | Mapping[str, str]
+
+    @classmethod
+    def of(cls, chat: Chat) -> Self:
+        return cls._holding("\n".join(message["content"] for message in chat), chat)
+
+    @classmethod
+    def _holding(cls, text: str, parts: Any) -> Self:
+        made = cls(text)
+        made.parts = parts
+        return made
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(self.parts, Mapping):
+            return self.parts[key] if isinstance(key, str) else str(self)[key]
+        if isinstance(key, int) and -len(self.parts) <= key < len(self.parts):
+            return self._holding(str(self)[key:][:1], self.parts[key])
+        return str(self)[key]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self.parts.get(key, default) if isinstance(self.parts, Mapping) else default
