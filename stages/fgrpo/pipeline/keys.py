@@ -16,7 +16,8 @@ _ALWAYS_WRITTEN = {
     "compare": "baseline runs k m alpha pairs averages holm monte_carlo resamples underline"
     " overlap pair_by",
     "data": "source file subset split revision task problem_column answer_column skip limit"
-    " system_prompt template max_prompt_tokens tokenizer size seed",
+    " system_prompt template max_prompt_tokens tokenizer",
+    "MazeData": "size skip seed",
     "drift": "prompts samples share seed",
     "eval": "cut_off",
     "eval_judging": _GRADER,
@@ -33,12 +34,14 @@ _ALWAYS_WRITTEN = {
     " keep_checkpoints eval_data eval_steps eval_samples",
     "warm_start": "layers width mlp heads steps batch lr seed",
 }
-"""By section, what version 0.1.0 wrote even at its default. Never add to this."""
+"""By section or class, what version 0.1.0 wrote even at its default. Never add to this."""
 
 
 def written(value: Any, section: str = "") -> Any:
     if isinstance(value, BaseModel):
-        always = _ALWAYS_WRITTEN.get(section, "").split()
+        always = (
+            _ALWAYS_WRITTEN.get(type(value).__name__) or _ALWAYS_WRITTEN.get(section, "")
+        ).split()
         return {
             name: written(held, name)
             for name, field in type(value).model_fields.items()
