@@ -95,17 +95,17 @@ def main() -> None:
     except _PATH_ERRORS as error:
         path = error.filename2 or error.filename
         cause = f"{path}: {error.strerror}" if path else error
-        _fail(f"{cause}. Check the path and its permissions.", 2)
+        _fail(error, f"{cause}. Check the path and its permissions.", 2)
     except (InputError, JobError, OSError) as error:
-        _fail(str(error), 2 if isinstance(error, InputError) else 1)
+        _fail(error, str(error), 2 if isinstance(error, InputError) else 1)
     finally:
         # Exit handlers would swallow a Ctrl-C, and DVC would go on to the next job.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         gc.freeze()
 
 
-def _fail(message: str, status: int) -> None:
-    from fgrpo_cli.output.console import say
+def _fail(error: Exception, message: str, status: int) -> None:
+    from fgrpo_cli.output.console import say_error
 
-    say(f"Error: {message}", style="red")
+    say_error(message, error)
     sys.exit(status)

@@ -1,5 +1,6 @@
 """Messages and progress, all on stderr. Text is never read as Rich markup."""
 
+import os
 import re
 import time
 from collections.abc import Mapping
@@ -11,6 +12,8 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
+
+from fgrpo.errors import full_traceback
 
 PLAIN_LINE_SECONDS = 10
 
@@ -24,6 +27,12 @@ def literal(text: str, style: str = "") -> Text:
 
 def say(text: str, style: str = "") -> None:
     _stderr.print(literal(text, style), soft_wrap=True)
+
+
+def say_error(message: str, error: Exception) -> None:
+    if os.environ.get("FGRPO_DEBUG", "0") not in ("", "0"):
+        say(full_traceback(error))
+    say(f"Error: {message}", "red")
 
 
 class ConsoleReporter:

@@ -20,7 +20,7 @@ from fgrpo.errors import InputError, JobError
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.manifest import refuse_newer
 from fgrpo.pipeline.specs import Spec
-from fgrpo_cli.workspace.folder import DAMAGED_LOCK, INDIRECT_STAGES, Workspace
+from fgrpo_cli.workspace.folder import DAMAGED_LOCK, Workspace
 from fgrpo_cli.workspace.jobs import md5
 
 logging.getLogger("dvc").setLevel(logging.WARNING)
@@ -60,7 +60,7 @@ class Cache:
         with _translated():
             if any(out.status() for out in stage.outs):
                 return "output missing or changed"
-            if job.stage in INDIRECT_STAGES:
+            if job.indirect:
                 expected = md5(self._workspace.inputs_text(job).encode())
                 changed = inputs[0].hash_info.value != expected
             else:
@@ -126,7 +126,7 @@ def _translated(job: str = "") -> Iterator[None]:
             yield
     except DvcException as error:
         cause: Any = error.__cause__ or error
-        if "dvc.lock" in str(error):
+        if Path(getattr(error, "path", "")).name == "dvc.lock":
             raise InputError(DAMAGED_LOCK) from None
         if not isinstance(cause, StageCmdFailedError):
             raise JobError(f"DVC: {error if cause is error else f'{error}: {cause}'}") from None

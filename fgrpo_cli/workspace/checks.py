@@ -22,8 +22,6 @@ from fgrpo_cli.workspace.folder import Workspace
 if TYPE_CHECKING:
     from fgrpo.preflight.estimates import Estimate
 
-PREPARING_STAGES = ("prepare", "overlap", "start")
-"""They bring in the data and the models, so the check knows most once they are done."""
 _FIELDS = ("job", "samples", "tokens", "memory", "disk")
 _LABELS = {"error": "Error", "warning": "Warning", "unchecked": "Not checked", "ok": "Fine"}
 
@@ -61,6 +59,14 @@ class Checks:
             _print_estimates(estimates)
         say_findings(finding for finding in findings if finding.level != "error")
         refuse_errors(findings)
+
+    def dry_run(self, jobs: Sequence[Spec]) -> None:
+        """Also refuses what short work would have been left to find by itself."""
+        self.before_anything(jobs)
+        if any(job.uses_model for job in jobs):
+            from fgrpo.preflight.review import review
+
+            refuse_errors(review(jobs, Facts(self.plan, self._root, stale=jobs)).findings)
 
     def report(self, jobs: Sequence[Spec], form: Format) -> None:
         from fgrpo.preflight.review import review

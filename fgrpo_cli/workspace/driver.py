@@ -1,21 +1,25 @@
 """The flag route: say which jobs a command needs, and have DVC bring them up to date."""
 
+import shutil
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from fgrpo.errors import InputError, JobError
 from fgrpo.files import write_text
 from fgrpo.pipeline import layout
+from fgrpo.pipeline.keys import written
 from fgrpo.pipeline.manifest import read_manifest
 from fgrpo.pipeline.specs import Spec
 from fgrpo_cli.output.console import say
 from fgrpo_cli.workspace import params_file
 from fgrpo_cli.workspace.cache import Cache
-from fgrpo_cli.workspace.checks import PREPARING_STAGES, Checks
+from fgrpo_cli.workspace.checks import Checks
 from fgrpo_cli.workspace.claims import Claims
-from fgrpo_cli.workspace.folder import INDIRECT_STAGES, Workspace
+from fgrpo_cli.workspace.folder import Workspace
 from fgrpo_cli.workspace.jobs import RUNTIME_VARIABLE, sweep_recorded
 from fgrpo_cli.workspace.listing import listing_edits
 from fgrpo_cli.workspace.params_file import Overrides
@@ -57,7 +61,9 @@ class Driver:
             say(f"{'Would' if dry_run else 'Will'} run, or restore from the cache:")
             for name, reason in reasons.items():
                 say(f"  {name} ({reason})")
-            if not dry_run:
+            if dry_run:
+                self.checks.dry_run([job for job in jobs if job.name in reasons])
+            else:
                 self._run(jobs, reasons, cache)
 
     def details(self, job: Spec) -> dict[str, Any]:
@@ -92,21 +98,21 @@ class Driver:
         env = {RUNTIME_VARIABLE: self.plan.params.runtime.model_dump_json()}
         pending = [job for job in jobs if job.name in stale]
         self.checks.before_anything(pending)
-        later = [job for job in pending if job.stage not in PREPARING_STAGES]
+        later = [job for job in pending if not job.preparing]
         for job in jobs:
             if later and job is later[0]:
                 self.checks.before_long_work(later)
             if job.name in stale:
                 with self.workspace.lock():
                     self.workspace.write_spec(job)
-                    if job.stage in INDIRECT_STAGES:
+                    if job.indirect:
                         self.workspace.write_inputs(job)
                 cache.reproduce(job, env)
             self._claims.share(job.name)
         sweep_recorded(self.workspace.root)
         for job in jobs:  # `dvc repro` takes no claims, and may have started meanwhile
             made = read_manifest(self.workspace.root / job.manifest)["spec"]
-            if made != job.model_dump(mode="json"):
+            if made != written(job):
                 raise JobError(f"Another process replaced {job.name}. Run this command again.")
 
     @contextmanager
@@ -118,8 +124,9 @@ class Driver:
             for key, value in edits.items():
                 say(f"{'Would set' if dry_run else 'Setting'} {key} in {layout.PARAMS}: {value}")
             before = path.read_bytes()
-            if edits and not dry_run:
-                params_file.save(path, edits)
+            if edits:
+                with TemporaryDirectory() as trial:  # saving can be refused too
+                    params_file.save(Path(shutil.copy(path, trial)) if dry_run else path, edits)
             after = path.read_bytes()
         try:
             yield

@@ -9,7 +9,7 @@ from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.execute import execute, sweep
-from fgrpo.pipeline.launch import SHARED_STAGES
+from fgrpo.pipeline.logs import logged
 from fgrpo.pipeline.specs import read_spec
 from fgrpo_cli.output.console import ConsoleReporter
 from fgrpo_cli.workspace.folder import Workspace
@@ -18,21 +18,21 @@ RUNTIME_VARIABLE = "FGRPO_RUNTIME"
 """Carries a command's runtime settings to its jobs. Under `dvc repro` they come from a file."""
 
 
-def run_job(spec_path: Path, *stages: str) -> None:
+def run_job(spec_path: Path, *commands: str) -> None:
     root = Workspace.find().root
     if spec_path.is_dir() and (stage := os.environ.get("DVC_STAGE")):
         spec_path /= f"{stage.rpartition('@')[2]}.json"
     spec = read_spec(spec_path)
-    if spec.stage not in stages:
+    if spec.command not in commands:
         raise InputError(f"{spec_path} is a job of the {spec.stage} stage.")
     planned = root / layout.RUNTIME
     text = os.environ.get(RUNTIME_VARIABLE) or (planned.read_text() if planned.exists() else "{}")
-    if spec.stage not in ("prepare", "start") or not sys.stderr.isatty():
+    if not spec.preparing or not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # only those download
-    if spec.stage in (*SHARED_STAGES, "rare"):
+    if spec.samples:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # vLLM and gloo print among the results
     sweep_recorded(root)
-    with ConsoleReporter(spec.name) as reporter:
+    with ConsoleReporter(spec.name) as reporter, logged(root, spec.name):
         execute(spec_path, Path(os.path.relpath(root)), Runtime.model_validate_json(text), reporter)
 
 

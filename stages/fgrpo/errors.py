@@ -1,12 +1,14 @@
 """Failures whose message is written for the user."""
 
+import errno
+import re
+import sys
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
-
-_DISK_FULL = ("no space left", "quota exceeded", "file too large", "disk is full")
 
 
 class InputError(ValueError):
@@ -35,22 +37,40 @@ def import_extra(module: str, extra: str) -> Any:
         ) from None
 
 
+def describe(error: Exception) -> str:
+    known = isinstance(error, InputError | JobError | OSError)
+    return str(error) if known else f"Unexpected {type(error).__name__}: {error}"
+
+
+def full_traceback(error: BaseException) -> str:
+    """With the causes that `raise ... from None` keeps from users."""
+    link: BaseException | None = error
+    while link:
+        link.__suppress_context__, link = False, link.__context__
+    return "".join(traceback.format_exception(error))
+
+
 @contextmanager
-def explained() -> Iterator[None]:
+def explained(memory_advice: str = "Use a machine with more.") -> Iterator[None]:
     """Gives a next step for the failures that libraries raise as errors of their own."""
     try:
         yield
     except (InputError, JobError):
         raise
     except Exception as error:
-        text = str(error).lower()
-        if isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text:
-            raise JobError(
-                "Out of memory. Lower runtime.micro_batch_tokens or runtime.sample_batch, or set "
-                "runtime.activation_checkpointing or train.lora_rank."
-            ) from None
-        if any(sign in text for sign in _DISK_FULL):
-            raise JobError("The disk is full. Free some space; `fgrpo clean` may help.") from None
-        if "embedded null" in text or "determine home directory" in text:
-            raise InputError(f"A path in the settings or options is not valid: {error}") from None
+        on_device = getattr(sys.modules.get("torch"), "OutOfMemoryError", MemoryError)
+        if isinstance(error, (MemoryError, on_device)) or _errno(error) == errno.ENOMEM:
+            raise JobError(f"Out of memory. {memory_advice}") from error
+        if _errno(error) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise JobError("The disk is full. Free some space; `fgrpo clean` may help.") from error
         raise
+
+
+def _errno(error: Exception) -> int | None:
+    """Rust libraries and torch's CPU allocator have no type for it, and end on the number."""
+    if isinstance(error, OSError) and error.errno:
+        return error.errno
+    library = type(error).__module__.partition(".")[0]
+    native = type(error) in (OSError, RuntimeError) or library in ("polars", "safetensors")
+    found = re.search(r"(?:\(os error |CPUAllocator: .* Error code )(\d+)", str(error))
+    return int(found[1]) if native and found else None

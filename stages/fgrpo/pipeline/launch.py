@@ -1,10 +1,9 @@
 """Running a stage in this process, or in several through torchrun.
 
 The process that holds the job stays in charge. It describes the job in a launch file, which the
-ranks and the other nodes read, and it passes on what they report. When that file goes, they end.
+other nodes read, and it passes on what the ranks report. When that file goes, they end.
 """
 
-import json
 import os
 import secrets
 import socket
@@ -15,29 +14,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import Self
 
 import psutil
 from filelock import FileLock
 
 from fgrpo.config.base import Settings
 from fgrpo.config.runtime import Runtime
-from fgrpo.errors import InputError, JobError, explained
+from fgrpo.errors import JobError, explained
 from fgrpo.files import write_text
 from fgrpo.pipeline import layout
+from fgrpo.pipeline.events import EventFile, failure_from, patiently
 from fgrpo.pipeline.job import Details, Job
 from fgrpo.progress import Reporter
 
-SHARED_STAGES = ("train", "validate", "rollout")
-_MODULES = {
-    "overlap": "prepare.overlap",
-    "start": "train.start",
-    "validate": "train.validate",
-    "select": "train.selection",
-    "eval": "evaluate.stage",
-    "rare": "analysis.rare",
-    "drift": "analysis.drift",
-    "simulate": "analysis.simulate",
+_TO_SAVE_MEMORY = {
+    "start": "Lower the model's warm_start.batch.",
+    "train": "Lower runtime.micro_batch_tokens or runtime.sample_batch, or set "
+    "runtime.activation_checkpointing or train.lora_rank.",
+    "drift": "Lower runtime.micro_batch_tokens.",
 }
 _POLL_SECONDS, _HEARTBEAT_SECONDS = 0.1, 1
 SILENCE_SECONDS = 300
@@ -56,31 +51,29 @@ class Launch(Settings):
     @classmethod
     def current(cls, root: Path) -> Self | None:
         try:
-            return cls.model_validate_json((root / layout.LAUNCH).read_bytes())
+            return cls.model_validate_json(patiently((root / layout.LAUNCH).read_bytes))
         except FileNotFoundError:
             return None
 
     def events(self, root: Path) -> Path:
         return root / self.work / "scratch" / f"events-{self.token}"
 
-    def post(self, root: Path, sender: str, kind: str, *values: object) -> None:
-        """One file a sender, since appends from two machines can overwrite each other."""
-        with (self.events(root) / sender).open("a") as file:
-            file.write(json.dumps([kind, *values]) + "\n")
+    def events_of(self, root: Path, sender: str) -> EventFile:
+        return EventFile(self.events(root) / sender)
 
 
 def run_here(job: Job) -> Details:
-    # Imported here, so that a stage without a model loads no torch.
-    stage = import_module("fgrpo." + _MODULES.get(job.spec.stage, f"{job.spec.stage}.stage"))
-    with explained():
-        details: Details = stage.run(job.spec, job)
+    advice = "Lower runtime.sample_batch." if job.spec.samples else "Use a machine with more."
+    with explained(_TO_SAVE_MEMORY.get(job.spec.stage, advice)):
+        # Imported here, so that a stage without a model loads no torch.
+        details: Details = import_module(job.spec.module).run(job.spec, job)
     return details
 
 
 def run_stage(job: Job) -> Details:
     runtime = job.runtime
     served = getattr(job.spec, "policy", None) in runtime.servers
-    if job.spec.stage not in SHARED_STAGES or served:
+    if not job.spec.distributed or served:
         return run_here(job)
     processes = runtime.processes or _gpus(runtime) or 1
     if processes * runtime.nodes == 1:
@@ -115,12 +108,13 @@ def join(root: Path, node: int, report: Reporter) -> None:
         if launch and launch != last and node < launch.runtime.nodes:
             last = launch
             report.note(f"Joining {Path(launch.work).parent.relative_to(layout.WORK)}.")
-            with _torchrun(launch, root, node) as process, suppress(OSError):
+            post = launch.events_of(root, f"node{node}").post
+            with _torchrun(launch, root, node) as process, suppress(FileNotFoundError):
                 while process.poll() is None and Launch.current(root) == launch:
-                    launch.post(root, f"node{node}", "alive")
+                    post(["alive"])
                     time.sleep(_HEARTBEAT_SECONDS)
                 if process.poll():
-                    launch.post(root, f"node{node}", "failure", f"A process on node {node} died.")
+                    post(["failure", f"A process on node {node} died."])
         time.sleep(5 * _POLL_SECONDS)
 
 
@@ -139,7 +133,8 @@ def _torchrun(launch: Launch, root: Path, node: int) -> Iterator[subprocess.Pope
     command += ["--no-python", sys.executable, "-P", "-m", "fgrpo.pipeline.rank"]
     threads = runtime.threads or max(1, (os.cpu_count() or 1) // runtime.processes)
     env = {"OMP_NUM_THREADS": str(threads)} | os.environ
-    process = subprocess.Popen([*command, root.resolve(), launch.token, str(os.getpid())], env=env)
+    env["FGRPO_LAUNCH"] = launch.model_dump_json()
+    process = subprocess.Popen([*command, root.resolve(), str(os.getpid())], env=env)
     try:
         yield process
     finally:
@@ -152,34 +147,26 @@ def _torchrun(launch: Launch, root: Path, node: int) -> Iterator[subprocess.Pope
 
 
 def _follow(events: Path, process: subprocess.Popen[bytes], report: Reporter) -> Details:
-    read: dict[Path, int] = {}
+    senders: dict[Path, EventFile] = {}
     heard: dict[str, float] = {}
     while True:
         ended = process.poll() is not None
-        for path in sorted(events.iterdir()):
-            with path.open("rb") as file:
-                file.seek(read.get(path, 0))
-                for kind, *values in _whole_lines(file):
-                    read[path] = file.tell()
-                    if kind == "done":
-                        return dict(values[0])
-                    if kind in ("refusal", "failure"):
-                        raise (InputError if kind == "refusal" else JobError)(values[0])
-                    if kind == "alive":
-                        heard[path.name] = time.monotonic()
-                    else:
-                        getattr(report, kind)(*values)
+        for path in patiently(lambda: sorted(events.iterdir())):
+            for kind, *values in senders.setdefault(path, EventFile(path)).news():
+                if kind == "done":
+                    return dict(values[0])
+                if kind in ("refusal", "failure"):
+                    raise failure_from(kind, *values)
+                if kind == "alive":
+                    heard[path.name] = time.monotonic()
+                else:
+                    getattr(report, kind)(*values)
         for node, last in heard.items():
             if time.monotonic() - last > SILENCE_SECONDS:
                 raise JobError(f"There is no word from {node}. The same command resumes the job.")
         if ended:
             raise JobError("One of the job's processes died. The same command resumes the job.")
         time.sleep(_POLL_SECONDS)
-
-
-def _whole_lines(file: IO[bytes]) -> Iterator[list[Any]]:
-    while (line := file.readline()).endswith(b"\n"):
-        yield json.loads(line)
 
 
 def _gpus(runtime: Runtime) -> int:

@@ -3,20 +3,18 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 
 import psutil
 
 
-def end_with(owners: Sequence[psutil.Process], wanted: Callable[[], bool] = lambda: True) -> None:
+def end_with(owners: Sequence[psutil.Process]) -> None:
     def watch() -> None:
-        try:
-            while wanted() and all(
-                owner.is_running() and owner.status() != psutil.STATUS_ZOMBIE for owner in owners
-            ):
+        with suppress(psutil.NoSuchProcess):
+            while all(one.is_running() and one.status() != psutil.STATUS_ZOMBIE for one in owners):
                 time.sleep(0.5)
-        finally:
-            os._exit(1)
+        os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
 

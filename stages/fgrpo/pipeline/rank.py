@@ -3,8 +3,6 @@
 import os
 import sys
 import threading
-from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
@@ -12,7 +10,8 @@ import psutil
 import torch
 import torch.distributed as dist
 
-from fgrpo.errors import InputError, JobError
+from fgrpo.errors import InputError
+from fgrpo.pipeline.events import Relay, failure_event
 from fgrpo.pipeline.job import Job
 from fgrpo.pipeline.launch import Launch, run_here
 from fgrpo.pipeline.processes import end_with
@@ -23,44 +22,18 @@ from fgrpo.ranks import Ranks
 _PATIENCE, _DEVICE_PATIENCE = timedelta(days=7), timedelta(hours=1)
 
 
-@dataclass(frozen=True)
-class _Relay:
-    launch: Launch
-    root: Path
-    rank: int
-
-    def post(self, kind: str, *values: object) -> None:
-        self.launch.post(self.root, f"rank{self.rank}", kind, *values)
-
-    def note(self, text: str) -> None:
-        if self.rank == 0:
-            self.post("note", text)
-
-    def phase(self, text: str) -> None:
-        if self.rank == 0:
-            self.post("phase", text)
-
-    def progress(self, done: int, total: int | None, figures: Mapping[str, float]) -> None:
-        if self.rank == 0:
-            self.post("progress", done, total, dict(figures))
-
-
-def main(root: Path, token: str, owner: int) -> None:
-    launch = Launch.current(root)
-    if launch is None or launch.token != token:
-        return
-    end_with(
-        [psutil.Process(owner), psutil.Process(os.getppid())],
-        lambda: Launch.current(root) == launch,
-    )
-    relay = _Relay(launch, root, int(os.environ["RANK"]))
+def main(root: Path, owner: int) -> None:
+    end_with([psutil.Process(owner), psutil.Process(os.getppid())])
+    launch, rank = Launch.model_validate_json(os.environ["FGRPO_LAUNCH"]), int(os.environ["RANK"])
+    post = launch.events_of(root, f"rank{rank}").post
+    relay = Relay(post if rank == 0 else lambda _: None)
     try:
         ranks, spec = _connect(launch), parse_spec(launch.spec)
         job = Job(spec, root, root / launch.work, launch.runtime, relay, launch.checksums, ranks)
         details = run_here(job)
-        ranks.once(lambda: relay.post("done", details | {"processes": ranks.size}))
-    except (InputError, JobError, OSError) as error:
-        relay.post("refusal" if isinstance(error, InputError) else "failure", str(error))
+        ranks.once(lambda: post(["done", details | {"processes": ranks.size}]))
+    except Exception as error:
+        post(failure_event(error))
     # The owner ends all ranks at once. If this one left first, the others would fail noisily.
     threading.Event().wait()
 
@@ -77,4 +50,4 @@ def _connect(launch: Launch) -> Ranks:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]))
+    main(Path(sys.argv[1]), int(sys.argv[2]))
