@@ -22,6 +22,7 @@ from fgrpo_cli.commands import (
     plan,
     prepare,
     rollout,
+    run,
     simulate,
     status,
     tail_miss,
@@ -43,6 +44,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(init.init)
+app.command()(run.run)
 app.command()(status.status)
 app.command()(check.check)
 app.command()(prepare.prepare)

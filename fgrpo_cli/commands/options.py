@@ -18,6 +18,10 @@ SetOption = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Override any setting of params.yaml."),
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would run.")]
+JobsOption = Annotated[
+    int | None,
+    typer.Option("--jobs", "-j", min=1, help="Jobs at once; by default what the devices hold."),
+]
 SpecOption = Annotated[
     Path | None, typer.Option("--spec", help="Do one planned job, with no cache. DVC calls this.")
 ]

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Self
 
-from rich.console import Console, Group
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -35,51 +35,112 @@ def say_error(message: str, error: Exception) -> None:
     say(f"Error: {message}", "red")
 
 
-class ConsoleReporter:
-    """A live bar on a terminal, and a plain line every few seconds anywhere else."""
+def is_interactive() -> bool:
+    return _stderr.is_terminal and not _stderr.is_dumb_terminal
+
+
+def live_view(view: RenderableType, transient: bool = False) -> Live:
+    return Live(
+        view, console=_stderr, refresh_per_second=4, transient=transient, redirect_stdout=False
+    )
+
+
+class ProgressLine:
+    """A job's bar, for a live view. Without a terminal, it prints a line every few seconds."""
 
     def __init__(self, title: str) -> None:
-        self._title = title
-        self._live = Live(console=_stderr, refresh_per_second=4, redirect_stdout=False)
+        self._title, self._plain = title, not is_interactive()
+        self._began = self._printed_at = time.monotonic()
         self._first: tuple[float, int] | None = None
-        self._printed_at = 0.0
+        self._last: tuple[float, int, int | None] = (self._began, 0, None)
+        self._details, self._phase, self._phase_began = "", "", self._began
+        self._said: set[str] = set()
 
-    def __enter__(self) -> Self:
-        return self
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._began
 
-    def __exit__(self, *_: object) -> None:
-        self._live.stop()
+    @property
+    def left(self) -> float | None:
+        (began, before), (at, done, total) = self._first or (0, 0), self._last
+        return (at - began) / (done - before) * (total - done) if total and done > before else None
 
     def note(self, text: str) -> None:
         say(f"{self._title}: {text}")
 
-    def phase(self, text: str) -> None:
-        self.note(f"{text}.")
+    def phase(self, text: str, aloud: bool = True) -> None:
+        self._phase, self._phase_began = text, time.monotonic()
+        if self._plain and aloud and text not in self._said:
+            self._said.add(text)
+            self.note(f"{text}.")
 
     def progress(self, done: int, total: int | None, figures: Mapping[str, float]) -> None:
         now = time.monotonic()
-        if self._first is None:
+        if self._first is None or total != self._last[2] or done < self._last[1]:
             self._first, self._printed_at = (now, done), now
-        began, done_before = self._first
-        count = f"{done:,}" if total is None else f"{done:,}/{total:,}"
-        if done == total:
-            count += f" in {_clock(now - began)}"
-        elif total and done > done_before:
-            count += f", {_clock((now - began) / (done - done_before) * (total - done))} left"
-        details = "  ".join(_figure(name, value) for name, value in figures.items())
-        if _stderr.is_terminal and not _stderr.is_dumb_terminal:
-            bar = Table.grid(padding=(0, 1))
-            bar.add_row(literal(self._title, "bold"), ProgressBar(total, done, width=20), count)
-            self._live.update(Group(bar, Text(f"  {details}")) if details else bar)
-            self._live.start()
-        elif done == total or now - self._printed_at >= PLAIN_LINE_SECONDS:
-            self.note(f"{count}  {details}".rstrip())
+        self._last, self._phase = (now, done, total), ""
+        self._details = describe_figures(figures)
+        if self._plain and (done == total or now - self._printed_at >= PLAIN_LINE_SECONDS):
+            self.note(f"{self._count()}  {self._details}".rstrip())
             self._printed_at = now
+
+    def __rich__(self) -> Group:
+        _, done, total = self._last
+        waited = clock(time.monotonic() - self._phase_began)
+        state = [self._count()] * bool(self._first) + [f"{self._phase}, {waited}"] * bool(
+            self._phase
+        )
+        bar = Table.grid(padding=(0, 1))
+        bar.add_row(
+            literal(self._title, "bold"),
+            ProgressBar(total, done, width=20),
+            literal("  ".join(state)),
+        )
+        return Group(bar, literal(f"  {self._details}")) if self._details else Group(bar)
+
+    def _count(self) -> str:
+        at, done, total = self._last
+        count = f"{done:,}" if total is None else f"{done:,}/{total:,}"
+        if done == total and self._first:
+            return f"{count} in {clock(at - self._first[0])}"
+        return count if (left := self.left) is None else f"{count}, {clock(left)} left"
+
+
+class ConsoleReporter(ProgressLine):
+    """A job that has the terminal to itself, while the `with` block lasts."""
+
+    def __init__(self, title: str) -> None:
+        super().__init__(title)
+        self._live, self._plain = live_view(self), True
+
+    def __enter__(self) -> Self:
+        self._plain = not is_interactive()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._phase = ""
+        self._live.stop()
+
+    def phase(self, text: str, aloud: bool = True) -> None:
+        super().phase(text, aloud)
+        self._show()
+
+    def progress(self, done: int, total: int | None, figures: Mapping[str, float]) -> None:
+        super().progress(done, total, figures)
+        self._show()
+
+    def _show(self) -> None:
+        if not self._plain:
+            self._live.start()
+
+
+def describe_figures(figures: Mapping[str, float]) -> str:
+    return "  ".join(_figure(name, value) for name, value in figures.items())
 
 
 def _figure(name: str, value: float) -> str:
     return f"{name.replace('_', ' ')} {value:,.{0 if name == 'tokens/s' else 3}f}"
 
 
-def _clock(seconds: float) -> str:
+def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))

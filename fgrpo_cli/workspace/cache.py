@@ -2,33 +2,37 @@
 
 import json
 import logging
-import os
 import re
-import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 import psutil
 from dvc.exceptions import DvcException
 from dvc.repo import Repo
-from dvc.stage.exceptions import StageCmdFailedError
+from dvc.rwlock import rwlock
+from dvc.stage.cache import RunCacheNotFoundError
 
-from fgrpo.errors import InputError, JobError
+from fgrpo.errors import InputError, JobError, explained
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.manifest import refuse_newer
 from fgrpo.pipeline.specs import Spec
 from fgrpo_cli.workspace.folder import DAMAGED_LOCK, Workspace
-from fgrpo_cli.workspace.jobs import md5
+from fgrpo_cli.workspace.jobs import md5, sweep_recorded
+from fgrpo_cli.workspace.lock_file import LockFile
 
 logging.getLogger("dvc").setLevel(logging.WARNING)
+for _bars in ("dvc.progress", "dvc_data.callbacks"):  # they would draw over the live view
+    logging.getLogger(_bars).setLevel(logging.CRITICAL)
 
 
 class Cache:
     def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+        self._workspace, self.root = workspace, workspace.root
+        self._lock_file = LockFile(self.root / "dvc.lock")
+        self._announced: dict[str, ExitStack] = {}
         if not (workspace.root / ".dvc").is_dir():
             raise InputError(f"{workspace.root} has no .dvc folder. Run `dvc init` there.")
         with _translated():
@@ -45,8 +49,22 @@ class Cache:
         """Read dvc.yaml, params.yaml and dvc.lock again."""
         with _translated(), self._repo.lock:
             stages = self._repo.stage.load_file(str(self._workspace.root / "dvc.yaml"))
+        self._planning = [stage for stage in stages if re.fullmatch(r"plan(_\w+)?", stage.name)]
         # By spec, since a job's group in dvc.yaml depends on where params.yaml lists it.
-        self._stages = {dep.def_path: stage for stage in stages for dep in stage.deps[:1]}
+        self._stages = {
+            dep.def_path: stage
+            for stage in stages
+            for dep in stage.deps[:1]
+            if dep.def_path.startswith(layout.SPECS) and stage not in self._planning
+        }
+        known = {stage.name for stage in (*self._planning, *self._stages.values())}
+        self.other_stages = [stage.name for stage in stages if stage.name not in known]
+        for stage in self._stages.values():
+            stage.cmd_changed = False  # its spec alone decides a job's result
+
+    def inputs(self, job: Spec) -> list[str]:
+        """The paths that DVC records with a job, which can be more than it reads."""
+        return [dep.def_path for dep in self._stage(job).deps]
 
     def why_stale(self, job: Spec) -> str | None:
         """None if the job is up to date, given that the jobs before it are. Writes nothing."""
@@ -55,7 +73,7 @@ class Cache:
         if stage is None or not all(out.hash_info for out in stage.outs):
             return "not run yet"
         spec, *inputs = stage.deps
-        if stage.changed_stage() or spec.hash_info.value != md5(job.text().encode()):
+        if spec.hash_info.value != md5(job.text().encode()):
             return "settings changed"
         with _translated():
             if any(out.status() for out in stage.outs):
@@ -83,26 +101,71 @@ class Cache:
                 listing.unlink(missing_ok=True)  # cut short by a kill or a full disk, it stops DVC
                 return []
 
-    def reproduce(self, job: Spec, env: dict[str, str]) -> None:
-        """Have DVC run this one job, restore it from its cache, or find it up to date."""
+    def restore(self, job: Spec) -> bool:
+        """Writes its spec. False if it has to run, and then its old outputs are gone."""
+        stage = self._stage(job)
+        with self._workspace.lock():
+            self._workspace.write_spec(job)
+            if job.indirect:
+                self._workspace.write_inputs(job)
+        with self._changing():
+            if stage.frozen or not self.why_stale(job):
+                return True
+            self._announce(job)
+            stage.remove_outs()
+            try:
+                self._repo.stage_cache.restore(stage)
+            except RunCacheNotFoundError:
+                return False
+        self.record(job)
+        return True
+
+    def record(self, job: Spec) -> None:
+        """Files the job's present inputs and outputs in the cache and in dvc.lock."""
+        stage = self._stage(job)
+        with self._changing():
+            stage.save()
+            stage.commit()
+            self._write_lock([stage])
+            self._announced.pop(job.name, ExitStack()).close()
+        sweep_recorded(self.root)
+
+    def record_planning(self) -> None:
+        with self._changing():
+            for stage in self._planning:
+                stage.save()
+            self._write_lock(self._planning)
+
+    def release(self) -> None:
+        """Withdraws the jobs that were to run and have not been recorded."""
+        if self._announced:
+            with self._changing():
+                while self._announced:
+                    self._announced.popitem()[1].close()
+
+    def _announce(self, job: Spec) -> None:
+        """In DVC's list of running jobs, which keeps `dvc repro` from starting."""
+        repo, stage = self._repo, self._stage(job)
+        read, write = [stage.deps[0].fs_path], [out.fs_path for out in stage.outs]
+        hardlink = repo.config["core"].get("hardlink_lock", False)
+        entry = rwlock(repo.tmp_dir, repo.fs, " ".join(sys.argv), read, write, hardlink)
+        self._announced.setdefault(job.name, ExitStack()).enter_context(entry)
+
+    def _write_lock(self, stages: list[Any]) -> None:
+        self._lock_file.update(stages, {stage.name: stage.cmd for stage in self._stages.values()})
+        self._repo.scm_context.track_file(str(self.root / "dvc.lock"))
+
+    def _stage(self, job: Spec) -> Any:
         if job.path not in self._stages:
             raise InputError(
                 f"dvc.yaml has no stage for {job.name}. Copy a fresh one from `fgrpo init NEW_DIR`."
             )
-        target = f"{self._workspace.root / 'dvc.yaml'}:{self._stages[job.path].name}"
-        # The stages call `fgrpo`, which must be this one even if its environment is not active.
-        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-        signal.signal(signal.SIGTERM, _end_with_children)
-        with _translated(job.name):
-            self._repo.reproduce(target, single_item=True, run_env=env | {"PATH": path})
+        return self._stages[job.path]
 
-
-def _end_with_children(number: int, _: object) -> None:
-    """`kill` reaches only this process, and the job would run on unseen."""
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            child.terminate()
-    sys.exit(128 + number)
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        with _translated(), self._repo.lock, self._repo.scm_context(quiet=True):
+            yield
 
 
 def initialise(root: Path) -> None:
@@ -120,19 +183,12 @@ def initialise(root: Path) -> None:
 
 
 @contextmanager
-def _translated(job: str = "") -> Iterator[None]:
+def _translated() -> Iterator[None]:
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), explained():
             yield
     except DvcException as error:
-        cause: Any = error.__cause__ or error
         if Path(getattr(error, "path", "")).name == "dvc.lock":
             raise InputError(DAMAGED_LOCK) from None
-        if not isinstance(cause, StageCmdFailedError):
-            raise JobError(f"DVC: {error if cause is error else f'{error}: {cause}'}") from None
-        status = re.findall(r"-?\d+", str(cause))[-1]
-        if status == "2":
-            raise InputError(f"{job} stopped on the input named above.") from None
-        killed = status in ("-9", "137")
-        end = "was killed, perhaps for lack of memory" if killed else f"ended with status {status}"
-        raise JobError(f"{job} {end}. The same command resumes it from {layout.WORK}.") from None
+        cause = f": {error.__cause__}" if error.__cause__ else ""
+        raise JobError(f"DVC: {error}{cause}") from None

@@ -1,4 +1,4 @@
-"""The flag route: say which jobs a command needs, and have DVC bring them up to date."""
+"""Says which jobs a command needs, and has the scheduler bring them up to date."""
 
 import shutil
 import time
@@ -13,16 +13,16 @@ from fgrpo.files import write_text
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.keys import written
 from fgrpo.pipeline.manifest import read_manifest
-from fgrpo.pipeline.specs import Spec
+from fgrpo.pipeline.specs import KINDS, Spec
 from fgrpo_cli.output.console import say
 from fgrpo_cli.workspace import params_file
 from fgrpo_cli.workspace.cache import Cache
 from fgrpo_cli.workspace.checks import Checks
 from fgrpo_cli.workspace.claims import Claims
 from fgrpo_cli.workspace.folder import Workspace
-from fgrpo_cli.workspace.jobs import RUNTIME_VARIABLE, sweep_recorded
 from fgrpo_cli.workspace.listing import listing_edits
 from fgrpo_cli.workspace.params_file import Overrides
+from fgrpo_cli.workspace.scheduler.loop import Scheduler
 
 _POLL_SECONDS = 2
 
@@ -52,7 +52,7 @@ class Driver:
 
     def ensure(self, targets: Iterable[Spec], dry_run: bool) -> None:
         jobs = self.plan.with_ancestors(targets)
-        cache = Cache(self.workspace)
+        cache = self._cache = Cache(self.workspace)
         reasons = self.stale(jobs, cache) if dry_run else self._claim(jobs, cache)
         with self._registered(jobs, dry_run):
             if not reasons:
@@ -65,6 +65,24 @@ class Driver:
                 self.checks.dry_run([job for job in jobs if job.name in reasons])
             else:
                 self._run(jobs, reasons, cache)
+
+    def record_plan(self) -> None:
+        """Once every job is done, leaves what the planning stages of `dvc repro` would have."""
+        workspace, jobs = self.workspace, self.plan.jobs
+        with workspace.lock():
+            if Checks(workspace, workspace.params(self._overrides)).plan.jobs != jobs:
+                return  # params.yaml has changed meanwhile, and other specs may be in use
+            workspace.keep_only(layout.SPECS, [job.path for job in jobs])
+            for stage in (stage for stage, kind in KINDS.items() if kind.indirect):
+                workspace.keep_folders(str(Path(layout.inputs(stage, "any")).parent))
+            for job in jobs:
+                workspace.write_spec(job)
+                if job.indirect:
+                    workspace.write_inputs(job)
+            workspace.write(layout.RUNTIME, workspace.params().runtime.model_dump_json(indent=2))
+        self._cache.record_planning()
+        if others := self._cache.other_stages:
+            say(f"dvc.yaml has stages of your own, which `dvc repro` runs: {', '.join(others)}")
 
     def details(self, job: Spec) -> dict[str, Any]:
         """What a finished job recorded in its manifest."""
@@ -95,21 +113,9 @@ class Driver:
 
     def _run(self, jobs: Sequence[Spec], stale: Collection[str], cache: Cache) -> None:
         cache.reload()
-        env = {RUNTIME_VARIABLE: self.plan.params.runtime.model_dump_json()}
         pending = [job for job in jobs if job.name in stale]
         self.checks.before_anything(pending)
-        later = [job for job in pending if not job.preparing]
-        for job in jobs:
-            if later and job is later[0]:
-                self.checks.before_long_work(later)
-            if job.name in stale:
-                with self.workspace.lock():
-                    self.workspace.write_spec(job)
-                    if job.indirect:
-                        self.workspace.write_inputs(job)
-                cache.reproduce(job, env)
-            self._claims.share(job.name)
-        sweep_recorded(self.workspace.root)
+        Scheduler(pending, self.plan, cache, self.checks.before_long_work, self._claims.share).run()
         for job in jobs:  # `dvc repro` takes no claims, and may have started meanwhile
             made = read_manifest(self.workspace.root / job.manifest)["spec"]
             if made != written(job):

@@ -15,7 +15,6 @@ from fgrpo_cli.output.console import ConsoleReporter
 from fgrpo_cli.workspace.folder import Workspace
 
 RUNTIME_VARIABLE = "FGRPO_RUNTIME"
-"""Carries a command's runtime settings to its jobs. Under `dvc repro` they come from a file."""
 
 
 def run_job(spec_path: Path, *commands: str) -> None:
@@ -26,7 +25,7 @@ def run_job(spec_path: Path, *commands: str) -> None:
     if spec.command not in commands:
         raise InputError(f"{spec_path} is a job of the {spec.stage} stage.")
     planned = root / layout.RUNTIME
-    text = os.environ.get(RUNTIME_VARIABLE) or (planned.read_text() if planned.exists() else "{}")
+    text = planned.read_text() if planned.exists() else "{}"
     if not spec.preparing or not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # only those download
     if spec.samples:

@@ -50,6 +50,8 @@ class Runtime(Settings):
     """Options of vLLM's engine: any that `vllm.LLM` takes."""
     servers: dict[str, Server] = Field(default_factory=dict)
     """By policy: a running server that holds its weights, and does its rollouts."""
+    jobs: PositiveInt | None = None
+    """Jobs at once. By default each GPU has one, and the others fill the cores."""
     processes: Annotated[int, Field(ge=0)] = 1
     """The ranks of one job on each node; 0 is one a GPU."""
     nodes: PositiveInt = 1
@@ -70,7 +72,7 @@ class Runtime(Settings):
     trust_remote_code: bool = False
     """Run the Python files that come with a model."""
     threads: PositiveInt | None = None
-    """CPU threads of one job; by default its share of the cores."""
+    """CPU threads of one job; by default all the cores, or its share of them under `jobs`."""
     grading_workers: PositiveInt | None = None
     """Grader processes; by default one a core, up to 8."""
     max_error_rate: Annotated[float, Field(ge=0, le=1)] = 0.05

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
@@ -35,6 +36,8 @@ _TO_SAVE_MEMORY = {
     "drift": "Lower runtime.micro_batch_tokens.",
 }
 _POLL_SECONDS, _HEARTBEAT_SECONDS = 0.1, 1
+DEVICES_VARIABLE = "FGRPO_DEVICES"
+"""Names the devices that a job was given, where others run beside it on theirs."""
 SILENCE_SECONDS = 300
 """After which a node is taken to be lost. torchrun watches only its own node's processes."""
 
@@ -51,7 +54,7 @@ class Launch(Settings):
     @classmethod
     def current(cls, root: Path) -> Self | None:
         try:
-            return cls.model_validate_json(patiently((root / layout.LAUNCH).read_bytes))
+            return cls.model_validate_json(patiently(_launch_file(root).read_bytes))
         except FileNotFoundError:
             return None
 
@@ -79,8 +82,7 @@ def run_stage(job: Job) -> Details:
     if processes * runtime.nodes == 1:
         return run_here(job)
     address = runtime.address or (socket.gethostname() if runtime.nodes > 1 else "127.0.0.1")
-    # There is one launch file, as there is one set of devices.
-    with FileLock(job.root / f"{layout.LAUNCH}.lock"):
+    with FileLock(f"{_launch_file(job.root)}.lock"):
         launch = Launch(
             token=secrets.token_hex(8),
             spec=job.spec.text(),
@@ -90,14 +92,14 @@ def run_stage(job: Job) -> Details:
             port=_free_port(),
         )
         launch.events(job.root).mkdir(parents=True)
-        write_text(job.root / layout.LAUNCH, launch.model_dump_json())
+        write_text(_launch_file(job.root), launch.model_dump_json())
         if runtime.nodes > 1:
             job.report.note(f"Needs `fgrpo join --node N` on nodes 1 to {runtime.nodes - 1}.")
         try:
             with _torchrun(launch, job.root, node=0) as process:
                 return _follow(launch.events(job.root), process, job.report)
         finally:
-            (job.root / layout.LAUNCH).unlink()
+            _launch_file(job.root).unlink()
 
 
 def join(root: Path, node: int, report: Reporter) -> None:
@@ -167,6 +169,12 @@ def _follow(events: Path, process: subprocess.Popen[bytes], report: Reporter) ->
         if ended:
             raise JobError("One of the job's processes died. The same command resumes the job.")
         time.sleep(_POLL_SECONDS)
+
+
+def _launch_file(root: Path) -> Path:
+    """There is one for each set of devices, so jobs on the same set take turns."""
+    path, devices = root / layout.LAUNCH, os.environ.get(DEVICES_VARIABLE, "").encode()
+    return path.with_stem(f"{path.stem}-{zlib.crc32(devices):x}") if devices else path
 
 
 def _gpus(runtime: Runtime) -> int:
