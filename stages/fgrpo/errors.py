@@ -19,6 +19,10 @@ class JobError(RuntimeError):
     """A job could not finish."""
 
 
+class RestartRanks(JobError):
+    """A rank has noted how to do better, and all must start again from the last checkpoint."""
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence that offers the nearest valid name, or all of them if none is near."""
     names = list(valid)

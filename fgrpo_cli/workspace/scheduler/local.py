@@ -13,7 +13,7 @@ from typing import IO
 import psutil
 
 from fgrpo.config.runtime import Runtime
-from fgrpo.pipeline.events import Event
+from fgrpo.pipeline.events import FAILURES, Event
 from fgrpo.pipeline.launch import DEVICES_VARIABLE
 from fgrpo.pipeline.specs import Spec
 from fgrpo_cli.workspace.scheduler.devices import VISIBLE, Devices, Share
@@ -38,7 +38,7 @@ class LocalPool:
     def poll(self) -> Iterator[tuple[Spec, Event]]:
         for worker, (job, share) in list(self._busy.items()):
             for event in worker.news():
-                if event[0] in ("done", "refusal", "failure"):
+                if event[0] in ("done", *FAILURES):
                     del self._busy[worker]
                     self._devices.give_back(share)
                     if event[0] == "done":

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from typing import Protocol
 
 from fgrpo.errors import InputError, JobError
-from fgrpo.pipeline.events import Event, failure_from
+from fgrpo.pipeline.events import FAILURES, Event, failure_from
 from fgrpo.pipeline.plan import Plan
 from fgrpo.pipeline.specs import Spec
 from fgrpo_cli.output.board import Board
@@ -102,7 +102,7 @@ class Scheduler:
             if kind == "done":
                 self._board.line(job.name).phase("Storing in the cache", aloud=False)
                 self._at_cache[self._dvc.submit(self._record, job)] = job
-            elif kind in ("refusal", "failure"):
+            elif kind in FAILURES:
                 self._fail(job, failure_from(kind, *values))
             else:
                 getattr(self._board.line(job.name), kind)(*values)

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fgrpo.errors import InputError, JobError, describe, full_traceback
+from fgrpo.errors import InputError, JobError, RestartRanks, describe, full_traceback
 
 T = TypeVar("T")
 Event = list[Any]
-"""A method of `Reporter` and its arguments, or `done`, `refusal` or `failure` to end with."""
+"""A method of `Reporter` and its arguments, or at the end `done` or one of the `FAILURES`."""
+FAILURES = {"refusal": InputError, "restart": RestartRanks, "failure": JobError}
 
 _PASSING = (errno.ESTALE, errno.EIO, errno.EAGAIN, errno.ETIMEDOUT)
 RETRY_SECONDS = (0.1, 1, 2, 4, 8, 15, 30)
@@ -35,12 +36,12 @@ class Relay:
 
 
 def failure_event(error: Exception) -> Event:
-    kind = "refusal" if isinstance(error, InputError) else "failure"
+    kind = next((kind for kind in FAILURES if isinstance(error, FAILURES[kind])), "failure")
     return [kind, describe(error), full_traceback(error)]
 
 
-def failure_from(kind: str, message: str, trace: str = "") -> InputError | JobError:
-    error = InputError(message) if kind == "refusal" else JobError(message)
+def failure_from(kind: str, message: str, trace: str = "") -> Exception:
+    error = FAILURES[kind](message)
     error.add_note(trace)
     return error
 

@@ -22,10 +22,10 @@ from filelock import FileLock
 
 from fgrpo.config.base import Settings
 from fgrpo.config.runtime import Runtime
-from fgrpo.errors import JobError, explained
+from fgrpo.errors import JobError, RestartRanks, explained
 from fgrpo.files import write_text
 from fgrpo.pipeline import layout
-from fgrpo.pipeline.events import EventFile, failure_from, patiently
+from fgrpo.pipeline.events import FAILURES, EventFile, failure_from, patiently
 from fgrpo.pipeline.job import Details, Job
 from fgrpo.progress import Reporter
 
@@ -81,6 +81,15 @@ def run_stage(job: Job) -> Details:
     processes = runtime.processes or _gpus(runtime) or 1
     if processes * runtime.nodes == 1:
         return run_here(job)
+    while True:
+        try:
+            return _run_ranks(job, processes)
+        except RestartRanks as advice:
+            job.report.note(str(advice))
+
+
+def _run_ranks(job: Job, processes: int) -> Details:
+    runtime = job.runtime
     address = runtime.address or (socket.gethostname() if runtime.nodes > 1 else "127.0.0.1")
     with FileLock(f"{_launch_file(job.root)}.lock"):
         launch = Launch(
@@ -95,6 +104,7 @@ def run_stage(job: Job) -> Details:
         write_text(_launch_file(job.root), launch.model_dump_json())
         if runtime.nodes > 1:
             job.report.note(f"Needs `fgrpo join --node N` on nodes 1 to {runtime.nodes - 1}.")
+        job.report.phase(f"Starting {processes * runtime.nodes} ranks")
         try:
             with _torchrun(launch, job.root, node=0) as process:
                 return _follow(launch.events(job.root), process, job.report)
@@ -157,7 +167,7 @@ def _follow(events: Path, process: subprocess.Popen[bytes], report: Reporter) ->
             for kind, *values in senders.setdefault(path, EventFile(path)).news():
                 if kind == "done":
                     return dict(values[0])
-                if kind in ("refusal", "failure"):
+                if kind in FAILURES:
                     raise failure_from(kind, *values)
                 if kind == "alive":
                     heard[path.name] = time.monotonic()
