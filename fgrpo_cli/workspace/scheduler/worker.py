@@ -57,10 +57,6 @@ def serve(runtime: Runtime, preload: bool) -> None:
                 if spec.uses_model and not (policy and policy == held):
                     engines.close()
                     _free_memory()
-                    if held := policy:
-                        from fgrpo.sampling.registry import keeping_engines
-
-                        engines.enter_context(keeping_engines())
             post(attempt(name, Path(path), runtime, post))
             if preload and not select([requests], [], [], _IDLE_SECONDS)[0]:
                 import_module("fgrpo.train.stage")
