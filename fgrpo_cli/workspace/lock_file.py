@@ -19,7 +19,7 @@ class LockFile:
         """Other entries take on `commands`, so that a newer dvc.yaml reruns nothing."""
         found = self._path.read_text("utf-8") if self._path.exists() else ""
         if found != self._written:
-            lock = {"schema": "2.0"} | (loads_yaml(found) or {})
+            lock: dict[str, Any] = {"schema": "2.0"} | (loads_yaml(found) or {})
             self._entries = {
                 name: _text({name: entry | {"cmd": commands.get(name, entry["cmd"])}})
                 for name, entry in lock.pop("stages", {}).items()
