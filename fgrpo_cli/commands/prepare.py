@@ -19,9 +19,27 @@ def prepare(
     task: shared.Task = None,
     problem_column: shared.ProblemColumn = None,
     answer_column: shared.AnswerColumn = None,
+    first_option: Annotated[
+        int | None, typer.Option(help="0 or 1, where a multiple-choice gold is a position.")
+    ] = None,
+    prompt_template: Annotated[
+        str | None, typer.Option(help="Jinja that builds the prompt from the row's columns.")
+    ] = None,
+    no_chat: Annotated[
+        bool, typer.Option("--no-chat", help="Make raw text, with no chat template.")
+    ] = False,
+    stop: Annotated[list[str] | None, typer.Option(help="A string that ends a response.")] = None,
     encoding: Annotated[str | None, typer.Option(help="The file's, such as cp1250.")] = None,
     max_prompt_tokens: Annotated[int | None, typer.Option(help="Drop longer prompts.")] = None,
-    tokenizer: Annotated[str | None, typer.Option(help="The hub id or folder that counts.")] = None,
+    tokenizer: Annotated[
+        str | None,
+        typer.Option(
+            help="A hub id or folder, to count tokens and for --show; or a name under `models`."
+        ),
+    ] = None,
+    show: Annotated[
+        bool, typer.Option("--show", help="Print the first prompt as the model will see it.")
+    ] = False,
     assignments: shared.SetOption = None,
     dry_run: shared.DryRun = False,
     form: shared.FormatOption = Format.TABLE,
@@ -38,24 +56,53 @@ def prepare(
         "data.task": task,
         "data.problem_column": problem_column,
         "data.answer_column": answer_column,
+        "data.first_option": first_option,
+        "data.prompt_template": prompt_template,
+        "data.chat": False if no_chat else None,
+        "data.stop": stop or None,
         "data.encoding": encoding,
         "data.max_prompt_tokens": max_prompt_tokens,
     }
     rows = []
     if spec:
         run_job(spec, "prepare", "overlap")
-    elif file and out and not names:
-        row = convert_file(parse_overrides(assignments, flags), tokenizer, out, dry_run)
+    elif file and (out or show) and not names:
+        row = convert_file(parse_overrides(assignments, flags), tokenizer, out, show, dry_run)
         rows = [row] if row else []
-    elif out or tokenizer or any(value is not None for value in flags.values()):
+    elif out or (tokenizer and not show) or any(value is not None for value in flags.values()):
         raise InputError(
             "These options convert one file: give --file and --out, and no data set's name. "
             "In a workspace, they are settings under `data`."
         )
+    elif show:
+        _show_named(names, tokenizer, parse_overrides(assignments), dry_run)
     else:
         rows = _prepare_named(names, parse_overrides(assignments), dry_run)
     if rows:
         print_prepared(rows, form)
+
+
+def _show_named(
+    names: list[str] | None, tokenizer: str | None, overrides: dict[str, Any], dry_run: bool
+) -> None:
+    from fgrpo.config.models import Model
+    from fgrpo.formats.problems import PROMPTS, read_prompts
+    from fgrpo.pipeline import layout
+    from fgrpo.prepare.preview import preview
+    from fgrpo_cli.commands.without_workspace import print_prompt
+    from fgrpo_cli.output.console import ConsoleReporter
+    from fgrpo_cli.workspace.folder import Workspace
+
+    workspace = Workspace.find()
+    params, root = workspace.params(overrides), workspace.root
+    prepared = _prepare_named(names or list(params.data), overrides, dry_run)
+    for number, name in enumerate(row["data"] for row in prepared):
+        chosen = tokenizer or getattr(params.data[name], "tokenizer", None) or params.train.model
+        model = params.models.get(chosen) or Model(source=chosen)
+        prompt = read_prompts(root / layout.problems(name) / PROMPTS)[0]
+        print(end="\n" * bool(number), flush=True)
+        report = ConsoleReporter(name)
+        print_prompt(preview(prompt, model, root, params.runtime.trust_remote_code, report))
 
 
 def _prepare_named(

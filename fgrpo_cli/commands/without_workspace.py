@@ -1,5 +1,6 @@
 """`prepare --file` and `eval --responses`: the routes that need no workspace."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from fgrpo.config.runtime import Runtime
 from fgrpo.config.validation import validate
 from fgrpo.errors import InputError
 from fgrpo.files import atomic
-from fgrpo_cli.output.console import ConsoleReporter, say
+from fgrpo_cli.output.console import ConsoleReporter, literal, say
 from fgrpo_cli.workspace.params_file import Overrides, overridden
 
 
@@ -34,18 +35,30 @@ def _options(overrides: Overrides) -> _Options:
 
 
 def convert_file(
-    overrides: Overrides, tokenizer: str | None, out: Path, dry_run: bool
+    overrides: Overrides, tokenizer: str | None, out: Path | None, show: bool, dry_run: bool
 ) -> dict[str, Any] | None:
+    """The row for the report, unless a prompt is shown in its place."""
+    from fgrpo.prepare.preview import preview
     from fgrpo.prepare.stage import convert
 
-    settings = _options(overrides).data.problem_settings
+    options = _options(overrides)
+    settings, runtime = options.data.problem_settings, options.runtime
     if settings.max_prompt_tokens and not tokenizer:
         raise InputError("To count a prompt's tokens, give --tokenizer: a hub id or a folder.")
     if dry_run:
-        say(f"Would convert {settings.file} to {out}.")
+        say(f"Would convert {settings.file} to {out}." if out else f"Would read {settings.file}.")
         return None
-    model = Model(source=tokenizer) if tokenizer else None
-    return {"data": settings.file} | convert(settings, model, out, ConsoleReporter("prepare"))
+    model, report = Model(source=tokenizer) if tokenizer else None, ConsoleReporter("prepare")
+    result = convert(settings, model, out, runtime, report)
+    if show:
+        print_prompt(preview(result.problems[0], model, Path(), runtime.trust_remote_code, report))
+        return None
+    return {"data": settings.file} | result.summary()
+
+
+def print_prompt(text: str) -> None:
+    """A pipe gets the exact text. A terminal gets no control characters, and a mark at the end."""
+    print(f"{literal(text)}▌\n" if sys.stdout.isatty() else text, end="")
 
 
 def grade_file(

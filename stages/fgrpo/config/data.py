@@ -4,11 +4,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
-from fgrpo.config.base import PositiveInt, Seed, Settings, Text
+from fgrpo.config.base import Distinct, PositiveInt, Seed, Settings, Text
 from fgrpo.config.grading import GraderSettings, Grading, Rubric
 from fgrpo.config.names import Name
 
 BY_TASK = "default"
+MAX_MAZES, MAX_MAZE_CELLS = 10**7, 10**9
 _NOT_TEMPLATE_OPTIONS = {
     *("add_generation_prompt", "chat_template", "conversation", "messages", "tokenize"),
     *("continue_final_message", "return_assistant_tokens_mask", "return_dict", "return_tensors"),
@@ -17,14 +18,23 @@ _NOT_TEMPLATE_OPTIONS = {
 
 class MazeData(Settings):
     task: Literal["maze"]
+    """Generated mazes, each with one path from the top left to the bottom right."""
     split: Literal["train", "test"]
     """A maze's content decides its split, so the two never overlap."""
     count: PositiveInt
-    size: Annotated[int, Field(ge=3)] = 4
-    """Cells a side."""
+    """How many mazes. With `skip`, up to 10 million, and 10⁹ cells in all."""
+    size: Annotated[int, Field(ge=3, le=256)] = 4
+    """Cells a side, up to 256."""
     skip: Annotated[int, Field(ge=0)] = 0
     """Leave out the first mazes, which an entry with that `count` holds."""
     seed: Seed = 0
+    """Decides which mazes are drawn."""
+
+    @model_validator(mode="after")
+    def _check_amount(self) -> Self:
+        if self.skip + self.count > (most := min(MAX_MAZES, MAX_MAZE_CELLS // self.size**2)):
+            raise ValueError(f"count and skip are over the limit of {most:,} mazes of this size")
+        return self
 
 
 class ProblemSettings(Settings):
@@ -35,24 +45,50 @@ class ProblemSettings(Settings):
     file: Text | None = None
     """A file or a data set folder, read in place of the hub."""
     subset: Text | None = None
+    """A hub data set's configuration, or a workbook's sheet."""
     split: Text | None = None
+    """A hub data set's split; needed where it has several."""
     revision: Text | None = None
+    """A hub data set's branch, tag or commit."""
     task: Literal["math", "choice", "ifeval", "synlogic", "custom"] | None = None
     """By default found from the columns."""
     problem_column: Text | None = None
+    """Where the question is; by default `problem`, `question`, `prompt` or `messages`."""
     answer_column: Text | None = None
+    """Where the gold is, if not under a usual name. Dots reach inside a struct."""
     skip: Annotated[int, Field(ge=0)] = 0
+    """Leave out the first rows, so that two entries can split one file."""
     limit: PositiveInt | None = None
     """Read only this many rows, after the first `skip`."""
     system_prompt: Text | None = BY_TASK
+    """`default` is the task's own, and `null` adds none. A row's own system message stays unless
+    you give a text."""
     template: dict[str, bool | int | str] = Field(default_factory=dict)
     """Options for the model's chat template."""
     max_prompt_tokens: PositiveInt | None = None
+    """Drop prompts that are longer than this, chat template included."""
     tokenizer: Name | None = None
     """The model that counts those tokens; by default the one under `train`."""
     encoding: Text | None = None
     """A text file's encoding, such as `cp1250`. By default UTF-8 or UTF-16, or else Windows-1252
     with a warning."""
+    prompt_template: Text | None = None
+    """Jinja that builds the prompt from a row's columns, as in `{{ context }} {{ question }}`."""
+    chat: bool = True
+    """False sends the prompt as raw text, with no chat template, as base models need."""
+    stop: Annotated[list[Text], Distinct] = Field(default_factory=list)
+    """Strings that end a response, such as `</answer>`."""
+    first_option: Literal[0, 1] | None = None
+    """Where a multiple-choice gold is a position, the number of the first option."""
+
+    @field_validator("prompt_template")
+    @classmethod
+    def _compiles(cls, source: str | None) -> str | None:
+        if source:
+            from fgrpo.formats.templates import compiled  # Jinja is slow to load
+
+            compiled(source)
+        return source
 
     @field_validator("template")
     @classmethod

@@ -22,6 +22,14 @@ class Prompt:
     prompt: Chat
     template: dict[str, Any] = field(default_factory=dict, kw_only=True)
     """Options for the chat template."""
+    chat: bool = field(default=True, kw_only=True)
+    """If false, the model gets `raw_text`. If true, a last assistant message is to be continued."""
+    stop: tuple[str, ...] = field(default=(), kw_only=True)
+    """Strings that end a response."""
+
+    @property
+    def raw_text(self) -> str:
+        return "\n\n".join(message["content"] for message in self.prompt)
 
     @property
     def text(self) -> str:
@@ -46,11 +54,16 @@ def text_hash(text: str) -> str:
 def write_problems(folder: Path, problems: Sequence[Problem]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     ids = [problem.problem_id for problem in problems]
-    prompts = {
+    prompts: dict[str, Any] = {
         "problem_id": ids,
         "prompt": pl.Series([problem.prompt for problem in problems], dtype=_MESSAGES),
         "template": [json.dumps(problem.template) for problem in problems],
     }
+    # Only where they are used, since this file's bytes are part of other jobs' cache keys.
+    if not all(problem.chat for problem in problems):
+        prompts["chat"] = [problem.chat for problem in problems]
+    if any(problem.stop for problem in problems):
+        prompts["stop"] = pl.Series([list(p.stop) for p in problems], dtype=pl.List(pl.String))
     golds = {
         "problem_id": ids,
         "task": [problem.task for problem in problems],
@@ -68,13 +81,21 @@ def read_table(path: Path) -> pl.DataFrame:
 
 
 def read_prompts(path: Path) -> list[Prompt]:
-    rows = read_table(path).select("problem_id", "prompt", "template").iter_rows()
-    return [Prompt(key, chat, template=json.loads(template)) for key, chat, template in rows]
+    return [
+        Prompt(
+            row["problem_id"],
+            row["prompt"],
+            template=json.loads(row["template"]),
+            chat=row.get("chat", True),
+            stop=tuple(row.get("stop", ())),
+        )
+        for row in read_table(path).iter_rows(named=True)
+    ]
 
 
 def read_problems(prompts: Path, golds: Path) -> list[Problem]:
     rows = read_table(golds).select("task", "answer", "metadata").iter_rows()
     return [
-        Problem(p.problem_id, p.prompt, task, answer, json.loads(metadata), template=p.template)
-        for p, (task, answer, metadata) in zip(read_prompts(prompts), rows, strict=True)
+        Problem(**vars(prompt), task=task, answer=answer, metadata=json.loads(metadata))
+        for prompt, (task, answer, metadata) in zip(read_prompts(prompts), rows, strict=True)
     ]

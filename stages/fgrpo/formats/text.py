@@ -12,6 +12,7 @@ from typing import BinaryIO, NamedTuple, TextIO, cast
 from charset_normalizer import from_bytes
 
 from fgrpo.errors import InputError
+from fgrpo.progress import Reporter
 
 MAX_ROW_CHARACTERS = 2**28
 # In order of preference. Left to choose, the library misreads one short Western file in five.
@@ -30,6 +31,10 @@ class Reading(NamedTuple):
     """Columns that the caller knows. They tell a header from a title, and a row from a wrapper."""
     encoding: str | None
     warn: Warn
+
+
+def warner(report: Reporter) -> Warn:
+    return lambda text: report.note(f"Warning: {text}")
 
 
 @contextmanager

@@ -57,6 +57,13 @@ def clean(rows: list[Row], source: str) -> Cleaned:
         repeats[row.content].append(row)
     conflicts = [g for g in repeats.values() if len({_gold(row.problem) for row in g}) > 1]
     result.drop("conflicting", [row for group in conflicts for row in group])
+    if (lost := sum(map(len, conflicts))) > max(4, len(rows) / 10):
+        one, *_, other = (row.record.place for row in conflicts[0])
+        raise InputError(
+            f"{lost:,} of {len(rows):,} rows have the prompt of another, and a different gold; "
+            f"see {one} and {other}. If other columns tell them apart, put those in the prompt "
+            "with prompt_template (--prompt-template)."
+        )
     # The smallest id is kept, so that the order of the rows does not decide it.
     kept = {key: min(g, key=lambda row: row.problem.problem_id) for key, g in repeats.items()}
     result.drop("duplicate", [row for row in result.kept if row is not kept[row.content]])

@@ -1,13 +1,13 @@
 """One row to one problem."""
 
-import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from fgrpo.config.data import BY_TASK, ProblemSettings
-from fgrpo.errors import InputError
 from fgrpo.formats.problems import Chat, Problem, text_hash
-from fgrpo.formats.record import Record, plain, unpacked
+from fgrpo.formats.record import Record, column_key, plain, unpacked
+from fgrpo.formats.text import Warn
+from fgrpo.prepare import misreadings
 from fgrpo.tasks import columns
 from fgrpo.tasks.registry import TASKS, detect_task
 from fgrpo.tasks.task import Gold
@@ -22,9 +22,25 @@ class Row(NamedTuple):
     """The same for rows that ask the same."""
 
 
-def read_problems_from(records: Iterable[Record], settings: ProblemSettings) -> list[Row]:
-    rows = [_read_row(record, settings) for record in records]
-    _refuse_decimal_commas(rows)
+def read_problems_from(
+    records: Iterable[Record], settings: ProblemSettings, warn: Warn = lambda _: None
+) -> list[Row]:
+    """Refuses rows that would become another problem than their author meant."""
+    rows = []
+    for record in records:
+        rows.append(row := read_row(record, settings))
+        if row.problem.prompt and not settings.prompt_template:
+            misreadings.refuse_left_out(record, row.problem)
+        misreadings.refuse_answered(record, row.problem)
+    math = [(record, problem.answer) for record, problem, _ in rows if problem.task == "math"]
+    misreadings.check_commas(math, warn)
+    if settings.system_prompt == BY_TASK:
+        misreadings.check_raw_text([row.problem for row in rows], warn)
+    if turns := sum(_ends_with_solution(row.record, settings) for row in rows):
+        warn(
+            f"the last assistant turn of {turns:,} rows is taken for the solution, and is not in "
+            "the prompt. To have the model continue it, call the column `prompt`."
+        )
     return rows
 
 
@@ -40,21 +56,61 @@ def read_gold(record: Record, settings: ProblemSettings) -> tuple[str, Gold]:
     return task, TASKS[task].read_gold(record, settings)
 
 
-def _read_row(record: Record, settings: ProblemSettings) -> Row:
+def read_row(source: Record, settings: ProblemSettings) -> Row:
+    record, prepared = source, _is_prepared(source)
+    if _is_conversation(source, settings):
+        record, settings = _split(source, settings)
+    elif prepared:
+        own = {"chat": settings.chat and record.get("chat") is not False}
+        stop = settings.stop or unpacked(record.get("stop"))
+        stop = list(map(str, stop)) if isinstance(stop, list) else []
+        settings = settings.model_copy(update=own | {"stop": stop})
     name, gold = read_gold(record, settings)
-    task, prepared = TASKS[name], _is_prepared(record)
-    chat = columns.read_prompt(record, settings) if prepared else task.read_prompt(record, settings)
+    task = TASKS[name]
+    chat = (columns.read_prompt if prepared else task.read_prompt)(record, settings)
     content = text_hash("\n".join(message["content"] for message in chat))
     own_id = record.text("problem_id") or (record.text("key") if name == "ifeval" else "")
     template = {**task.template, **(_mapping(record, "template") if prepared else {})}
+    default = task.system_prompt if settings.chat and not prepared else None
     problem = Problem(
         own_id or content,
-        _with_system_prompt(chat, settings, None if prepared else task.system_prompt),
+        _with_system_prompt(chat, settings, default),
         name,
         *gold,
         template=template | settings.template,
+        chat=settings.chat,
+        stop=tuple(settings.stop),
     )
-    return Row(record, problem, content)
+    return Row(source, problem, content)
+
+
+def _is_conversation(record: Record, settings: ProblemSettings) -> bool:
+    if settings.prompt_template or not record.has(columns.MESSAGES):
+        return False
+    if settings.problem_column:
+        return column_key(settings.problem_column) == columns.MESSAGES
+    return not any(map(record.has, columns.PROBLEM_COLUMNS))
+
+
+def _ends_with_solution(record: Record, settings: ProblemSettings) -> bool:
+    if not _is_conversation(record, settings):
+        return False
+    turns = unpacked(record.get(columns.MESSAGES))
+    last = turns[-1] if isinstance(turns, list) and turns else None
+    return isinstance(last, dict) and last.get("role") == "assistant"
+
+
+def _split(record: Record, settings: ProblemSettings) -> tuple[Record, ProblemSettings]:
+    """A conversation as fine-tuning files hold it, into a prompt and a solution."""
+    named = settings.model_copy(update={"problem_column": columns.MESSAGES})
+    chat = columns.read_prompt(record, named)
+    found: dict[str, Any] = {}
+    if chat and chat[-1]["role"] == "assistant":
+        reply = chat.pop()["content"].strip()
+        bare = len(reply.split()) == 1 and not any(map(record.has, columns.ANSWER_COLUMNS))
+        found = {"answer" if bare else columns.SOLUTION: reply}
+    fields = found | record.fields | {"prompt": chat}
+    return record._replace(fields=fields), named.model_copy(update={"problem_column": "prompt"})
 
 
 def _is_prepared(record: Record) -> bool:
@@ -71,24 +127,7 @@ def _mapping(record: Record, name: str) -> dict[str, Any]:
 def _with_system_prompt(chat: Chat, settings: ProblemSettings, default: str | None) -> Chat:
     """A row's own system message gives way only to one that the user sets."""
     own = bool(chat) and chat[0]["role"] == "system"
-    text = (
-        (None if own else default) if settings.system_prompt == BY_TASK else settings.system_prompt
-    )
+    text = settings.system_prompt
+    if text == BY_TASK:
+        text = None if own else default
     return [{"role": "system", "content": text}, *chat[own:]] if text and chat else chat
-
-
-def _refuse_decimal_commas(rows: list[Row]) -> None:
-    """A spreadsheet that writes semicolons also writes a half as 0,5, unless it shows points."""
-    golds = [
-        row for row in rows if row.record.delimiter in (";", "\t") and row.problem.task == "math"
-    ]
-    if any(re.fullmatch(r"-?\d*\.(?!\d{3}$)\d+", row.problem.answer) for row in golds):
-        return
-    for record, problem, _ in golds:
-        # 58,500 is taken for thousands. Tabs are written everywhere, so only 0,5 is suspect there.
-        start = r"(?![1-9]\d{0,2},\d{3}$)\d+" if record.delimiter == ";" else "0"
-        if re.fullmatch(rf"-?{start},\d+([eE][+-]?\d+| ?%)?", problem.answer):
-            raise InputError(
-                f"{record.place}: the answer {problem.answer} could be a decimal or a list. "
-                "Write a decimal with a point, or a list as `1, 2`."
-            )

@@ -11,6 +11,7 @@ from fgrpo.errors import InputError, suggest
 from fgrpo.formats.record import Record, make_record
 from fgrpo.formats.records import read_records
 from fgrpo.formats.text import Warn
+from fgrpo.tasks.columns import MESSAGES, template_columns
 from fgrpo.tasks.registry import KNOWN_COLUMNS
 
 
@@ -18,7 +19,8 @@ def read_rows(settings: ProblemSettings, root: Path, warn: Warn | None = None) -
     path = root / Path(settings.file).expanduser() if settings.file else None
     if path and not path.is_dir():
         named = filter(None, (settings.problem_column, settings.answer_column))
-        rows = read_records(path, [*KNOWN_COLUMNS, *named], settings.encoding, warn)
+        known = [*KNOWN_COLUMNS, MESSAGES, *named, *template_columns(settings)]
+        rows = read_records(path, known, settings.encoding, warn)
     else:
         name = str(path or settings.source)
         table = _choose_split(_load(settings, path), settings.split, name)

@@ -1,6 +1,5 @@
 """The prepare stage: a data set's settings in, prompts and golds out."""
 
-from dataclasses import asdict
 from pathlib import Path
 
 from fgrpo.config.data import MazeData, ProblemSettings
@@ -8,7 +7,8 @@ from fgrpo.config.models import Model
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError
 from fgrpo.files import remove, write_jsonl
-from fgrpo.formats.problems import write_problems
+from fgrpo.formats.problems import Problem, write_problems
+from fgrpo.formats.text import warner
 from fgrpo.grading.grader import Grader
 from fgrpo.pipeline.job import Details, Job
 from fgrpo.pipeline.specs import PrepareSpec
@@ -45,21 +45,30 @@ def run(spec: PrepareSpec, job: Job) -> Details:
 
 
 def convert(
-    settings: ProblemSettings, tokenizer: Model | None, out: Path, report: Reporter
-) -> dict[str, int]:
+    settings: ProblemSettings,
+    tokenizer: Model | None,
+    out: Path | None,
+    runtime: Runtime,
+    report: Reporter,
+) -> Cleaned:
     """One data set to JSONL, outside any workspace."""
-    rejects = out.with_suffix(f".{DROPPED}"), out.with_suffix(f".{FLAGGED}")
+    if out is None:
+        return _prepare(settings, tokenizer, Path(), runtime, report)
     if out.suffix != ".jsonl":
         raise InputError(f"{out}: the output is JSONL, so its name must end in .jsonl.")
+    rejects = out.with_suffix(f".{DROPPED}"), out.with_suffix(f".{FLAGGED}")
     if settings.file and Path(settings.file).resolve() in (p.resolve() for p in (out, *rejects)):
-        raise InputError(
-            f"That would overwrite {settings.file}. Choose another name for the output."
-        )
-    result = _prepare(settings, tokenizer, Path(), Runtime(), report)
-    write_jsonl(out, map(asdict, result.problems))
+        raise InputError(f"That would overwrite {settings.file}. Give the output another name.")
+    result = _prepare(settings, tokenizer, Path(), runtime, report)
+    write_jsonl(out, map(_as_row, result.problems))
     _write_rejects(result, *rejects)
     _report(result, *rejects, report)
-    return result.summary()
+    return result
+
+
+def _as_row(problem: Problem) -> dict[str, object]:
+    unused = (("chat", True), ("stop", ()))
+    return dict(item for item in vars(problem).items() if item not in unused)
 
 
 def _prepare(
@@ -70,8 +79,8 @@ def _prepare(
     report: Reporter,
 ) -> Cleaned:
     source = str(settings.file or settings.source)
-    rows = read_rows(settings, root, lambda text: report.note(f"Warning: {text}"))
-    result = clean(read_problems_from(rows, settings), source)
+    warn = warner(report)
+    result = clean(read_problems_from(read_rows(settings, root, warn), settings, warn), source)
     if settings.max_prompt_tokens and tokenizer:
         from fgrpo.model.codec import Codec, load_tokenizer
         from fgrpo.model.source import locate_tokenizer

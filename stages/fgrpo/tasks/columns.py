@@ -5,21 +5,46 @@ from typing import Any, TypeVar
 
 from fgrpo.config.data import ProblemSettings
 from fgrpo.errors import InputError
+from fgrpo.formats import templates
 from fgrpo.formats.problems import Chat
-from fgrpo.formats.record import Record, as_text, unpacked
+from fgrpo.formats.record import Record, as_text, column_key, unpacked
 
 T = TypeVar("T")
 
 PROBLEM_COLUMNS = ("problem", "question", "prompt")
+PREAMBLES = ("passage", "body")
+"""Columns that go before the question."""
+MESSAGES = "messages"
 VERL_GOLD = "reward_model.ground_truth"
-ANSWER_COLUMNS = ("answer", "final_answer", "correct_answer", "ground_truth", VERL_GOLD)
+ANSWER_COLUMNS = (
+    *("answer", "final_answer", "correct_answer", "expected_answer"),
+    *("ground_truth", VERL_GOLD),
+)
 SOLUTION = "solution"
 
 
 def read_prompt(record: Record, settings: ProblemSettings) -> Chat:
     """Empty where the row has no text."""
+    if settings.prompt_template:
+        text = templates.render(settings.prompt_template, record)
+        return _chat(text, f"{record.place}: the prompt", settings.chat)
+
+    def read(name: str) -> Chat:
+        return _chat(record.get(name), f"{record.place}: '{name}'", settings.chat)
+
     names = [settings.problem_column] if settings.problem_column else PROBLEM_COLUMNS
-    return one_reading(record, names, "problem_column", lambda name: _chat(record, name)) or []
+    chat = one_reading(record, names, "problem_column", read) or []
+    if len(chat) != 1:
+        return chat
+    question = chat[0]["content"]
+    before = (record.text(name) for name in PREAMBLES if isinstance(record.get(name), str))
+    lacking = [text for text in before if "".join(text.split()) not in "".join(question.split())]
+    return [chat[0] | {"content": "\n\n".join([*lacking, question])}]
+
+
+def template_columns(settings: ProblemSettings) -> set[str]:
+    source = settings.prompt_template
+    return set(map(column_key, templates.compiled(source)[1])) if source else set()
 
 
 def one_reading(
@@ -41,15 +66,21 @@ def user_message(text: str) -> Chat:
     return [{"role": "user", "content": text}] if text else []
 
 
-def _chat(record: Record, name: str) -> Chat:
-    value = unpacked(record.get(name))
-    if isinstance(value, list) and all(map(_is_message, value)):
-        what = f"{record.place}: a message in '{name}'"
-        chat = [
-            {"role": str(m["role"]), "content": as_text(_joined(m["content"]), what)} for m in value
-        ]
-        return chat if any(m["content"] and m["role"] != "system" for m in chat) else []
-    return user_message(record.text(name))
+def _chat(value: Any, what: str, templated: bool) -> Chat:
+    """The space at the end stays where the model goes on from it: in raw text and in a prefill."""
+    messages = unpacked(value)
+    if not (isinstance(messages, list) and all(map(_is_message, messages))):
+        messages = [{"role": "user", "content": value}]
+    chat = [
+        {"role": str(m["role"]), "content": as_text(_joined(m["content"]), what)} for m in messages
+    ]
+    if not any(m["content"] and m["role"] != "system" for m in chat):
+        return []
+    if not chat[-1]["content"]:
+        return chat[:-1] if chat[-1]["role"] == "assistant" else chat
+    if not templated or chat[-1]["role"] == "assistant":
+        chat[-1]["content"] = str(_joined(messages[-1]["content"])).replace("\r\n", "\n")
+    return chat
 
 
 def _joined(content: Any) -> Any:

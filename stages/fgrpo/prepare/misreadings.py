@@ -1,0 +1,82 @@
+"""Signs that a row was read as another problem than its author meant."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from fgrpo.errors import InputError
+from fgrpo.formats.problems import Problem
+from fgrpo.formats.record import Record, unpacked
+from fgrpo.formats.text import Warn
+from fgrpo.tasks.registry import TASKS, detect_task
+
+_PART = re.compile(
+    r"(body|passage|context|paragraph|article|document|story|scenario|background|premise"
+    r"|hypothesis|stem|table|image|input|instruction|starter_code)s?(_?\d)?|numbers|nums"
+)
+_OPTIONS = re.compile(
+    r"(answer_)?(option|choice|distractor|ending|incorrect_answer)s?(_?[a-j\d])?|op[a-e]"
+)
+_COMMA = re.compile(r"-?(?![1-9]\d{0,2},\d{3}$)(\d+),\d+([eE][+-]?\d+| ?%)?")  # not 58,500
+
+
+def refuse_left_out(record: Record, problem: Problem) -> None:
+    """A column counts as used if all of its words are in the prompt, however they are laid out."""
+    names = list(filter(_PART.fullmatch, record.fields))
+    options = list(filter(_OPTIONS.fullmatch, record.fields))
+    options += list("abcd") if record.fields.keys() >= set("abcd") else []
+    if options and not problem.task == "choice" == detect_task(record):
+        names += options
+    asked = _words([message["content"] for message in problem.prompt]) if names else set()
+    for name in names:
+        if not _words(unpacked(record.fields[name])) <= asked:
+            raise InputError(
+                f"{record.place}: '{name}' looks like part of the problem, and the prompt would "
+                "lack it. Say what the prompt holds with prompt_template (--prompt-template), as "
+                f"in '{{{{ {name} }}}} {{{{ question }}}}', or '{{{{ question }}}}' to omit it."
+            )
+
+
+def refuse_answered(record: Record, problem: Problem) -> None:
+    last = problem.prompt[-1] if problem.prompt else None
+    box = rf"\boxed{{{problem.answer}}}"
+    if last and last["role"] == "assistant" and problem.answer and box in last["content"]:
+        raise InputError(
+            f"{record.place}: the model would continue an assistant turn that holds the answer. "
+            "If that turn is the solution, call the column `messages`."
+        )
+
+
+def check_commas(golds: Sequence[tuple[Record, str]], warn: Warn) -> None:
+    """A spreadsheet may write a half as 0,5, unless it shows decimal points elsewhere."""
+    if any(re.fullmatch(r"-?\d*\.(?!\d{3}$)\d+", gold) for _, gold in golds):
+        return
+    doubts = []
+    for record, gold in golds:
+        if match := _COMMA.fullmatch(gold):
+            doubts.append(
+                f"{record.place}: the answer {gold} could be a decimal or a list. "
+                "Write a decimal with a point, or a list as `1, 2`."
+            )
+            if record.delimiter == ";" or (record.delimiter and match[1] == "0"):
+                raise InputError(doubts[-1])
+    if doubts:
+        warn(f"{doubts[0]} Answers like it: {len(doubts):,}.")
+
+
+def check_raw_text(problems: Sequence[Problem], warn: Warn) -> None:
+    for task in dict.fromkeys(problem.task for problem in problems if not problem.chat):
+        if text := TASKS[task].system_prompt:
+            warn(
+                f'with chat: false, the default system prompt is not sent: "{text}" Ask for the '
+                "answer's format in prompt_template and set system_prompt to null, or give a "
+                "system_prompt, which then goes before the text."
+            )
+
+
+def _words(value: Any) -> set[str]:
+    if isinstance(value, dict | list):
+        return set().union(*map(_words, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, bytes):
+        return {"\0"}  # such as a picture, which no prompt holds
+    return set(re.findall(r"[^\W\d]+|\d+", str(value).lower())) if value else set()
