@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 
 os.environ["DVC_NO_ANALYTICS"] = "1"
+# The tests are the same on every machine, and Triton reads this when it is imported.
+if not os.environ.get("FGRPO_TEST_GPU"):
+    os.environ |= {"CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
 
 
 @pytest.hookimpl(wrapper=True)

@@ -38,6 +38,22 @@ def tiny(architecture="llama", **options):
     return LanguageModel(copy.deepcopy(stock)), stock
 
 
+def varied(architecture="llama", **options):
+    """As `tiny`, with no norm at 1 and no bias at 0, which a kernel could safely ignore."""
+    stock = tiny(architecture, **options)[1]
+    with torch.no_grad():
+        for parameter in (p for p in stock.parameters() if p.dim() == 1):
+            parameter.add_(0.3 * torch.randn_like(parameter))
+    return LanguageModel(copy.deepcopy(stock)), stock
+
+
+def assert_same_samples(ours, theirs):
+    assert [t.tolist() for t in ours.tokens] == [t.tolist() for t in theirs.tokens]
+    assert ours.stopped.tolist() == theirs.stopped.tolist()
+    np.testing.assert_allclose(ours.token_logprobs, theirs.token_logprobs, atol=1e-4)
+    np.testing.assert_allclose(ours.entropy, theirs.entropy, atol=1e-3)
+
+
 def tokens(rng, length):
     return rng.integers(VOCAB, size=length).astype(np.int32)
 
@@ -71,6 +87,9 @@ class Notes:
 
     def note(self, text):
         self.notes.append(text)
+
+    def phase(self, text):
+        pass
 
     def progress(self, done, total, figures):
         pass

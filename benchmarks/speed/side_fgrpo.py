@@ -23,6 +23,9 @@ class Watcher:
         if self._on_progress:
             print(text, file=sys.stderr)
 
+    def phase(self, text: str) -> None:
+        pass
+
     def progress(self, done: int, total: int | None, figures: Mapping[str, float]) -> None:
         if self._on_progress:
             self._on_progress(done, total)

@@ -4,22 +4,22 @@ import numpy as np
 from side_fgrpo import Watcher
 from work import Side
 
-from fgrpo.model.sequences import Episode
-from fgrpo.sampling.local import load_local_engine
+from fgrpo.model.loading import load_model
+from fgrpo.model.sequences import PASS_TOKENS, Episode
 from fgrpo.train.optimizer import Optimizer
 from fgrpo.train.update import MiniBatch
 from fgrpo_cli.workspace.folder import Workspace
 
 side = Side()
 work, params, rng = side.work, Workspace(side.folder).params(), np.random.default_rng(0)
-lm = load_local_engine(side.folder / work.model, params.runtime, Watcher()).lm
+lm = load_model(side.folder / work.model, params.runtime, Watcher())
 prompt = np.array(work.problems[0][0]["ids"], np.int32)
 responses = rng.integers(lm.vocab_size, size=(work.n, work.max_new_tokens), dtype=np.int32)
 group = [(Episode(prompt, response), float(rng.normal())) for response in responses]
 optimizer = Optimizer(lm.module)
 
 side.start()
-MiniBatch(lm, [group], params.train, params.runtime.micro_batch_tokens).backward()
+MiniBatch(lm, [group], params.train).backward(PASS_TOKENS)
 norm = optimizer.step(params.train.lr)
 side.stop()
 if not 0 < norm < np.inf:

@@ -2,13 +2,15 @@
 
 import hashlib
 import json
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 Seeds = NDArray[np.uint64]
 
-_GOLDEN = 0x9E3779B97F4A7C15
+GOLDEN, MULTIPLIERS = 0x9E3779B97F4A7C15, (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+"""SplitMix64's."""
 
 
 def derive_seed(*parts: str | int) -> int:
@@ -16,10 +18,16 @@ def derive_seed(*parts: str | int) -> int:
     return int.from_bytes(digest) >> 1
 
 
-def sample_seeds(samples: range, *parts: str | int) -> Seeds:
+def sample_seeds(samples: range | NDArray[np.int64], *parts: str | int) -> Seeds:
     """One seed a sample; it does not depend on which other samples are drawn with it."""
-    index = np.arange(samples.start, samples.stop, dtype=np.uint64)
-    return _mix(index * np.uint64(_GOLDEN) + np.uint64(derive_seed(*parts)))
+    index = np.asarray(samples, dtype=np.uint64)
+    return _mix(index * np.uint64(GOLDEN) + np.uint64(derive_seed(*parts)))
+
+
+def group_seeds(n: int, parts: Sequence[str | int], groups: Iterable[int]) -> Seeds:
+    """One row a group: its `sample_seeds(range(n), *parts, group)`."""
+    own = np.array([derive_seed(*parts, group) for group in groups], dtype=np.uint64)
+    return _mix(np.arange(n, dtype=np.uint64) * np.uint64(GOLDEN) + own[:, None])
 
 
 def signed(seeds: Seeds) -> list[int]:
@@ -29,12 +37,12 @@ def signed(seeds: Seeds) -> list[int]:
 
 def uniforms(seeds: Seeds, position: int) -> NDArray[np.float64]:
     """Each seed's number in [0, 1) for one token position."""
-    bits = _mix(seeds + np.uint64((position + 1) * _GOLDEN % 2**64))
+    bits = _mix(seeds + np.uint64((position + 1) * GOLDEN % 2**64))
     return (bits >> np.uint64(11)).astype(np.float64) / 2**53
 
 
 def _mix(x: Seeds) -> Seeds:
     """The SplitMix64 output function."""
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(MULTIPLIERS[0])
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(MULTIPLIERS[1])
     return x ^ (x >> np.uint64(31))

@@ -12,11 +12,13 @@ from commands import edit, fgrpo, init, repro, rows, stale
 from fgrpo.config.rollout import Sampling
 from fgrpo.config.runtime import Runtime
 from fgrpo.formats.problems import Prompt
+from fgrpo.model.loading import load_model
 from fgrpo.model.scoring import response_logprobs
 from fgrpo.model.sequences import Episode
 from fgrpo.model.source import locate, point_to_hub
-from fgrpo.sampling.local import load_local_engine
+from fgrpo.sampling.registry import open_sampler
 from fgrpo.sampling.sampler import SampleRequest
+from fgrpo.sampling.workload import Workload
 from fgrpo.seeds import sample_seeds
 from tiny_models import Notes, plain_logprobs
 
@@ -26,7 +28,9 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 def test_sampler_trainer_and_stock_model_agree_on_a_real_model(tmp_path):
     point_to_hub(tmp_path, SMOL, None)
-    engine = load_local_engine(locate(tmp_path, tmp_path), Runtime(device="cpu"), Notes())
+    given = (locate(tmp_path, tmp_path), Runtime(device="cpu"), Notes())
+    lm = load_model(*given)
+    engine = open_sampler(Workload(*given, Sampling(), samples=6, trained=lm))
     chats = [
         [{"role": "user", "content": text}] for text in ("Hi", "What is 12 times 12? Say why.")
     ]
@@ -40,7 +44,7 @@ def test_sampler_trainer_and_stock_model_agree_on_a_real_model(tmp_path):
     stock = AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32)
     with torch.no_grad():
         plain = plain_logprobs(stock, episodes, 0.7)
-        trainer = response_logprobs(engine.lm, episodes, 0.7)
+        trainer = response_logprobs(lm, episodes, 0.7)
     torch.testing.assert_close(trainer, torch.cat(plain), atol=5e-4, rtol=0)
     np.testing.assert_allclose(samples.logprob, [p.sum() for p in plain], atol=1e-3, rtol=0)
 

@@ -6,11 +6,13 @@ from safetensors.torch import load_file, save_file
 
 from fgrpo.config.data import ProblemSettings
 from fgrpo.config.models import Model
+from fgrpo.config.rollout import Sampling
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import Prompt
 from fgrpo.prepare.stage import convert
-from fgrpo.sampling.local import load_local_engine
+from fgrpo.sampling.registry import open_sampler
+from fgrpo.sampling.workload import Workload
 from model_folders import checkpoint
 from tiny_models import Notes
 
@@ -18,7 +20,7 @@ CHAT = Prompt("p7", [{"role": "user", "content": "a b"}])
 
 
 def load(folder, report=None, **runtime):
-    return load_local_engine(folder, Runtime(**runtime), report or Notes())
+    return open_sampler(Workload(folder, Runtime(**runtime), report or Notes(), Sampling(), 1))
 
 
 def test_prompts_get_one_bos_and_a_fixed_date(tmp_path):
@@ -62,7 +64,7 @@ def test_a_prompt_without_room_for_its_response_is_named(tmp_path):
 
 def test_the_fallback_says_so(tmp_path):
     report = Notes()
-    assert load(checkpoint(tmp_path, "gpt2"), report).lm.describe()["sampler"] == "plain"
+    assert load(checkpoint(tmp_path, "gpt2"), report).describe()["sampler"] == "plain"
     assert "plain path" in report.notes[0]
     assert "gpt2" in report.notes[0]
 

@@ -174,10 +174,10 @@ def test_the_gradient_equals_trls(
 
     def error(**clip):
         lm, settings = tiny()[0], Train(model="m", data="d", temperature=0.7, **train, **clip)
-        mini = MiniBatch(lm, [rows[0:4], rows[4:8], rows[8:12]], settings, 10_000)
-        mini.record_old_policy()
+        mini = MiniBatch(lm, [rows[0:4], rows[4:8], rows[8:12]], settings)
+        mini.record_old_policy(10_000)
         lm.module.load_state_dict(theirs.weights)
-        mini.backward()
+        mini.backward(10_000)
         difference = flat_gradient(lm.module) - theirs.gradient
         return (difference.abs().max() / theirs.gradient.abs().max()).item()
 

@@ -203,6 +203,7 @@ def test_the_gpu_checks_run_on_a_cpu_and_say_what_they_left_out(model, tmp_path,
 def test_a_sampler_that_keeps_its_old_weights_fails_the_check(model):
     (_, learner), (_, other) = make_learner(model), make_learner(model)
     learner.engine = other.engine
+    other.engine.sampler.load_weights = lambda weights: None
     assert isinstance(other.engine.sampler, TorchSampler)
     assert gpu._weight_update(learner, gpu._prompts(other.engine), CPU).status == "failed"
 

@@ -27,6 +27,7 @@ from fgrpo.pipeline.job import Job
 from fgrpo.sampling.sampler import SampleRequest
 from fgrpo.seeds import sample_seeds, signed
 from fgrpo.train.learner import Learner
+from fgrpo.train.update import StepGroups
 from jobs import assert_same_training, details, do, planned, steps
 from model_folders import checkpoint
 from tiny_models import Notes, plain_logprobs, tiny, tokens
@@ -63,7 +64,7 @@ def draw(learner, seeds):
 
 
 def step(learner, episodes):
-    return learner.update([[(e, (-1.0) ** i) for i, e in enumerate(episodes)]], lr=0.01)
+    return learner.update(StepGroups([[(e, (-1.0) ** i) for i, e in enumerate(episodes)]]), lr=0.01)
 
 
 @ONE_ENGINE

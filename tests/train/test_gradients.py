@@ -8,7 +8,8 @@ from fgrpo.model import linear, packing, scoring
 from fgrpo.model.decoder import SHARING_ARCHITECTURES
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.sequences import Episode, by_prompt, micro_batches
-from fgrpo.model.sharding import checkpoint_activations
+from fgrpo.model.sharding import allow_recomputing
+from fgrpo.train.loss import FIGURES
 from fgrpo.train.optimizer import Optimizer
 from fgrpo.train.update import MiniBatch, update
 from groups import make_groups, old_logprobs, settings
@@ -31,14 +32,17 @@ def plain_loss(stock, groups, old, train):
 
 
 def check_gradients(lm, stock, train, budget, groups):
-    mini = MiniBatch(lm, groups, train, budget)
-    mini.record_old_policy()
+    mini = MiniBatch(lm, groups, train)
+    mini.record_old_policy(budget)
     old = old_logprobs(stock, groups)
     with torch.no_grad():  # move both models alike, so that ratios leave the clip range
         for ours, theirs in zip(lm.module.parameters(), stock.parameters(), strict=True):
             theirs.copy_(ours.add_(0.1 * torch.randn_like(ours)))
 
-    assert mini.backward() > 0, "no token was clipped, so clipping went untested"
+    mini.backward(budget)
+    assert mini.sums[FIGURES.index("clipped")] > 0, (
+        "no token was clipped, so clipping went untested"
+    )
     plain_loss(stock, groups, old, train).backward()
     ours, theirs = (
         torch.cat([p.grad.flatten() for p in m.parameters()]) for m in (lm.module, stock)
@@ -76,7 +80,8 @@ def test_on_the_fallback_path(architecture, options, budget):
 
 def test_with_activation_checkpointing():
     lm, stock = tiny()
-    checkpoint_activations(lm)
+    allow_recomputing(lm)
+    lm.recomputes = True
     check_gradients(lm, stock, settings(), 10_000, make_groups())
 
 
@@ -84,6 +89,7 @@ def test_with_activation_checkpointing():
 def test_with_the_linear_layers_of_large_models(architecture, monkeypatch):
     monkeypatch.setattr(linear, "FROM_WEIGHTS", 1)
     lm, stock = tiny(architecture)
+    linear.install(lm.module)
     check_gradients(lm, stock, settings(), 40, make_groups())
 
 
@@ -101,9 +107,9 @@ def test_with_scaled_positions(rope):
     check_gradients(lm, stock, settings(), 10_000, make_groups())
 
 
-def test_with_logits_in_chunks(monkeypatch):
-    monkeypatch.setattr(scoring, "LOGITS_AT_ONCE", 5 * VOCAB)
+def test_with_logits_in_chunks():
     lm, stock = tiny()
+    lm.logits_at_once = 5 * VOCAB
     rows = []
     lm.module.lm_head.register_forward_hook(lambda _, __, logits: rows.append(len(logits)))
     check_gradients(lm, stock, settings(), 10_000, make_groups())
@@ -183,7 +189,7 @@ def test_mixed_precision_keeps_float32_weights_and_the_gradient_direction():
     gradients = []
     for dtype in (torch.float32, torch.bfloat16):
         lm = LanguageModel(tiny()[1], dtype)
-        MiniBatch(lm, make_groups(), settings(), 10_000).backward()
+        MiniBatch(lm, make_groups(), settings()).backward(10_000)
         gradients.append(torch.cat([p.grad.flatten() for p in lm.module.parameters()]))
     assert gradients[1].dtype == torch.float32
     assert not gradients[0].equal(gradients[1])

@@ -13,7 +13,7 @@ from fgrpo.formats.problems import Problem
 from fgrpo.grading.verdict import Verdict
 from fgrpo.model import scoring
 from fgrpo.model.language_model import LanguageModel
-from fgrpo.model.sharding import checkpoint_activations
+from fgrpo.model.sharding import allow_recomputing
 from fgrpo.objective.regularisers import matched_lr_factor
 from fgrpo.sampling.sampler import Samples
 from fgrpo.train.collect import Batch
@@ -28,9 +28,10 @@ def advantages(correct, rewards=(0, 1), **options):
     tokens = [np.ones(2, dtype=np.int32)] * 4
     samples = Samples.of(tokens, [True] * 4, [[-i, -i] for i in range(4)])
     verdicts = [Verdict(rewards[c], bool(c)) for c in correct]
-    train = Train(model="m", data="d", group_size=4, **options)
+    # With an entropy bonus, the responses that have no advantage are kept too.
+    train = Train(model="m", data="d", group_size=4, entropy_bonus=1.0, **options)
     batch = Batch(train, [Problem("p", [], "maze", "")], tokens[:1], samples, [], verdicts, rewards)
-    return [advantage for _, advantage in batch.groups()[0]]
+    return [advantage for _, advantage in batch.groups().groups[0]]
 
 
 @pytest.mark.parametrize("gamma", [0.0, 2.0])
@@ -82,10 +83,10 @@ def distributions(model, episode):
         {"entropy_bonus": 0.3, "kl_penalty": 0.2, "dual_clip": 1.1, "importance_cap": 1.2},
     ],
 )
-def test_gradients_equal_a_plain_implementation(options, budget, monkeypatch):
-    monkeypatch.setattr(scoring, "LOGITS_AT_ONCE", 5 * VOCAB)
+def test_gradients_equal_a_plain_implementation(options, budget):
     (lm, stock), start, train = tiny(), tiny()[1], settings(**options)
-    checkpoint_activations(lm)
+    allow_recomputing(lm)
+    lm.recomputes, lm.logits_at_once = True, 5 * VOCAB
     rows = [row for group in make_groups() for row in group]
     old = old_logprobs(stock, [rows])
     sampled = [logp + 0.3 * torch.randn_like(logp) for logp in old]
@@ -94,12 +95,12 @@ def test_gradients_equal_a_plain_implementation(options, budget, monkeypatch):
     ]
     frozen = LanguageModel(tiny()[1])
     reference = train.kl_penalty and (lambda e: scoring.response_logprobs(frozen, e, 0.7))
-    mini = MiniBatch(lm, [rows], train, budget, reference=reference or None)
-    mini.record_old_policy()
+    mini = MiniBatch(lm, [rows], train, reference=reference or None)
+    mini.record_old_policy(budget)
     with torch.no_grad():
         for ours, theirs in zip(lm.module.parameters(), stock.parameters(), strict=True):
             theirs.copy_(ours.add_(0.03 * torch.randn_like(ours)))
-    mini.backward()
+    mini.backward(budget)
 
     values = []
     for (episode, a), before, sampler in zip(rows, old, sampled, strict=True):

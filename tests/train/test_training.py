@@ -68,10 +68,11 @@ def test_a_batch_gives_its_metrics_and_applies_the_cut_off_policy(cut_off, kept,
     problems = [Problem("p", [], "maze", "")] * 2
     batch = Batch(train, problems, [EPISODE.prompt] * 2, samples, [""] * 4, verdicts, (-1, 1))
 
-    first, second = batch.groups()
+    (first, second), totals = batch.groups()
     assert [len(episode.response) for episode, _ in first] == kept
     assert first[0][1] == pytest.approx(0.25 * 0.5**0.5, rel=1e-5)
-    assert [advantage for _, advantage in second] == [0, 0]
+    assert second == []
+    assert totals == [(sum(kept), len(kept)), (4, 2)]
     log = RunLog(tmp_path, 0)
     for step, gap in enumerate([float("nan"), 0.5], 1):
         log.append(step, {"gap": gap}, batch)

@@ -44,6 +44,7 @@ rollout:
   max_new_tokens: 8192
 
 compare:
+  underline: subsampling
   baseline: grpo
   k: [1, 256]
   m: 256

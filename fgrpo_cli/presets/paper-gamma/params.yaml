@@ -58,6 +58,7 @@ rollout:
   max_new_tokens: 8192
 
 compare:
+  underline: subsampling
   pairs:
     fgrpo_g05: grpo
     fgrpo_g1: grpo

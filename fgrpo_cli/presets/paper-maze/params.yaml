@@ -48,6 +48,7 @@ rollout:
   max_new_tokens: 64
 
 compare:
+  underline: subsampling
   pairs:
     fgrpo_n4: grpo_n4
     fgrpo_n8: grpo_n8
@@ -57,7 +58,4 @@ compare:
     fgrpo_n128: grpo_n128
 
 runtime:
-  sampler: torch  # with a model this small, waking vLLM at every step is not worth it
-  activation_checkpointing: false
-  micro_batch_tokens: 65536
   sample_batch: 8192

@@ -73,6 +73,7 @@ rollout:
   max_new_tokens: 8192
 
 compare:
+  underline: subsampling
   pairs:
     qwen25_fgrpo: qwen25_grpo
     qwen25_fdapo: qwen25_dapo

@@ -11,19 +11,21 @@ from numpy.typing import NDArray
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import JobError
 from fgrpo.formats.problems import Prompt
+from fgrpo.model.codec import load_codec
+from fgrpo.model.loading import load_model
 from fgrpo.model.scoring import response_logprobs
-from fgrpo.model.sequences import Episode, micro_batches
+from fgrpo.model.sequences import PASS_TOKENS, Episode, micro_batches
 from fgrpo.progress import Reporter
-from fgrpo.sampling.local import load_local_engine
+from fgrpo.sampling.sampler import NOT_FINITE
 
 
 class Scorer:
     def __init__(
         self, folder: Path, problems: Sequence[Prompt], runtime: Runtime, report: Reporter
     ) -> None:
-        engine = load_local_engine(folder, runtime, report)
-        self.lm, self._budget = engine.lm, runtime.micro_batch_tokens
-        prompts = engine.codec.encode_prompts(problems)
+        self.lm = load_model(folder, runtime, report)
+        self._budget = runtime.micro_batch_tokens or PASS_TOKENS
+        prompts = load_codec(folder, runtime.trust_remote_code).encode_prompts(problems)
         self._prompts = {p.problem_id: ids for p, ids in zip(problems, prompts, strict=True)}
 
     def nll(self, samples: pl.DataFrame) -> NDArray[np.float64]:
@@ -39,5 +41,5 @@ class Scorer:
             pieces = logprobs.split([len(episode.response) for episode in episodes[part]])
             values[part] = [-piece.mean().item() for piece in pieces]
         if not np.isfinite(values).all():
-            raise JobError("The model's logits are not finite. If it was trained, lower train.lr.")
+            raise JobError(NOT_FINITE)
         return values

@@ -22,10 +22,14 @@ class Pieces:
         if len(table):
             _write(self._folder / f"{table[ROW][0]}-{table[ROW][-1]}.parquet", table)
 
+    @property
+    def files(self) -> list[Path]:
+        return sorted(self._folder.glob("*.parquet"))
+
     def missing(self, total: int) -> NDArray[np.int64]:
         """A damaged piece is deleted, and so made again."""
         absent = np.ones(total, dtype=np.bool_)
-        for path in self._folder.glob("*.parquet"):
+        for path in self.files:
             try:
                 absent[read_table(path)[ROW].to_numpy()] = False
             except (OSError, pl.exceptions.PolarsError):
@@ -45,7 +49,7 @@ class Pieces:
 
     @cached_property
     def _spans(self) -> list[tuple[int, int, Path]]:
-        names = ((path.stem.partition("-"), path) for path in self._folder.glob("*.parquet"))
+        names = ((path.stem.partition("-"), path) for path in self.files)
         return sorted((int(first), int(last), path) for (first, _, last), path in names)
 
 

@@ -1,12 +1,14 @@
 """Attention over tokens that lie end to end in one row, and the means to give them a layout."""
 
-from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
+
+from fgrpo.model.devices import upload
 
 
 class Attend(Protocol):
@@ -32,16 +34,14 @@ def causal_attention(
 class Ragged:
     """Moves sequences between lying end to end and standing in right-padded rows."""
 
-    def __init__(self, lengths: Sequence[int], device: torch.device) -> None:
+    def __init__(self, lengths: ArrayLike, device: torch.device) -> None:
         sizes = np.asarray(lengths)
         columns = np.arange(sizes.max())
         real = columns < sizes[:, None]
-        self.real = torch.as_tensor(real, device=device)
-        self.source = torch.as_tensor(
-            real * ((sizes.cumsum() - sizes)[:, None] + columns), device=device
-        )
+        self.real = upload(real, device)
+        self.source = upload(real * ((sizes.cumsum() - sizes)[:, None] + columns), device)
         """For each padded place, the packed token that fills it."""
-        self._places = torch.as_tensor(np.flatnonzero(real), device=device)
+        self._places = upload(np.flatnonzero(real), device)
         self.positions = self._places % max(1, len(columns))
 
     def pad(self, packed: Tensor) -> Tensor:

@@ -61,11 +61,12 @@ class Codec:
         """The text without its stop token. Other special tokens are part of what was said."""
         keys = [response.tobytes() for response in responses]
         distinct = dict(zip(keys, responses, strict=True))
-        bodies = [(r[:-1] if r[-1] in self.stop_ids else r).tolist() for r in distinct.values()]
+        bodies = [response.tolist() for response in distinct.values()]
+        bodies = [ids[:-1] if ids[-1] in self.stop_ids else ids for ids in bodies]
         if backend := getattr(self.tokenizer, "backend_tokenizer", None):
-            texts = [backend.decode(ids, skip_special_tokens=False) for ids in bodies]
+            texts = backend.decode_batch(bodies, skip_special_tokens=False)
         else:
-            texts = [self.tokenizer.decode(i, clean_up_tokenization_spaces=False) for i in bodies]
+            texts = self.tokenizer.batch_decode(bodies, clean_up_tokenization_spaces=False)
         text_of = dict(zip(distinct, texts, strict=True))
         return [text_of[key] for key in keys]
 
@@ -85,10 +86,14 @@ def load_codec(folder: Path, trusted: bool = False) -> Codec:
     """Reads no weights."""
     tokenizer = load_tokenizer(folder, trusted)
     with reading(folder):
-        config = AutoConfig.from_pretrained(folder, trust_remote_code=trusted)
         own = (folder / "generation_config.json").exists()
         generation = GenerationConfig.from_pretrained(folder) if own else None
-    return make_codec(tokenizer, config, generation)
+    return make_codec(tokenizer, load_config(folder, trusted), generation)
+
+
+def load_config(folder: Path, trusted: bool = False) -> Any:
+    with reading(folder):
+        return AutoConfig.from_pretrained(folder, trust_remote_code=trusted)
 
 
 def load_tokenizer(folder: Path, trusted: bool = False) -> Any:

@@ -13,6 +13,7 @@ from torch.nn.functional import rms_norm
 from transformers import PreTrainedConfig
 
 from fgrpo.model.attention import Attend
+from fgrpo.model.compiling import compiled
 
 # Tests hold each of these to its stock forward pass. Others may mix tokens outside attention,
 # add terms to it, or rescale the logits.
@@ -35,60 +36,83 @@ def obstacle_to_sharing(config: PreTrainedConfig) -> str | None:
 def install(module: Any) -> None:
     """Each block keeps its place as a module, which is where FSDP and checkpointing act."""
     for block in module.base_model.layers:
-        block.forward = partial(_block, block)
+        block.forward = partial(run_block, block)
 
 
 def hidden_states(
-    body: Any, ids: Tensor, positions: Tensor, attend: Attend, wanted: Wanted | None
+    body: Any,
+    ids: Tensor,
+    positions: Tensor,
+    attend: Attend,
+    wanted: Wanted | None,
+    compile_blocks: bool = False,
 ) -> Tensor:
     hidden = body.embed_tokens(ids)
-    rotation = _rotation(body.rotary_emb, positions)
+    turn = rotation(body.rotary_emb, positions)
     *blocks, last = body.layers
     for block in blocks:
-        hidden = block(hidden, rotation, attend, None)
-    return _norm(body.norm, last(hidden, rotation, attend, wanted))
+        hidden = block(hidden, turn, attend, None, compile_blocks)
+    # The last block is never compiled: it has other shapes, and would be compiled again.
+    return norm(body.norm, last(hidden, turn, attend, wanted))
 
 
-def _block(
-    block: Any, hidden: Tensor, rotation: Rotation, attend: Attend, wanted: Wanted | None
+def run_block(
+    block: Any,
+    hidden: Tensor,
+    turn: Rotation,
+    attend: Attend,
+    wanted: Wanted | None = None,
+    compile_it: bool = False,
 ) -> Tensor:
     """A token that is not wanted gives its key and value, and goes no further."""
-    norm_first = "input_layernorm" in block._modules  # OLMo 2 normalises afterwards
-    states = _norm(block.input_layernorm, hidden) if norm_first else hidden
-    attended = _attention(block.self_attn, states, rotation, attend, wanted)
-    hidden = hidden if wanted is None else hidden[wanted]
-    result: Tensor
-    if norm_first:
-        hidden = hidden + attended
-        result = hidden + block.mlp(_norm(block.post_attention_layernorm, hidden))
-    else:
-        hidden = hidden + _norm(block.post_attention_layernorm, attended)
-        result = hidden + _norm(block.post_feedforward_layernorm, block.mlp(hidden))
-    return result
+    before = compiled(_before_attention) if compile_it else _before_attention
+    after = compiled(_after_attention) if compile_it else _after_attention
+    q, k, v = before(block, hidden, *turn, wanted)
+    attended = attend(block.self_attn.layer_idx, q, k, v, block.self_attn.scaling)
+    return after(block, hidden if wanted is None else hidden[wanted], attended)
 
 
-def _attention(
-    layer: Any, states: Tensor, rotation: Rotation, attend: Attend, wanted: Wanted | None
-) -> Tensor:
-    size, norms = layer.head_dim, layer._modules
+def norms_first(block: Any) -> bool:
+    """OLMo 2 normalises what each half of a block gives, and the others what it takes."""
+    return "input_layernorm" in block._modules
+
+
+def _before_attention(
+    block: Any, hidden: Tensor, cos: Tensor, sin: Tensor, wanted: Wanted | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    layer, size = block.self_attn, block.self_attn.head_dim
+    states = norm(block.input_layernorm, hidden) if norms_first(block) else hidden
     v = layer.v_proj(states).unflatten(1, (-1, size))
-    k = _heads(layer.k_proj(states), size, norms.get("k_norm"), rotation)
+    k = _rotate(norm_heads(layer, "k_norm", layer.k_proj(states)), cos, sin)
     if wanted is not None:
-        states, rotation = states[wanted], (rotation[0][wanted], rotation[1][wanted])
-    q = _heads(layer.q_proj(states), size, norms.get("q_norm"), rotation)
-    result: Tensor = layer.o_proj(attend(layer.layer_idx, q, k, v, layer.scaling).flatten(1))
+        states, cos, sin = states[wanted], cos[wanted], sin[wanted]
+    return _rotate(norm_heads(layer, "q_norm", layer.q_proj(states)), cos, sin), k, v
+
+
+def _after_attention(block: Any, hidden: Tensor, attended: Tensor) -> Tensor:
+    attended = block.self_attn.o_proj(attended.flatten(1))
+    result: Tensor
+    if norms_first(block):
+        hidden = hidden + attended
+        result = hidden + block.mlp(norm(block.post_attention_layernorm, hidden))
+    else:
+        hidden = hidden + norm(block.post_attention_layernorm, attended)
+        result = hidden + norm(block.post_feedforward_layernorm, block.mlp(hidden))
     return result
 
 
-def _heads(x: Tensor, size: int, norm: Any, rotation: Rotation) -> Tensor:
+def norm_heads(layer: Any, name: str, x: Tensor) -> Tensor:
     """Queries or keys, as [tokens, heads, head size]. A norm spans one head, or all."""
-    if norm is not None:
-        x = _norm(norm, x.unflatten(1, (-1, len(norm.weight))))
-    x, (cos, sin) = x.reshape(len(x), -1, size), rotation
-    return torch.addcmul(x * cos, x.roll(size // 2, -1), sin).to(x.dtype)
+    if (own := layer._modules.get(name)) is not None:
+        x = norm(own, x.unflatten(1, (-1, own.weight.shape[0]))).flatten(1)
+    return torch.unflatten(x, 1, (-1, layer.head_dim))
 
 
-def _rotation(rotary: Any, positions: Tensor) -> Rotation:
+def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, -1), sin).to(x.dtype)
+
+
+def rotation(rotary: Any, positions: Tensor) -> Rotation:
     """The sine carries the sign that the swapped halves of a head need."""
     angles = positions[:, None, None] * rotary.inv_freq.float()
     cos, sin = angles.cos(), angles.sin()
@@ -97,8 +121,10 @@ def _rotation(rotary: Any, positions: Tensor) -> Rotation:
     return torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)
 
 
-def _norm(norm: Any, x: Tensor) -> Tensor:
-    if (epsilon := norm.__dict__.get("variance_epsilon")) is None:  # Gemma's adds 1 to its weight
-        stock: Tensor = norm(x)
+def norm(module: Any, x: Tensor) -> Tensor:
+    """In the dtype of x. CUDA's autocast would give float32."""
+    if not hasattr(module, "variance_epsilon"):  # Gemma's adds 1 to its weight
+        stock: Tensor = module(x)
         return stock
-    return rms_norm(x, x.shape[-1:], norm.weight.to(x.dtype), epsilon)
+    weight = module.weight.to(x.dtype)
+    return rms_norm(x, x.shape[-1:], weight, module.variance_epsilon).to(x.dtype)

@@ -8,8 +8,11 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from fgrpo.model import decoder, linear
+from fgrpo.model import decoder
 from fgrpo.model.attention import Attend
+
+LOGITS_AT_ONCE = 2**25
+"""What scoring holds, unless a GPU has room for more."""
 
 
 class LanguageModel:
@@ -26,7 +29,9 @@ class LanguageModel:
         self.shares_prompt = share_prompt and self.obstacle is None
         if self.shares_prompt:
             decoder.install(module)
-        linear.install(module)
+        self.recomputes = self.compiles = False
+        """Whether scoring recomputes the blocks for the gradient, and runs them compiled."""
+        self.logits_at_once = LOGITS_AT_ONCE
         self.vocab_size: int = module.config.get_text_config().vocab_size
         self._body, self._head = module.base_model, module.get_output_embeddings()
         self._embeddings: Any = module.get_input_embeddings()
@@ -39,10 +44,15 @@ class LanguageModel:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed)
 
     def hidden_states(
-        self, ids: Tensor, positions: Tensor, attend: Attend, wanted: decoder.Wanted | None = None
+        self,
+        ids: Tensor,
+        positions: Tensor,
+        attend: Attend,
+        wanted: decoder.Wanted | None = None,
+        compile_blocks: bool = False,
     ) -> Tensor:
         """The last layer's states of the `wanted` tokens, laid out as `attend` expects."""
-        return decoder.hidden_states(self._body, ids, positions, attend, wanted)
+        return decoder.hidden_states(self._body, ids, positions, attend, wanted, compile_blocks)
 
     def logits(self, hidden: Tensor) -> Tensor:
         logits: Tensor = self._head(hidden)

@@ -9,10 +9,15 @@ from transformers.utils import logging as transformers_logging
 
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError
+from fgrpo.model import linear
 from fgrpo.model.codec import reading
-from fgrpo.model.devices import choose_dtype
+from fgrpo.model.devices import choose_device, choose_dtype
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.progress import Reporter
+
+
+def load_model(folder: Path, runtime: Runtime, report: Reporter) -> LanguageModel:
+    return prepare_model(load_module(folder, runtime).to(choose_device(runtime)), runtime, report)
 
 
 def load_module(folder: Path, runtime: Runtime, dtype: torch.dtype | None = None) -> Any:
@@ -38,6 +43,8 @@ def prepare_model(module: Any, runtime: Runtime, report: Reporter | None = None)
     torch.backends.cuda.enable_cudnn_sdp(False)
     if runtime.threads:
         torch.set_num_threads(runtime.threads)
+    if choose_device(runtime).type == "cpu" and not runtime.compile:
+        linear.install(module)
     lm = LanguageModel(module, choose_dtype(runtime), runtime.share_prompt)
     if report and lm.obstacle and runtime.share_prompt:
         report.note(f"Using the slower plain path, because {lm.obstacle}.")

@@ -1,7 +1,7 @@
 """Log-probabilities of response tokens, with gradients."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,57 +9,63 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
+from fgrpo.model.compiling import compiled
+from fgrpo.model.devices import upload
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.packing import Packed
 from fgrpo.model.sequences import Episode
 from fgrpo.objective.regularisers import entropy
 
-LOGITS_AT_ONCE = 2**25
+MAX_LOGPROB_GAP = {torch.float32: 0.005, torch.bfloat16: 0.1}
+"""Mean nats a token between two ways to run one model. Rounding alone stays well below these."""
 
 
 def response_logprobs(lm: LanguageModel, episodes: Sequence[Episode], temperature: float) -> Tensor:
     """One value a response token, with the responses end to end."""
-    return _score(lm, episodes, partial(_pick, temperature=temperature))
+    return _score(lm, episodes, temperature, with_entropy=False)
 
 
 def response_logprobs_and_entropy(
     lm: LanguageModel, episodes: Sequence[Episode], temperature: float
 ) -> tuple[Tensor, Tensor]:
-    both = _score(lm, episodes, partial(_pick, temperature=temperature, with_entropy=True))
+    both = _score(lm, episodes, temperature, with_entropy=True)
     return both[:, 0], both[:, 1]
-
-
-def _score(
-    lm: LanguageModel, episodes: Sequence[Episode], pick: Callable[[Tensor, Tensor], Tensor]
-) -> Tensor:
-    responses = np.concatenate([episode.response for episode in episodes])
-    targets = torch.as_tensor(responses, device=lm.device).long()
-
-    def compute() -> Tensor:
-        if not lm.shares_prompt:
-            return pick(_plain_logits(lm, episodes), targets)
-        packed = Packed(episodes, lm.device)
-        hidden = lm.hidden_states(packed.ids, packed.positions, packed.attend, packed.responses)
-        return _in_chunks(
-            lambda states, ids: pick(lm.logits(states), ids),
-            hidden,
-            targets,
-            rows=max(1, LOGITS_AT_ONCE // lm.vocab_size),
-        )
-
-    with lm.autocast():
-        return lm.run(compute)
 
 
 def tempered(logits: Tensor, temperature: float) -> Tensor:
     return logits.float() if temperature == 1 else logits.float() / temperature
 
 
-def _pick(
-    logits: Tensor, targets: Tensor, temperature: float, with_entropy: bool = False
+def _score(
+    lm: LanguageModel, episodes: Sequence[Episode], temperature: float, with_entropy: bool
 ) -> Tensor:
-    logp = tempered(logits, temperature).log_softmax(-1)
-    picked = logp.gather(-1, targets[:, None]).squeeze(-1)
+    targets = upload(np.concatenate([episode.response for episode in episodes]), lm.device).long()
+    pick = compiled(_pick) if lm.compiles else _pick
+
+    def score(states: Tensor, ids: Tensor) -> Tensor:
+        # A copy, or a compiled function would be tied to the size of what ids is a part of.
+        return pick(lm.logits(states), ids.clone(), temperature, with_entropy)
+
+    def compute() -> Tensor:
+        if not lm.shares_prompt:
+            return pick(_plain_logits(lm, episodes), targets, temperature, with_entropy)
+        row = Packed(episodes, lm.device)
+        hidden = lm.hidden_states(row.ids, row.positions, row.attend, row.responses, lm.compiles)
+        return _in_chunks(score, hidden, targets, max(1, lm.logits_at_once // lm.vocab_size))
+
+    with lm.autocast():
+        return lm.run(compute)
+
+
+def _pick(logits: Tensor, targets: Tensor, temperature: float, with_entropy: bool) -> Tensor:
+    if torch.compiler.is_compiling():  # sums fuse into one reading of the logits; a gather does not
+        x = tempered(logits, temperature)
+        total = x.logsumexp(-1, keepdim=True)
+        is_target = torch.arange(x.shape[1], device=x.device) == targets[:, None]
+        logp, picked = x - total, torch.where(is_target, x, 0.0).sum(-1) - total[:, 0]
+    else:
+        logp = tempered(logits, temperature).log_softmax(-1)
+        picked = logp.gather(-1, targets[:, None]).squeeze(-1)
     return torch.stack([picked, entropy(logp)], -1) if with_entropy else picked
 
 
@@ -70,16 +76,20 @@ def _in_chunks(
         return score(hidden, targets)
     # The backward pass makes each chunk's logits again, so only one chunk is ever held.
     chunks = zip(hidden.split(rows), targets.split(rows), strict=True)
-    return torch.cat([checkpoint(score, *chunk, use_reentrant=False) for chunk in chunks])
+    options: dict[str, Any] = {"use_reentrant": False, "preserve_rng_state": False}
+    return torch.cat([checkpoint(score, *chunk, **options) for chunk in chunks])
 
 
 def _plain_logits(lm: LanguageModel, episodes: Sequence[Episode]) -> Tensor:
     """The model's own forward pass over right-padded rows; masks come from lengths."""
     rows = [torch.as_tensor(np.concatenate([e.prompt, e.response[:-1]])) for e in episodes]
-    ids = pad_sequence(rows, batch_first=True).to(lm.device).long()
-    columns = torch.arange(ids.shape[1])
-    real = columns < torch.tensor([len(row) for row in rows])[:, None]
-    predicts = real & (columns >= torch.tensor([len(e.prompt) - 1 for e in episodes])[:, None])
-    output = lm.module(input_ids=ids, attention_mask=real.long().to(lm.device), use_cache=False)
-    logits: Tensor = output.logits[predicts.to(lm.device)]
+    padded = pad_sequence(rows, batch_first=True).numpy()
+    columns = np.arange(padded.shape[1])
+    real = columns < np.array([len(row) for row in rows])[:, None]
+    predicts = real & (columns >= np.array([len(e.prompt) - 1 for e in episodes])[:, None])
+    ids, mask, places = (
+        upload(x, lm.device).long() for x in (padded, real, np.flatnonzero(predicts))
+    )
+    output = lm.module(input_ids=ids, attention_mask=mask, use_cache=False)
+    logits: Tensor = output.logits.flatten(0, 1).index_select(0, places)
     return logits

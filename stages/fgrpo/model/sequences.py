@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 Tokens = NDArray[np.int32]
 Indices = NDArray[np.int64]
 
+PASS_TOKENS = 4096
+"""Of a micro-batch, unless the settings or a GPU's free memory say otherwise."""
+
 
 class Episode(NamedTuple):
     """Neighbours in a list that have the same prompt share its computation."""
@@ -18,6 +21,12 @@ class Episode(NamedTuple):
     response: Tokens
     sampled_logp: NDArray[np.float32] | None = None
     """Of each response token, as the sampler gave it."""
+
+
+def ranges(starts: Indices, lengths: Indices) -> Indices:
+    """So many numbers from each start, end to end."""
+    shifts: Indices = np.repeat(starts - (lengths.cumsum() - lengths), lengths)
+    return np.arange(len(shifts)) + shifts
 
 
 def by_prompt(episodes: Sequence[Episode]) -> list[list[Episode]]:

@@ -17,10 +17,10 @@ def whole(tensor: Tensor) -> Tensor:
     return gathered
 
 
-def checkpoint_activations(lm: LanguageModel) -> None:
-    """transformers' own switch acts only in training mode, which would turn dropout on."""
+def allow_recomputing(lm: LanguageModel) -> None:
+    """Gives `lm.recomputes` its effect. transformers' own switch would turn dropout on."""
     for block in _blocks(lm.module):
-        block.forward = partial(_recomputed, block.forward)
+        block.forward = partial(_recomputed, lm, block.forward)
 
 
 def shard(lm: LanguageModel, device: torch.device, size: int) -> None:
@@ -56,7 +56,9 @@ def _blocks(module: Any) -> list[nn.Module]:
     return [m for m in module.modules() if type(m).__name__ in (module._no_split_modules or ())]
 
 
-def _recomputed(forward: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    if not torch.is_grad_enabled():
+def _recomputed(lm: LanguageModel, forward: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    if not (lm.recomputes and torch.is_grad_enabled()):
         return forward(*args, **options)
-    return checkpoint(partial(forward, **options), *args, use_reentrant=False)
+    return checkpoint(
+        partial(forward, **options), *args, use_reentrant=False, preserve_rng_state=False
+    )

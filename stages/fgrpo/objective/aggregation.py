@@ -22,7 +22,10 @@ def token_mean(values: Tensor, lengths: Tensor, totals: Totals) -> Tensor:
 
 def sequence_mean(values: Tensor, lengths: Tensor, totals: Totals) -> Tensor:
     """Every response weighs the same."""
-    return (values / lengths.repeat_interleave(lengths)).sum() / totals.responses
+    # With the size given, a GPU is not waited for.
+    return (
+        values / lengths.repeat_interleave(lengths, output_size=len(values))
+    ).sum() / totals.responses
 
 
 AGGREGATIONS: dict[str, Callable[[Tensor, Tensor, Totals], Tensor]] = {

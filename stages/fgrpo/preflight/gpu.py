@@ -13,23 +13,24 @@ from fgrpo.config.runtime import Runtime
 from fgrpo.config.train import Train
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import Prompt
+from fgrpo.model.codec import load_codec
 from fgrpo.model.language_model import LanguageModel
-from fgrpo.model.loading import prepare_model
-from fgrpo.model.scoring import response_logprobs
+from fgrpo.model.loading import load_model, prepare_model
+from fgrpo.model.scoring import MAX_LOGPROB_GAP, response_logprobs
 from fgrpo.model.sequences import Episode, Tokens
+from fgrpo.model.shape import Shape, read_shape
 from fgrpo.pipeline.job import Job
-from fgrpo.pipeline.specs import BaseSpec
+from fgrpo.pipeline.specs import Spec
 from fgrpo.preflight.findings import size
 from fgrpo.preflight.machine import Machine
 from fgrpo.preflight.memory import for_training
-from fgrpo.preflight.shape import Shape, read_shape
 from fgrpo.progress import Reporter
 from fgrpo.sampling.engine import Engine
-from fgrpo.sampling.local import load_local_engine
 from fgrpo.sampling.sampler import SampleRequest
+from fgrpo.sampling.torch_sampler import BATCH_ROWS, TorchSampler
 from fgrpo.seeds import sample_seeds
-from fgrpo.train.learner import MAX_LOGPROB_GAP, Learner
-from fgrpo.train.update import update
+from fgrpo.train.learner import Learner
+from fgrpo.train.update import StepGroups, update
 
 _PROMPTS, _SHORT_RESPONSE = 8, 32
 _RATES = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
@@ -59,7 +60,7 @@ def run_checks(
     torch.cuda.empty_cache()
 
     report.note("Starting the trainer and the sampler.")
-    spec = BaseSpec(stage="check", version=1, key="gpu", outputs={})
+    spec = Spec(stage="check", version=1, key="gpu", outputs={})
     learner = Learner(folder, train, 0, Job(spec, Path(), Path(), runtime, report))
     with learner.engine as engine:
         prompts = _prompts(engine)
@@ -77,9 +78,10 @@ def _bfloat16(folder: Path, shape: Shape, machine: Machine, report: Reporter) ->
     exact, mixed = (
         machine.runtime.model_copy(update={"dtype": dtype}) for dtype in ("float32", "bfloat16")
     )
-    engine = load_local_engine(folder, exact, report)
+    lm, codec = load_model(folder, exact, report), load_codec(folder, exact.trust_remote_code)
+    engine = Engine(codec, TorchSampler(lm, codec.stop_ids, BATCH_ROWS))
     episodes = _draw(engine, _prompts(engine)[:2], 2, _SHORT_RESPONSE)
-    gap = _gap(prepare_model(engine.lm.module, mixed), episodes)
+    gap = _gap(prepare_model(lm.module, mixed), episodes)
     limit = MAX_LOGPROB_GAP[torch.bfloat16]
     detail = f"{gap:.2g} {_NATS} from float32; the limit is {limit:g}"
     return CheckResult("bfloat16", "passed" if gap <= limit else "failed", gap, detail)
@@ -96,7 +98,7 @@ def _sampling_speed(engine: Engine, prompts: list[Tokens], train: Train) -> Chec
 
 
 def _sleep(learner: Learner, shape: Shape, machine: Machine) -> CheckResult:
-    if not (machine.gpu and machine.vllm):
+    if not machine.gpu or learner.engine.describe()["sampler"] != "vllm":
         return CheckResult("sleep", "not run", None, "needs vLLM on a GPU")
     torch.cuda.empty_cache()
     awake = _used(learner)
@@ -112,7 +114,7 @@ def _weight_update(learner: Learner, prompts: list[Tokens], runtime: Runtime) ->
     limit = runtime.max_logprob_gap or MAX_LOGPROB_GAP[learner.lm.dtype]
     before = _draw(learner.engine, prompts[:2], 4, _SHORT_RESPONSE)
     for rate in _RATES:
-        learner.update([[(e._replace(sampled_logp=None), -1.0) for e in before]], rate)
+        learner.update(StepGroups([[(e._replace(sampled_logp=None), -1.0) for e in before]]), rate)
         if (moved := _gap(learner.lm, before)) > 3 * limit:
             break
     gap = _gap(learner.lm, _draw(learner.engine, prompts[:2], 4, _SHORT_RESPONSE))
@@ -127,13 +129,13 @@ def _training(
     learner: Learner, prompt: Tokens, train: Train, shape: Shape, machine: Machine
 ) -> Iterator[CheckResult]:
     """One group, with every response as long as it may be."""
-    lm, budget = learner.lm, machine.runtime.micro_batch_tokens
     responses = np.random.default_rng(0).choice(prompt, (train.group_size, train.max_new_tokens))
     group = [(Episode(prompt, response), 1.0) for response in responses]
     learner.engine.sampler.sleep()
     torch.cuda.empty_cache()
-    began = time.perf_counter()
-    metrics = update(lm, learner.optimizer, [group], train, _RATES[0], budget)
+    learner.passes.plan(len(prompt) + train.max_new_tokens)
+    began, passes = time.perf_counter(), learner.passes.retrying
+    metrics = update(learner.lm, learner.optimizer, [group], train, _RATES[0], passes)
     used = _used(learner) if machine.gpu else 0
     speed = responses.size / (time.perf_counter() - began)
     learner.refresh_sampler()

@@ -8,7 +8,7 @@ import psutil
 import torch
 
 from fgrpo.config.runtime import Runtime
-from fgrpo.model.devices import choose_dtype
+from fgrpo.model.devices import choose_dtype, count_gpus
 from fgrpo.preflight.findings import Finding, size
 
 
@@ -21,6 +21,7 @@ class Machine:
     value_bytes: int
     """Of the arithmetic."""
     vllm: bool
+    """Whether the settings ask for it."""
     memory: int | None
     """For one process. None where the settings ask for devices that are not here."""
     name: str
@@ -28,6 +29,11 @@ class Machine:
     @property
     def ranks(self) -> int:
         return self.processes * self.runtime.nodes
+
+    @property
+    def paged(self) -> bool:
+        """Whether the sampler has its own copy of the weights, and takes what memory is left."""
+        return self.vllm or (self.gpu and self.runtime.sampler != "torch")
 
     def findings(self) -> Iterator[Finding]:
         if self.memory is None:
@@ -41,19 +47,19 @@ class Machine:
         yield Finding("ok", "runtime.device", f"{self.ranks} × {self.name}, {size(self.memory)}")
         if self.runtime.nodes > 1:
             yield Finding("unchecked", "runtime.nodes", "only this node was checked")
-        if self.gpu and not self.vllm and self.runtime.sampler == "auto":
-            advice = "In fgrpo's checkout, run: pip install '.[vllm]'"
-            yield Finding("warning", "runtime.sampler", f"vLLM is not installed. {advice}")
+        if self.gpu and self.runtime.sampler == "auto" and not find_spec("triton"):
+            advice = "Triton is not installed, so sampling will be slow. Run: make install-gpu"
+            yield Finding("warning", "runtime.sampler", advice)
 
 
 def survey(runtime: Runtime) -> Machine:
-    gpus = 0 if runtime.device == "cpu" else torch.cuda.device_count()
+    gpus = count_gpus(runtime)
     gpu = runtime.device.startswith("cuda") or gpus > 0
     processes, index = runtime.processes or gpus or 1, int(runtime.device.partition(":")[2] or 0)
-    vllm = runtime.sampler == "vllm" or (runtime.sampler == "auto" and gpu and find_spec("vllm"))
+    vllm = runtime.sampler == "vllm" or (runtime.sampler == "auto" and gpu and bool(runtime.vllm))
     if gpu and index + processes > gpus:
         value_bytes = 4 if runtime.dtype == "float32" else 2
-        return Machine(runtime, True, processes, value_bytes, runtime.sampler != "torch", None, "")
+        return Machine(runtime, True, processes, value_bytes, vllm, None, "")
     if gpu:
         cards = map(torch.cuda.get_device_properties, range(index, index + processes))
         memory, name = min((card.total_memory, card.name) for card in cards)
@@ -61,4 +67,4 @@ def survey(runtime: Runtime) -> Machine:
         total = psutil.virtual_memory().total + psutil.swap_memory().total
         memory, name = total // processes, "CPU"
     value_bytes = choose_dtype(runtime).itemsize
-    return Machine(runtime, gpu, processes, value_bytes, bool(vllm), memory, name)
+    return Machine(runtime, gpu, processes, value_bytes, vllm, memory, name)

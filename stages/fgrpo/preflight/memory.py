@@ -3,13 +3,14 @@
 from typing import NamedTuple
 
 from fgrpo.config.train import Train
-from fgrpo.model.scoring import LOGITS_AT_ONCE
+from fgrpo.model.language_model import LOGITS_AT_ONCE
+from fgrpo.model.sequences import PASS_TOKENS
+from fgrpo.model.shape import Shape
 from fgrpo.preflight.machine import Machine
-from fgrpo.preflight.shape import Shape
 from fgrpo.sampling.torch_sampler import BATCH_ROWS
 
-_VLLM_SEQUENCES = 16
-"""It takes what memory is left, and waits for room. With fewer than these it is of little use."""
+_PAGED_SEQUENCES = 16
+"""A paged sampler waits for room. With room for fewer than these it is of little use."""
 
 
 class Memory(NamedTuple):
@@ -38,8 +39,8 @@ def for_training(shape: Shape, train: Train, prompt_tokens: int, machine: Machin
     elif train.kl_penalty:
         held += copy
     updating = (held + 4 * trained) // ranks
-    # vLLM sleeps during the update; the built-in sampler keeps its copy.
-    sampler = copy if machine.vllm or ranks > 1 else 0
+    # vLLM sleeps during the update; the other samplers keep their copy.
+    sampler = copy if machine.paged or ranks > 1 else 0
     sampling = held // ranks + sampler
     extra = _activations(shape, train, length, machine)
     extra += 0 if machine.vllm and machine.gpu else sampler
@@ -61,16 +62,14 @@ def weight_bytes(train: Train, machine: Machine) -> int:
 
 
 def _cache(shape: Shape, length: int, rows: int, machine: Machine) -> int:
-    at_once = _VLLM_SEQUENCES if machine.vllm else machine.runtime.sample_batch or BATCH_ROWS
+    at_once = _PAGED_SEQUENCES if machine.paged else machine.runtime.sample_batch or BATCH_ROWS
     return min(rows, at_once) * length * shape.cached_values * machine.value_bytes
 
 
 def _activations(shape: Shape, train: Train, length: int, machine: Machine) -> int:
     runtime, rows = machine.runtime, train.mini_batch_prompts * train.group_size
-    tokens = min(max(runtime.micro_batch_tokens, length), rows * length)
-    attention = (shape.heads + shape.kv_heads) * shape.head_size
-    layer = 16 * shape.width + (4 * attention + 4 * shape.mlp) * machine.value_bytes
-    wanted = runtime.activation_checkpointing
-    recomputed = machine.gpu if wanted is None else wanted
-    kept = shape.layers * (4 * shape.width if recomputed else layer) + layer
+    # On a GPU the passes follow the free memory, so what counts is the smallest.
+    asked = runtime.micro_batch_tokens or (0 if machine.gpu else PASS_TOKENS)
+    tokens, wanted = min(max(asked, length), rows * length), runtime.activation_checkpointing
+    kept = shape.activation_bytes(machine.value_bytes, machine.gpu if wanted is None else wanted)
     return tokens * kept + 16 * min(LOGITS_AT_ONCE, tokens * shape.vocabulary)

@@ -8,19 +8,25 @@ from fgrpo.errors import InputError
 from fgrpo.formats.problems import Prompt
 from fgrpo.model.codec import Codec
 from fgrpo.model.sequences import Tokens
-from fgrpo.sampling.sampler import Sampler
+from fgrpo.sampling.sampler import Sampler, Samples
 
 
 @dataclass(frozen=True)
 class Engine:
     codec: Codec
     sampler: Sampler
+    owned: bool = True
+    """False where it outlasts this job."""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.sampler.close()
+        if self.owned:
+            self.sampler.close()
+
+    def texts(self, samples: Samples) -> list[str]:
+        return samples.texts or self.codec.decode(samples.tokens)
 
     def describe(self) -> dict[str, object]:
         return self.sampler.describe()

@@ -104,7 +104,7 @@ def _partial_attention(
     q: Tensor, k: Tensor, v: Tensor, hidden: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """Attention over some of the keys, and the log of the softmax mass that they hold."""
-    if k.dtype == torch.float32:
+    if k.dtype == torch.float32 and not torch.is_autocast_enabled(q.device.type):
         scores = q @ k.mT
     else:  # Qwen2's scores reach the thousands, where bfloat16 has steps of 8
         with torch.autocast(q.device.type, enabled=False):

@@ -1,8 +1,7 @@
 """Sampling through the completions API of a running server."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from multiprocessing.pool import ThreadPool
 from typing import Any, NamedTuple
 
@@ -14,8 +13,9 @@ from fgrpo.errors import InputError, JobError, suggest
 from fgrpo.model.codec import Codec
 from fgrpo.model.sequences import Tokens
 from fgrpo.progress import Reporter
-from fgrpo.sampling.sampler import Sampler, SampleRequest, Samples
+from fgrpo.sampling.sampler import Finished, Sampler, SampleRequest, Samples, in_batches
 from fgrpo.sampling.server_client import Client, Refused
+from fgrpo.sampling.workload import Workload
 from fgrpo.seeds import signed
 
 SAMPLES_A_REQUEST = 16
@@ -29,6 +29,11 @@ class _Choice(NamedTuple):
     logprobs: list[float]
 
 
+def start(work: Workload, codec: Codec) -> Sampler:
+    assert work.server
+    return ServerSampler(work.server, codec, work.runtime.sample_batch, work.report)
+
+
 class ServerSampler(Sampler):
     def __init__(
         self, server: Server, codec: Codec, batch_rows: int | None, report: Reporter
@@ -39,7 +44,11 @@ class ServerSampler(Sampler):
         self._model, self._source = self._find_model()
         report.note(f"Sampling from '{self._source}' at {server.url}.")
 
-    def sample(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Samples:
+    def stream(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Iterator[Finished]:
+        for numbers, batch in in_batches(requests, self.batch_rows):
+            yield Finished(numbers, self._sample(batch, sampling))
+
+    def _sample(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Samples:
         parts = [
             SampleRequest(prompt, seeds[start : start + SAMPLES_A_REQUEST])
             for prompt, seeds in requests
@@ -50,12 +59,16 @@ class ServerSampler(Sampler):
             replies = pool.imap(lambda part: self._complete(part, sampling), parts)
             choices = [choice for reply in replies for choice in reply]
         tokens = [self._tokens(choice) for choice in choices]
-        samples = Samples.of(tokens, [c.stopped for c in choices], [c.logprobs for c in choices])
+        # Where the tokens are made from text, only the sum of the log-probabilities is known.
+        logprobs = [
+            c.logprobs if len(c.logprobs) == len(ids) else [sum(c.logprobs) / len(ids) for _ in ids]
+            for c, ids in zip(choices, tokens, strict=True)
+        ]
         texts = [
             c.text if c.tokens is None else self._codec.decode([ids])[0]
             for c, ids in zip(choices, tokens, strict=True)
         ]
-        return replace(samples, texts=texts)
+        return Samples.of(tokens, [c.stopped for c in choices], logprobs, texts)
 
     def describe(self) -> dict[str, object]:
         unknown = {"device": "server", "dtype": "unknown"}

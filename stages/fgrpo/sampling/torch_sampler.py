@@ -1,4 +1,4 @@
-"""Sampling with the model that is being trained."""
+"""Sampling in plain torch, on any device and with any causal model."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
@@ -9,48 +9,52 @@ from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList
 
 from fgrpo.config.rollout import Sampling
+from fgrpo.model.codec import Codec
 from fgrpo.model.language_model import LanguageModel
+from fgrpo.model.loading import load_model
+from fgrpo.sampling.drawing import Drawing
 from fgrpo.sampling.kv_cache import SharedCache
-from fgrpo.sampling.sampler import Drawing, Sampler, SampleRequest, Samples
+from fgrpo.sampling.sampler import (
+    Finished,
+    Sampler,
+    SampleRequest,
+    Samples,
+    copy_weights,
+    in_batches,
+)
+from fgrpo.sampling.workload import Workload
 
 BATCH_ROWS = 64
+
+
+def start(work: Workload, codec: Codec) -> Sampler:
+    lm = work.trained or load_model(work.folder, work.runtime, work.report)
+    return TorchSampler(lm, codec.stop_ids, work.runtime.sample_batch or BATCH_ROWS)
 
 
 class TorchSampler(Sampler):
     def __init__(self, lm: LanguageModel, stop_ids: Collection[int], batch_rows: int) -> None:
         self._lm, self._stop_ids, self.batch_rows = lm, sorted(stop_ids), batch_rows
 
-    def sample(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Samples:
-        # Inference mode is quicker, but under it autocast would cast each weight for each token.
-        mode = torch.no_grad() if self._lm.mixed else torch.inference_mode()
-        with mode, self._lm.autocast():
-            if self._lm.shares_prompt:
-                parts = [self._shared(batch, sampling) for batch in self._batches(requests)]
-            else:
-                parts = [self._plain(r, sampling) for b in self._batches(requests) for r in b]
-        return Samples.join(parts)
+    def stream(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Iterator[Finished]:
+        lm = self._lm
+        for numbers, batch in in_batches(requests, self.batch_rows):
+            # Inference mode is quicker, but under it autocast would cast each weight at each token.
+            with torch.no_grad() if lm.mixed else torch.inference_mode(), lm.autocast():
+                if lm.shares_prompt:
+                    samples = self._shared(batch, sampling)
+                else:
+                    samples = Samples.join([self._plain(request, sampling) for request in batch])
+            yield Finished(numbers, samples)
+
+    def follows(self, lm: LanguageModel) -> bool:
+        return lm is self._lm
 
     def describe(self) -> dict[str, object]:
         return self._lm.describe()
 
     def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> None:
-        own = self._lm.module.state_dict()
-        for name, weight in weights:
-            own[name].copy_(weight)
-
-    def _batches(self, requests: Sequence[SampleRequest]) -> Iterator[list[SampleRequest]]:
-        """A request is split only if it alone is larger than a batch."""
-        batch: list[SampleRequest] = []
-        rows = 0
-        for prompt, seeds in requests:
-            for start in range(0, len(seeds), self.batch_rows):
-                part = seeds[start : start + self.batch_rows]
-                if rows + len(part) > self.batch_rows:
-                    yield batch
-                    batch, rows = [], 0
-                batch.append(SampleRequest(prompt, part))
-                rows += len(part)
-        yield batch
+        copy_weights(self._lm.module, weights)
 
     def _shared(self, requests: list[SampleRequest], sampling: Sampling) -> Samples:
         lm = self._lm

@@ -1,8 +1,10 @@
-"""Sampling with a vLLM engine that lives in this process."""
+"""Sampling with a vLLM engine that this process starts."""
 
 import gc
-import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,90 +13,98 @@ import torch
 from torch import Tensor
 
 from fgrpo.config.rollout import Sampling
-from fgrpo.config.runtime import Runtime
-from fgrpo.errors import InputError, JobError, import_extra
+from fgrpo.errors import InputError, import_extra
+from fgrpo.model.codec import Codec
 from fgrpo.model.devices import choose_device, choose_dtype
-from fgrpo.ranks import Ranks
-from fgrpo.sampling.sampler import Sampler, SampleRequest, Samples
+from fgrpo.sampling.sampler import Finished, Sampler, SampleRequest, Samples
+from fgrpo.sampling.vllm_options import PARALLEL, engine_options, set_environment
+from fgrpo.sampling.workload import SamplerError, Workload
 from fgrpo.seeds import signed
 
 BATCH_ROWS = 4096
-_PARALLEL = ("tensor_parallel_size", "pipeline_parallel_size")
-_SHARE_OF_FREE_MEMORY = 0.85
-_ENVIRONMENT = {
-    "VLLM_LOGGING_LEVEL": "WARNING",
-    "VLLM_NO_USAGE_STATS": "1",
-}
+_LEAST_PARAMETERS, _LEAST_TOKENS = 5e7, 2e5
+"""Below either, the torch sampler has finished before vLLM has started."""
+_LARGE_MODEL, _LONG_RESPONSE, _LONG_JOB = 3e9, 2048, 2e7
+"""From here on arithmetic and the cache take the time, and not vLLM's work for each request."""
+
+
+def suits(work: Workload) -> bool:
+    if not (work.on_gpu and find_spec("vllm")) or work.shape.parameters < _LEAST_PARAMETERS:
+        return False
+    return _is_asked_for(work) or work.most_tokens >= _LEAST_TOKENS
+
+
+def is_faster(work: Workload) -> bool:
+    heavy = work.shape.parameters >= _LARGE_MODEL and work.sampling.max_new_tokens >= _LONG_RESPONSE
+    return _is_asked_for(work) or (heavy and work.most_tokens >= _LONG_JOB)
+
+
+def _is_asked_for(work: Workload) -> bool:
+    """By options that no other sampler has."""
+    options = work.runtime.vllm
+    parallel = not work.reloading and any(options.get(name, 1) != 1 for name in PARALLEL)
+    return parallel or "quantization" in options or "cpu_offload_gb" in options
+
+
+def start(work: Workload, codec: Codec) -> Sampler:
+    return VllmSampler(work, codec.stop_ids)
 
 
 class VllmSampler(Sampler):
-    def __init__(
-        self,
-        folder: Path,
-        stop_ids: Collection[int],
-        runtime: Runtime,
-        ranks: Ranks,
-        reloading: bool,
-    ) -> None:
-        """An engine that is to be given new weights is never split over devices."""
-        for name, value in _ENVIRONMENT.items():
-            os.environ.setdefault(name, value)
-        os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # weights are handed over in memory
-        self._vllm = import_extra("vllm", "vllm")
-        self._device, self._stop_ids = choose_device(runtime), sorted(stop_ids)
-        self._dtype = str(choose_dtype(runtime)).removeprefix("torch.")
-        self._sleeps, self._asleep = reloading and self._device.type == "cuda", False
-        self._shared = ranks.size > 1
-        self.batch_rows = runtime.sample_batch or BATCH_ROWS
-        options = self._options(folder, runtime, ranks, reloading)
+    def __init__(self, work: Workload, stop_ids: Collection[int]) -> None:
+        if not 0.01 <= work.sampling.temperature <= 2:
+            raise SamplerError("vLLM takes temperatures from 0.01 to 2.")
+        options, ranks = engine_options(work), work.ranks
+        self._device, self._dtype = choose_device(work.runtime), choose_dtype(work.runtime)
+        self._sleeps, self._asleep = options["enable_sleep_mode"], False
+        self._shared, self._stop_ids = ranks.size > 1, sorted(stop_ids)
+        self.batch_rows = self.piece_rows = work.runtime.sample_batch or BATCH_ROWS
         if self._shared:
-            self.ranks = int(np.prod([options.get(name, 1) for name in _PARALLEL]))
+            self.ranks = options.get("tensor_parallel_size", 1)
             if ranks.size % self.ranks:
                 raise InputError(f"{ranks.size} processes do not form engines of {self.ranks}.")
-        try:
+        self._log = set_environment(work)
+        self._vllm = import_extra("vllm", "vllm")
+        with self._explained("did not start (check runtime.vllm)"):
             self._llm = self._vllm.LLM(**options)
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise JobError(
-                f"vLLM did not start: {error}\nCheck runtime.vllm, or set runtime.sampler to torch."
-            ) from None
         if self.ranks > 1 and self._device.type == "cpu":
             # These have fixed names and outlive the ranks, and the next job would fail on them.
             ranks.wait()
             for segment in Path("/dev/shm").glob("-[tp]p:*-cpushm_*"):
                 segment.unlink(missing_ok=True)
 
-    def sample(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Samples:
-        limit = self._llm.llm_engine.model_config.max_model_len
+    def stream(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Iterator[Finished]:
+        engine = self._llm.llm_engine
+        limit = engine.model_config.max_model_len
         if (needed := max(len(r.prompt) for r in requests) + sampling.max_new_tokens) > limit:
             raise InputError(  # vLLM would cut the response off without a word
                 f"A prompt and its response need {needed:,} tokens, and vLLM holds {limit:,}. "
                 "Lower max_new_tokens, or raise max_model_len under runtime.vllm."
             )
-        if not 0.01 <= sampling.temperature <= 2:
-            raise InputError(
-                "vLLM takes temperatures from 0.01 to 2. Set runtime.sampler to torch."
-            )
         # One request a sample: vLLM seeds the samples of a request by their place in it.
-        prompts, params = [], []
-        for prompt, seeds in requests:
-            prompts += [{"prompt_token_ids": prompt.tolist()}] * len(seeds)
-            params += [self._params(sampling, seed) for seed in signed(seeds)]
-        outputs = [done.outputs[0] for done in self._llm.generate(prompts, params, use_tqdm=False)]
-        return Samples.of(
-            [np.array(output.token_ids, dtype=np.int32) for output in outputs],
-            [output.token_ids[-1] in self._stop_ids for output in outputs],
-            [[o.logprobs.logprobs[i] for i in o.logprobs.start_indices] for o in outputs],
-        )
+        waiting = enumerate((r.prompt, seed) for r in requests for seed in signed(r.seeds))
+        room = self.batch_rows
+        while True:
+            with self._explained("failed"):
+                for number, (ids, seed) in islice(waiting, room):
+                    prompt = {"type": "token", "prompt_token_ids": ids.tolist()}
+                    engine.add_request(str(number), prompt, self._params(sampling, seed))
+                if not engine.has_unfinished_requests():
+                    return
+                done = [output for output in engine.step() if output.finished]
+            if room := len(done):
+                yield self._finished(done)
 
     def describe(self) -> dict[str, object]:
-        used = {"device": str(self._device), "dtype": self._dtype}
+        used = {"device": str(self._device), "dtype": str(self._dtype).removeprefix("torch.")}
         return used | {"sampler": "vllm", "vllm": self._vllm.__version__}
 
     def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> None:
         if self._asleep:
             torch.cuda.empty_cache()
             self._llm.wake_up(tags=["weights"])
-        self._llm.collective_rpc("reload_weights", kwargs={"weights_iterator": iter(weights)})
+        cast = ((name, weight.to(self._dtype)) for name, weight in weights)
+        self._llm.collective_rpc("reload_weights", kwargs={"weights_iterator": cast})
         if self._asleep:
             torch.cuda.empty_cache()
             self._llm.wake_up(tags=["kv_cache"])
@@ -115,31 +125,25 @@ class VllmSampler(Sampler):
         gc.collect()
         torch.cuda.empty_cache()
 
-    def _options(self, folder: Path, runtime: Runtime, ranks: Ranks, reloading: bool) -> Any:
-        defaults: dict[str, Any] = {"max_model_len": -1, "use_tqdm_on_load": False}  # -1: what fits
-        if self._device.type == "cuda":
-            if self._device.index:
-                raise InputError("With vLLM, choose the GPU by CUDA_VISIBLE_DEVICES.")
-            torch.cuda.empty_cache()
-            free, total = torch.cuda.mem_get_info()  # a trainer has taken its part by now
-            defaults["gpu_memory_utilization"] = _SHARE_OF_FREE_MEMORY * free / total
-        else:
-            # On a CPU, a seeded request crashes the engine if its prompt is cut into chunks.
-            defaults |= {"enforce_eager": True, "enable_chunked_prefill": False}
-        fixed = {
-            "model": str(folder),
-            "dtype": self._dtype,
-            "generation_config": "vllm",  # not the model's own sampling settings
-            "logprobs_mode": "processed_logprobs",  # after temperature
-            "load_format": "safetensors",
-            "trust_remote_code": runtime.trust_remote_code,
-            "enable_sleep_mode": self._sleeps,
-        }
-        if ranks.size > 1:
-            fixed |= {"distributed_executor_backend": "external_launcher", "seed": 0}
-        if taken := sorted(set(fixed) & set(runtime.vllm)):
-            raise InputError(f"runtime.vllm.{taken[0]} is set by fgrpo.")
-        return defaults | runtime.vllm | fixed | dict.fromkeys(_PARALLEL if reloading else (), 1)
+    @contextmanager
+    def _explained(self, what: str) -> Iterator[None]:
+        """vLLM fails with errors of its own, and with bare assertions."""
+        try:
+            yield
+        except Exception as error:
+            cause = str(error) or type(error).__name__
+            raise SamplerError(f"vLLM {what}: {cause}\nIts log is {self._log}.") from error
+
+    def _finished(self, done: Sequence[Any]) -> Finished:
+        outputs = [request.outputs[0] for request in done]
+        # Each is read whole: from vLLM 0.35 on, every access to these builds a view.
+        flat = [(o.logprobs.logprobs[:], o.logprobs.start_indices[:]) for o in outputs]
+        samples = Samples.of(
+            [output.token_ids for output in outputs],
+            [output.token_ids[-1] in self._stop_ids for output in outputs],
+            [[values[i] for i in starts] for values, starts in flat],
+        )
+        return Finished(np.array([int(request.request_id) for request in done]), samples)
 
     def _params(self, sampling: Sampling, seed: int) -> Any:
         return self._vllm.SamplingParams(
@@ -152,4 +156,5 @@ class VllmSampler(Sampler):
             logprobs=0,
             flat_logprobs=True,
             detokenize=False,
+            output_kind=self._vllm.sampling_params.RequestOutputKind.FINAL_ONLY,
         )

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
 
 import numpy as np
 import torch
@@ -13,12 +12,14 @@ from fgrpo.formats.problems import Problem
 from fgrpo.grading.verdict import Verdict
 from fgrpo.model.sequences import Episode, Tokens
 from fgrpo.objective.advantages import differential_smoothing, focal_advantages, success_rate
+from fgrpo.objective.aggregation import Totals
 from fgrpo.objective.focal import focal_weight
 from fgrpo.sampling.sampler import Samples
-from fgrpo.seeds import derive_seed, sample_seeds
+from fgrpo.seeds import derive_seed, group_seeds
 from fgrpo.train.graded_sampler import GradedSampler, GradedSamples
+from fgrpo.train.loss import needs_every_response
 from fgrpo.train.schedule import batch_indices
-from fgrpo.train.update import Group
+from fgrpo.train.update import Group, StepGroups
 
 
 @dataclass(frozen=True)
@@ -47,24 +48,31 @@ class Batch:
     def tokens(self) -> int:
         return len(self.samples.token_logprobs)
 
-    def groups(self) -> list[Group]:
-        train, samples = self.train, self.samples
-        advantages, end = self._advantages().flatten().tolist(), 0
+    def groups(self) -> StepGroups:
+        train, samples, advantages = self.train, self.samples, self._advantages().numpy()
+        counted = (samples.stopped | (train.cut_off != "mask")).reshape(advantages.shape)
+        tokens = (samples.lengths.reshape(advantages.shape) * counted).sum(1)
         groups: list[Group] = [[] for _ in self.prompts]
-        for row, response in enumerate(samples.tokens):
-            start, end, group = end, end + len(response), row // train.group_size
-            if samples.stopped[row] or train.cut_off != "mask":
-                episode = Episode(self.prompts[group], response, samples.token_logprobs[start:end])
-                groups[group].append((episode, advantages[row]))
+        for row in np.flatnonzero(
+            counted & (needs_every_response(train) | (advantages != 0))
+        ).tolist():
+            group, start = row // train.group_size, samples.starts[row]
+            span = slice(start, start + samples.lengths[row])
+            response, logp = samples.token_ids[span], samples.token_logprobs[span]
+            groups[group].append(
+                (Episode(self.prompts[group], response, logp), advantages.item(row))
+            )
+        totals = list(map(Totals, tokens.tolist(), counted.sum(1).tolist()))
         if train.dynamic_sampling:
-            return list(compress(groups, self.active))[: train.prompts]
-        return groups
+            kept = np.flatnonzero(self.active)[: train.prompts]
+            return StepGroups([groups[i] for i in kept], [totals[i] for i in kept])
+        return StepGroups(groups, totals)
 
     def _advantages(self) -> Tensor:
         train = self.train
         shaping: Tensor | float = 0.0
         if train.ds_positive or train.ds_negative:
-            mean_logp = self.samples.logprob / [len(tokens) for tokens in self.samples.tokens]
+            mean_logp = self.samples.logprob / self.samples.lengths
             correct = torch.tensor([verdict.correct for verdict in self.verdicts])
             shaping = differential_smoothing(
                 torch.as_tensor(mean_logp), correct, train.ds_positive, train.ds_negative
@@ -98,10 +106,10 @@ def collect(graded: GradedSampler, train: Train, seed: int, step: int) -> Batch:
         places = range(len(chosen), len(chosen) + train.prompts)[graded.ranks.share(train.prompts)]
         chosen += batch_indices(len(graded.problems), train.prompts, order, step)
         # By place and not by problem, since a small data set repeats within a batch.
-        seeds = [sample_seeds(range(train.group_size), "train", seed, step, i) for i in places]
+        seeds = group_seeds(train.group_size, ("train", seed, step), places)
         own = graded.answer([chosen[i] for i in places], seeds) if places else None
         parts += filter(None, graded.ranks.gather(own))
-        wrong, correct = graded.grader.judging.reward_range
+        wrong, correct = graded.grader.settings.reward_range
         batch = Batch(
             train,
             [graded.problems[i] for i in chosen],

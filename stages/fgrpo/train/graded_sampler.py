@@ -2,7 +2,10 @@
 
 import json
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
+
+import numpy as np
 
 from fgrpo.config.rollout import Sampling
 from fgrpo.formats.problems import Problem
@@ -10,8 +13,10 @@ from fgrpo.grading.grader import Grader
 from fgrpo.grading.verdict import Attempt, Verdict
 from fgrpo.ranks import Ranks
 from fgrpo.sampling.engine import Engine
-from fgrpo.sampling.sampler import SampleRequest, Samples
-from fgrpo.seeds import Seeds, sample_seeds
+from fgrpo.sampling.sampler import Finished, SampleRequest, Samples
+from fgrpo.seeds import Seeds, group_seeds
+
+_BATCHES_AT_ONCE = 8
 
 
 class GradedSamples(NamedTuple):
@@ -35,31 +40,45 @@ class GradedSampler:
         self._engine, self._sampling, self._n, self.ranks = engine, sampling, n, ranks
         self.grader, self.problems = grader, problems
         self.prompts = engine.encode_prompts(problems, sampling.max_new_tokens)
+        self._thread = ThreadPoolExecutor(1)
 
-    def answer(self, chosen: Sequence[int], seeds: Sequence[Seeds]) -> GradedSamples:
-        """n samples of each chosen problem, in this process."""
-        requests = [
-            SampleRequest(self.prompts[i], own) for i, own in zip(chosen, seeds, strict=True)
-        ]
-        samples = self._engine.sampler.sample(requests, self._sampling)
-        texts = self._engine.codec.decode(samples.tokens)
+    def answer(self, chosen: Sequence[int], seeds: Seeds) -> GradedSamples:
+        """n samples of each chosen problem. Those that finish are graded while the rest decode."""
+        requests = [SampleRequest(self.prompts[i], s) for i, s in zip(chosen, seeds, strict=True)]
         problems = [self.problems[i] for i in chosen]
-        golds = [(p.problem_id, p.task, p.answer, json.dumps(p.metadata)) for p in problems]
-        attempts = [
-            Attempt(*golds[row // self._n], text, stopped)
-            for row, (text, stopped) in enumerate(zip(texts, samples.stopped.tolist(), strict=True))
+        golds: list[tuple[str, str, str, str]] = [
+            (p.problem_id, p.task, p.answer, json.dumps(p.metadata)) for p in problems
         ]
-        verdicts = self.grader.grade(attempts)
+
+        def grade(part: Finished) -> tuple[list[str], list[Verdict]]:
+            texts, owners = self._engine.texts(part.samples), (part.numbers // self._n).tolist()
+            rows = zip(owners, texts, part.samples.stopped.tolist(), strict=True)
+            return texts, self.grader.grade([Attempt(*golds[i], t, end) for i, t, end in rows])
+
+        parts, pending = [], []
+        try:
+            for part in self._engine.sampler.stream(requests, self._sampling):
+                parts.append(part)
+                pending.append(self._thread.submit(grade, part))
+            graded = [future.result() for future in pending]
+        finally:
+            for future in pending:
+                future.cancel()
         self.grader.require_health(finished=False)
-        return GradedSamples(samples, texts, verdicts)
+        order = np.concatenate([part.numbers for part in parts]).argsort().tolist()
+        texts = [text for part, _ in graded for text in part]
+        verdicts = [verdict for _, part in graded for verdict in part]
+        samples = Finished.in_order(parts).samples
+        return GradedSamples(samples, [texts[i] for i in order], [verdicts[i] for i in order])
 
     def pass_at_1(self, *identity: str | int) -> float:
         """Over all problems, which the ranks divide. `identity` seeds the samples."""
         own = range(len(self.problems))[self.ranks.share(len(self.problems))]
-        size, correct = max(1, self._engine.sampler.batch_rows // self._n), 0
+        size = _BATCHES_AT_ONCE * max(1, self._engine.sampler.batch_rows // self._n)
+        correct = 0
         for start in range(0, len(own), size):
             chosen = own[start : start + size]
-            seeds = [sample_seeds(range(self._n), *identity, i) for i in chosen]
-            correct += sum(verdict.correct for verdict in self.answer(chosen, seeds).verdicts)
+            verdicts = self.answer(chosen, group_seeds(self._n, identity, chosen)).verdicts
+            correct += sum(verdict.correct for verdict in verdicts)
         self.grader.require_health(finished=True)
         return sum(self.ranks.gather(correct)) / (self._n * len(self.problems))

@@ -11,29 +11,29 @@ from torch import Tensor
 from fgrpo.config.train import Train
 from fgrpo.errors import JobError
 from fgrpo.files import flush, remove
-from fgrpo.model.codec import load_codec
 from fgrpo.model.devices import choose_device
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.loading import load_module, prepare_model
 from fgrpo.model.lora import Adapters
-from fgrpo.model.scoring import response_logprobs
+from fgrpo.model.scoring import MAX_LOGPROB_GAP, response_logprobs
 from fgrpo.model.sequences import Episode
-from fgrpo.model.sharding import checkpoint_activations, shard, whole
+from fgrpo.model.sharding import allow_recomputing, shard, whole
 from fgrpo.pipeline.job import Job
-from fgrpo.sampling.local import local_engine
-from fgrpo.sampling.registry import open_sampler, uses_vllm
+from fgrpo.sampling.registry import open_sampler, release_engines
+from fgrpo.sampling.workload import Workload
 from fgrpo.seeds import derive_seed
 from fgrpo.train.optimizer import Optimizer
-from fgrpo.train.update import Group, update
-
-MAX_LOGPROB_GAP = {torch.float32: 0.005, torch.bfloat16: 0.1}
-"""Mean nats a token. Rounding alone stays well below these."""
+from fgrpo.train.passes import PassPlanner, repays_compiling
+from fgrpo.train.update import StepGroups, update
 
 
 class Learner:
-    def __init__(self, folder: Path, train: Train, seed: int, job: Job) -> None:
+    def __init__(self, folder: Path, train: Train, seed: int, job: Job, steps: int = 0) -> None:
+        """`steps` is the job's length, where `train` gives it in epochs."""
+        release_engines()
+        job.report.phase("Loading the model")
         self._train, self._job, runtime = train, job, job.runtime
-        alone, codec = job.ranks.size == 1, load_codec(folder, runtime.trust_remote_code)
+        alone, steps = job.ranks.size == 1, steps or train.steps or 1
         # At a learning rate of 1e-6, bfloat16 weights would round the update away. LoRA's frozen
         # weights need no such care, unless FSDP puts them in one buffer with the adapters.
         module = load_module(folder, runtime, None if train.lora_rank and alone else torch.float32)
@@ -48,20 +48,23 @@ class Learner:
         self.optimizer = Optimizer(
             module, (train.beta1, train.beta2), train.weight_decay, train.max_grad_norm
         )
+        samples = steps * train.prompts * train.group_size
+        fixed = (folder, runtime, job.report, train.sampling, samples, job.root, job.ranks)
         # Ranks decode unequally long, so they cannot sample from weights that they share.
-        self._samples_itself = alone and not uses_vllm(runtime)
-        self.engine = (
-            local_engine(self.lm, codec, runtime)
-            if self._samples_itself
-            else open_sampler(folder, runtime, job.report, job.ranks, reloading=True)
-        )
+        work = Workload(*fixed, reloading=True, trained=self.lm if alone else None)
+        worth_it = work.on_gpu and repays_compiling(work.shape, train, steps, job.ranks.size)
+        compile_it = worth_it if runtime.compile is None else runtime.compile
+        self.passes = PassPlanner(self.lm, work.shape, job, compile_it)
+        self.engine = open_sampler(work)
 
-    def update(self, groups: Sequence[Group], lr: float) -> dict[str, float]:
-        runtime, train = self._job.runtime, self._train
+    def update(self, step: StepGroups, lr: float) -> dict[str, float]:
+        runtime, train, ranks = self._job.runtime, self._train, self._job.ranks
         self.engine.sampler.sleep()
+        lengths = (len(e.prompt) + len(e.response) for group in step.groups for e, _ in group)
+        self.passes.plan(max(lengths, default=0))
         reference = self._start_logprobs if train.kl_penalty else None
-        budget, ranks = runtime.micro_batch_tokens, self._job.ranks
-        metrics = update(self.lm, self.optimizer, groups, train, lr, budget, ranks, reference)
+        fixed = (self.lm, self.optimizer, step.groups, train, lr, self.passes.retrying)
+        metrics = update(*fixed, ranks, reference, step.totals)
         limit = runtime.max_logprob_gap or MAX_LOGPROB_GAP[self.lm.dtype]
         if (gap := metrics["logprob_gap"]) > limit:
             raise JobError(
@@ -74,7 +77,7 @@ class Learner:
         return metrics
 
     def refresh_sampler(self) -> None:
-        if not self._samples_itself:
+        if not self.engine.sampler.follows(self.lm):
             self.engine.sampler.load_weights(self._weights())
 
     def save(self, folder: Path) -> None:
@@ -103,9 +106,7 @@ class Learner:
     def _place(self, module: Any) -> LanguageModel:
         job, device = self._job, choose_device(self._job.runtime)
         lm = prepare_model(module, job.runtime, job.report)
-        wanted = job.runtime.activation_checkpointing
-        if device.type == "cuda" if wanted is None else wanted:
-            checkpoint_activations(lm)
+        allow_recomputing(lm)
         if job.ranks.size > 1:
             shard(lm, device, job.ranks.size)
         else:

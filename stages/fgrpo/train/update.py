@@ -1,9 +1,9 @@
 """One step's optimiser updates, from episodes and their advantages."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,21 +11,26 @@ from torch import Tensor
 
 from fgrpo.config.train import Train
 from fgrpo.model.language_model import LanguageModel
-from fgrpo.model.scoring import response_logprobs, response_logprobs_and_entropy
+from fgrpo.model.scoring import response_logprobs
 from fgrpo.model.sequences import Episode, micro_batches
-from fgrpo.objective.aggregation import AGGREGATIONS, Totals
-from fgrpo.objective.regularisers import kl_k3
-from fgrpo.objective.surrogates import Surrogate, cispo, dual_clip, ppo_clip, truncated_importance
+from fgrpo.objective.aggregation import Totals
 from fgrpo.ranks import ALONE, Ranks
+from fgrpo.train.loss import FIGURES, Reference, Row, needs_every_response, pass_loss
 from fgrpo.train.optimizer import Optimizer
 
 Group = list[tuple[Episode, float]]
 """One prompt's episodes, each with its advantage."""
-Reference = Callable[[Sequence[Episode]], Tensor]
-"""The start model's log-probabilities."""
+Retrying = Callable[[Callable[[int], None], Callable[[], None]], None]
+"""Calls the first with the tokens of a pass. Before another try, it calls the second."""
 
 _FILLER = [Episode(np.zeros(2, dtype=np.int32), np.zeros(1, dtype=np.int32))]
 """What a rank with no work runs, since FSDP needs as many passes on every rank."""
+
+
+class StepGroups(NamedTuple):
+    groups: Sequence[Group]
+    totals: Sequence[Totals] | None = None
+    """Each group's, where its episodes with no advantage have been left out already."""
 
 
 class MiniBatch:
@@ -36,99 +41,63 @@ class MiniBatch:
         lm: LanguageModel,
         groups: Sequence[Group],
         train: Train,
-        budget: int,
         ranks: Ranks = ALONE,
         reference: Reference | None = None,
+        totals: Totals | None = None,
     ) -> None:
+        """Give `totals` if episodes with no advantage have been left out already."""
         self._lm, self._train, self._ranks, self._reference = lm, train, ranks, reference
         rows = [row for group in groups for row in group]
-        self.totals = Totals(sum(len(episode.response) for episode, _ in rows), len(rows))
-        self.sums: Counter[str] = Counter()
-        if not train.entropy_bonus and not train.kl_penalty:
-            # With no advantage there is no gradient: it counts in the totals, and that is all.
+        self.totals = totals or Totals(sum(len(e.response) for e, _ in rows), len(rows))
+        if not needs_every_response(train):
             rows = [row for row in rows if row[1] != 0]
         # Sorting keeps groups together, and puts prompts of like length in one micro-batch.
-        rows.sort(key=lambda row: len(row[0].prompt))
-        rows, copies = _distinct(rows)
-        self._copies = torch.tensor(copies, device=lm.device)
-        self._episodes = [episode for episode, _ in rows]
-        self._advantages = torch.tensor([advantage for _, advantage in rows], device=lm.device)
-        parts = list(micro_batches(self._episodes, budget, lm.shares_prompt))
-        padding = [None] * (-len(parts) % ranks.size)
-        self._parts = [*parts, *padding][ranks.rank :: ranks.size]
-        self._old_logp: list[Tensor] | None = None
+        self._rows = _distinct(sorted(rows, key=lambda row: len(row[0].prompt)))
+        self._episodes = [row.episode for row in self._rows]
+        self._starts = np.cumsum([0] + [len(episode.response) for episode in self._episodes])
+        self._old_logp: Tensor | None = None
+        self.sums = torch.zeros(len(FIGURES), dtype=torch.float64, device=lm.device)
 
-    def record_old_policy(self) -> None:
+    def record_old_policy(self, tokens: int) -> None:
         """Call before the weights move. Without it, the ratio is taken to start at 1."""
-        with torch.no_grad():
-            self._old_logp = [
-                response_logprobs(self._lm, self._of(part), self._train.temperature)
-                for part in self._parts
-            ]
-
-    def backward(self) -> int:
-        """Accumulate the loss's gradient. Returns how many tokens were clipped."""
-        aggregate = AGGREGATIONS[self._train.aggregation]
-        for i, part in enumerate(self._parts):
-            episodes = self._of(part)
+        self._old_logp = torch.zeros(self._starts[-1], device=self._lm.device)
+        for part in self._parts(tokens):
             with torch.no_grad():
-                start_logp = self._reference(episodes) if self._reference else None
-            logp, bonus = self._forward(episodes)
-            if part is None:
-                (0 * logp.sum()).backward()
-                continue
-            old_logp = logp.detach() if self._old_logp is None else self._old_logp[i]
-            lengths = torch.tensor([len(e.response) for e in episodes]).to(logp.device)
-            advantages, copies = (
-                values[part].repeat_interleave(lengths)
-                for values in (self._advantages, self._copies)
-            )
-            objective = self._surrogate(logp, old_logp, advantages)
-            value = objective.value * self._correction(episodes, old_logp) + bonus
-            self.sums.update(clipped=int(copies[objective.clipped].sum()))
-            if start_logp is not None:
-                kl = kl_k3(logp, start_logp)
-                value = value - self._train.kl_penalty * kl
-                self.sums.update({"kl": (copies * kl.detach()).sum().item()})
-            loss = -aggregate(copies * value, lengths, self.totals)
+                logp = response_logprobs(self._lm, self._of(part), self._train.temperature)
+            if part:
+                self._old_logp[self._span(part)] = logp
+
+    def backward(self, tokens: int) -> None:
+        """Accumulates the loss's gradient, in passes of at most so many tokens."""
+        self.sums.zero_()
+        for part in self._parts(tokens):
+            rows = self._rows[part] if part else [Row(_FILLER[0], 0.0, copies=0)]
+            old = self._old_logp[self._span(part)] if part and self._old_logp is not None else None
+            totals = self.totals if part else Totals(1, 1)
+            loss, sums = pass_loss(self._lm, rows, old, totals, self._train, self._reference)
             (loss * self._ranks.size).backward()  # FSDP averages the ranks' gradients
-        return self.sums["clipped"]
+            self.sums += sums
+
+    def _parts(self, tokens: int) -> list[slice | None]:
+        parts = list(micro_batches(self._episodes, tokens, self._lm.shares_prompt))
+        padding = [None] * (-len(parts) % self._ranks.size)
+        return [*parts, *padding][self._ranks.rank :: self._ranks.size]
 
     def _of(self, part: slice | None) -> list[Episode]:
-        return _FILLER if part is None else self._episodes[part]
+        return self._episodes[part] if part else _FILLER
 
-    def _forward(self, episodes: list[Episode]) -> tuple[Tensor, Tensor | float]:
-        """Each token's log-probability and entropy bonus."""
-        train = self._train
-        if not train.entropy_bonus:
-            return response_logprobs(self._lm, episodes, train.temperature), 0.0
-        logp, entropy = response_logprobs_and_entropy(self._lm, episodes, train.temperature)
-        return logp, train.entropy_bonus * entropy
-
-    def _surrogate(self, logp: Tensor, old_logp: Tensor, advantages: Tensor) -> Surrogate:
-        train = self._train
-        surrogate = cispo if train.method == "cispo" else ppo_clip
-        objective = surrogate(logp, old_logp, advantages, *train.clip_range)
-        return dual_clip(objective, advantages, train.dual_clip) if train.dual_clip else objective
-
-    def _correction(self, episodes: list[Episode], old_logp: Tensor) -> Tensor | float:
-        """Measures the sampler's gap to the trainer, and gives the weights that correct for it."""
-        if not (known := [e.sampled_logp for e in episodes if e.sampled_logp is not None]):
-            return 1.0
-        sampled = torch.as_tensor(np.concatenate(known), device=old_logp.device)
-        self.sums.update({"gap": (old_logp - sampled).abs().sum().item(), "scored": len(sampled)})
-        cap = self._train.importance_cap
-        return truncated_importance(old_logp, sampled, cap) if cap else 1.0
+    def _span(self, part: slice) -> slice:
+        return slice(self._starts[part.start], self._starts[part.stop])
 
 
-def _distinct(rows: Group) -> tuple[Group, list[int]]:
+def _distinct(rows: Group) -> list[Row]:
     """Short responses often repeat within a group. Each is run once, and weighs as its copies."""
     alike: dict[Hashable, Group] = {}
     for episode, advantage in rows:
         sampled = None if episode.sampled_logp is None else episode.sampled_logp.tobytes()
         key = (id(episode.prompt), episode.response.tobytes(), advantage, sampled)
         alike.setdefault(key, []).append((episode, advantage))
-    return [same[0] for same in alike.values()], [len(same) for same in alike.values()]
+    return [Row(*same[0], len(same)) for same in alike.values()]
 
 
 def update(
@@ -137,24 +106,29 @@ def update(
     groups: Sequence[Group],
     train: Train,
     lr: float,
-    budget: int,
+    passes: int | Retrying,
     ranks: Ranks = ALONE,
     reference: Reference | None = None,
+    group_totals: Sequence[Totals] | None = None,
 ) -> dict[str, float]:
-    size = train.mini_batch_prompts
-    minis = [
-        MiniBatch(lm, groups[i : i + size], train, budget, ranks, reference)
-        for i in range(0, len(groups), size)
-    ]
+    """`passes` is the tokens of a pass, or what chooses them."""
+    size, minis = train.mini_batch_prompts, []
+    for i in range(0, len(groups), size):
+        totals = Totals(*np.sum(group_totals[i : i + size], 0).tolist()) if group_totals else None
+        minis.append(MiniBatch(lm, groups[i : i + size], train, ranks, reference, totals))
+
+    def run(work: Callable[[int], None]) -> None:
+        work(passes) if isinstance(passes, int) else passes(work, lm.module.zero_grad)
+
     for mini in minis[1:]:  # the first meets the weights that sampled it
-        mini.record_old_policy()
+        run(mini.record_old_policy)
     norms = []
     for mini in minis:
-        mini.backward()
+        run(mini.backward)
         norms.append(optimizer.step(lr))
     applied = [norm for norm in norms if math.isfinite(norm)]
-    sums = [one for part in ranks.gather([mini.sums for mini in minis]) for one in part]
-    total = {name: sum(one[name] for one in sums) for name in ("clipped", "kl", "gap", "scored")}
+    sums = [one for part in ranks.gather([mini.sums.tolist() for mini in minis]) for one in part]
+    total = {name: sum(one[i] for one in sums) for i, name in enumerate(FIGURES)}
     tokens = max(1, sum(mini.totals.tokens for mini in minis))
     return {
         "clip_fraction": total["clipped"] / tokens,

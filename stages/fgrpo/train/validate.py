@@ -10,6 +10,7 @@ from fgrpo.pipeline import layout
 from fgrpo.pipeline.job import Details, Job
 from fgrpo.pipeline.specs import ValidateSpec
 from fgrpo.sampling.registry import open_sampler
+from fgrpo.sampling.workload import Workload
 from fgrpo.train.graded_sampler import GradedSampler
 from fgrpo.train.selection import kept_steps
 
@@ -21,7 +22,9 @@ def run(spec: ValidateSpec, job: Job) -> Details:
         lambda: json.loads(saved.read_bytes()) if saved.exists() else {}
     )
     problems = read_problems(job.input("prompts"), job.input("golds"))
-    engine = open_sampler(folders[steps[0]], job.runtime, job.report, job.ranks, reloading=True)
+    samples = len(steps) * len(problems) * spec.rollout.n
+    fixed = (folders[steps[0]], job.runtime, job.report, spec.rollout, samples, job.root, job.ranks)
+    engine = open_sampler(Workload(*fixed, reloading=True))
     with engine, Grader(spec.judging, job.runtime, job.root, spec.eval.cut_off == "grade") as judge:
         graded = GradedSampler(engine, judge, problems, spec.rollout, spec.rollout.n, job.ranks)
         job.report.progress(len(scores), len(steps), {})

@@ -14,7 +14,7 @@ from fgrpo.model.codec import make_codec
 from fgrpo.model.devices import choose_device
 from fgrpo.model.loading import prepare_model
 from fgrpo.model.scoring import response_logprobs
-from fgrpo.model.sequences import Episode, micro_batches
+from fgrpo.model.sequences import PASS_TOKENS, Episode, micro_batches
 from fgrpo.pipeline.job import Details, Job
 from fgrpo.seeds import derive_seed
 from fgrpo.tasks.maze import MOVES, OPEN, WALL
@@ -47,7 +47,8 @@ def warm_start(settings: WarmStart, job: Job) -> Details:
         episodes = [Episode(prompts[i], solutions[i]) for i in chosen]
         tokens = sum(len(episode.response) for episode in episodes)
         losses = []
-        for part in micro_batches(episodes, job.runtime.micro_batch_tokens, lm.shares_prompt):
+        budget = job.runtime.micro_batch_tokens or PASS_TOKENS
+        for part in micro_batches(episodes, budget, lm.shares_prompt):
             loss = -response_logprobs(lm, episodes[part], temperature=1.0).sum() / tokens
             loss.backward()
             losses.append(loss.item())

@@ -1,0 +1,132 @@
+"""The one loop from prompts to stored samples. It resumes, and any number of ranks shares it.
+
+Samples are numbered problem by problem. They are stored in pieces as they finish, so a killed job
+loses little, and the pieces may come from any sampler and rank.
+"""
+
+import json
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from fgrpo.config.rollout import Sampling
+from fgrpo.config.runtime import Server
+from fgrpo.files import files_under, to_json, write_text
+from fgrpo.formats.pieces import ROW, Pieces
+from fgrpo.formats.problems import Prompt
+from fgrpo.model.sequences import Indices
+from fgrpo.pipeline.job import Details, Job
+from fgrpo.sampling.engine import Engine
+from fgrpo.sampling.registry import open_sampler
+from fgrpo.sampling.sampler import Finished, SampleRequest
+from fgrpo.sampling.workload import Workload
+from fgrpo.seeds import derive_seed, sample_seeds
+
+_COMPARED = ("device", "dtype", "sampler")
+_LONGEST_UNSTORED_SECONDS = 30
+
+
+class SamplingLoop:
+    def __init__(
+        self,
+        job: Job,
+        problems: Sequence[Prompt],
+        n: int,
+        sampling: Sampling,
+        identity: tuple[str | int, ...],
+    ) -> None:
+        """`identity`, with a problem's id and a sample's number, seeds that sample."""
+        self._job, self._problems, self._n = job, problems, n
+        self._sampling, self._identity = sampling, identity
+        self._ids = pl.Series([problem.problem_id for problem in problems])
+        self.pieces, self.total = Pieces(job.scratch / "pieces"), len(problems) * n
+
+    def run(
+        self,
+        folder: Path,
+        server: Server | None = None,
+        finish: Callable[[pl.DataFrame], pl.DataFrame] = lambda piece: piece,
+    ) -> Details:
+        """Draws the samples that no piece has. Each new piece goes through `finish`."""
+        job = self._job
+        missing = job.ranks.once(lambda: self.pieces.missing(self.total))
+        if len(missing):
+            if done := self.total - len(missing):
+                job.report.note(f"Resuming with {done:,} of {self.total:,} samples.")
+            fixed = (folder, job.runtime, job.report, self._sampling, len(missing), job.root)
+            with open_sampler(Workload(*fixed, job.ranks, server=server)) as engine:
+                self._sample(engine, missing, finish)
+        return job.ranks.once(self._all_samplers)
+
+    def record_sampler(self, details: Details) -> None:
+        text = to_json(details)
+        name = f"{derive_seed(text)}-{self._job.ranks.rank}.json"
+        write_text(self._job.scratch / "used" / name, text)
+
+    def _sample(
+        self, engine: Engine, missing: Indices, finish: Callable[[pl.DataFrame], pl.DataFrame]
+    ) -> None:
+        job, total = self._job, self.total
+        self.record_sampler(engine.describe() | {"stop_ids": sorted(engine.codec.stop_ids)})
+        # The ranks of one tensor-parallel engine must all be asked the same.
+        replica, place = divmod(job.ranks.rank, engine.sampler.ranks)
+        replicas = job.ranks.size // engine.sampler.ranks
+        own = np.array_split(missing, replicas)[replica]
+        requests = self._requests(engine, own)
+        job.report.progress(total - len(missing), total, {})
+        began, left, tokens = time.perf_counter(), len(own), 0
+        for numbers, samples in self._gathered(engine, requests) if requests else ():
+            if place == 0:
+                self.pieces.store(finish(self._table(engine, Finished(own[numbers], samples))))
+            left, tokens = left - len(numbers), tokens + len(samples.token_ids)
+            speed = {"tokens/s": replicas * tokens / (time.perf_counter() - began)}
+            job.report.progress(total - len(missing) * left // len(own), total, speed)
+
+    def _requests(self, engine: Engine, rows: Indices) -> list[SampleRequest]:
+        prompts = engine.encode_prompts(self._problems, self._sampling.max_new_tokens)
+        problems, numbers = np.divmod(rows, self._n)
+        distinct, firsts = np.unique(problems, return_index=True)
+        return [
+            SampleRequest(prompts[i], sample_seeds(own, *self._identity, self._ids[i]))
+            for i, own in zip(distinct.tolist(), np.split(numbers, firsts)[1:], strict=True)
+        ]
+
+    def _gathered(self, engine: Engine, requests: list[SampleRequest]) -> Iterator[Finished]:
+        parts: list[Finished] = []
+        rows, since = 0, time.monotonic()
+        for part in engine.sampler.stream(requests, self._sampling):
+            parts.append(part)
+            rows += len(part.numbers)
+            late = time.monotonic() - since > _LONGEST_UNSTORED_SECONDS
+            if late or rows >= engine.sampler.piece_rows:
+                yield Finished.in_order(parts)
+                parts, rows, since = [], 0, time.monotonic()
+        if parts:
+            yield Finished.in_order(parts)
+
+    def _table(self, engine: Engine, finished: Finished) -> pl.DataFrame:
+        rows, samples = finished
+        problems, numbers = np.divmod(rows, self._n)
+        offsets = np.r_[0, samples.lengths.cumsum()]
+        return pl.DataFrame(
+            {
+                "problem_id": self._ids.gather(problems),
+                "sample": numbers.astype(np.int32),
+                "text": engine.texts(samples),
+                "token_ids": pl.Series(pa.LargeListArray.from_arrays(offsets, samples.token_ids)),
+                "tokens": samples.lengths.astype(np.int32),
+                "finish_reason": pl.Series(["length", "stop"]).gather(samples.stopped.astype(int)),
+                "logprob": samples.logprob,
+                ROW: rows,
+            }
+        )
+
+    def _all_samplers(self) -> Details:
+        """A job that went on with another device or sampler names both, as in `cpu+cuda`."""
+        used = [json.loads(path.read_bytes()) for path in files_under(self._job.scratch / "used")]
+        mixed = {key: "+".join(sorted({one[key] for one in used})) for key in _COMPARED}
+        return {key: value for one in used for key, value in one.items()} | mixed

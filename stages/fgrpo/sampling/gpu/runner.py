@@ -1,0 +1,128 @@
+"""Runs rounds on the device. A step decodes, draws, stops and refills, all in one graph."""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fgrpo.config.rollout import Sampling
+from fgrpo.model.decoder import rotation
+from fgrpo.model.devices import upload
+from fgrpo.model.sequences import Indices
+from fgrpo.sampling.gpu.forward import Forward
+from fgrpo.sampling.gpu.graphs import Graphs, graph_rows
+from fgrpo.sampling.gpu.kernels.attention import MOST_SPLITS, Layout
+from fgrpo.sampling.gpu.kernels.draw import draw
+from fgrpo.sampling.gpu.kernels.truncate import truncate
+from fgrpo.sampling.gpu.pages import pages_for
+from fgrpo.sampling.gpu.rounds import IDLE, STEPS, Drawn, Prefill, Round
+
+PREFILL_TOKENS = 8192
+"""In one pass, for a model of width 4,096. A narrower one takes more."""
+_IDLE_ROW = np.array([IDLE, 0, 0, 0, 0])[:, None]
+"""A row's state: its sample, seed, next token, prompt's length and response's length."""
+
+
+class Runner:
+    def __init__(
+        self, module: Any, stop_ids: Collection[int], rows: int, context: int, programs: int
+    ) -> None:
+        """`programs` is how many the device runs at once."""
+        self._forward, self._programs = Forward(module), programs
+        self._config, self._device = module.config, module.device
+        self._graphs, rows = Graphs(self._device), graph_rows(rows)
+        # The graphs hold the addresses of these.
+        zeros = partial(torch.zeros, device=self._device, dtype=torch.long)
+        self._state, self._queue = zeros(len(_IDLE_ROW), rows), zeros(len(_IDLE_ROW), rows + 1)
+        self._taken, self._cache_address = zeros(1), zeros(1)
+        self._prompt_pages = zeros(2 * rows, pages_for(context), dtype=torch.int32)
+        self._row_pages = zeros(rows, pages_for(context), dtype=torch.int32)
+        self._drawn = zeros(len(Drawn._fields), rows, dtype=torch.float64)
+        self._stops = upload(
+            np.isin(np.arange(module.config.vocab_size), [*stop_ids]), self._device
+        )
+
+    @torch.no_grad()
+    def start(self, round_: Round, sampling: Sampling, cache: Tensor) -> Tensor:
+        """Queues the round's work, and does not wait. `finish` takes what this returns."""
+        key = (rows := graph_rows(round_.rows), sampling)
+        if self._device.type != "cuda":
+            key = (rows := round_.rows, sampling)  # the interpreter is slow even on idle rows
+        if key not in self._graphs:
+            for state in (self._state, self._queue):
+                self._put(state, np.repeat(_IDLE_ROW, state.shape[1], 1))
+            self._graphs.capture(key, partial(self._step, rows, sampling))
+        for part in _in_passes(round_.prefills, PREFILL_TOKENS * 4096 // self._config.hidden_size):
+            self._forward.prefill(part, cache)
+
+        own = (round_.seeds, round_.tokens, round_.prompt_lengths, round_.lengths)
+        samples = np.stack([np.arange(len(round_.seeds)), *own])
+        self._put(self._state, _padded(samples[:, : round_.rows], rows))
+        self._put(self._queue, _padded(samples[:, round_.rows :], self._queue.shape[1]))
+        self._put(self._prompt_pages, round_.prompt_pages)
+        self._put(self._row_pages, round_.row_pages)
+        self._taken.zero_()
+        self._cache_address.fill_(cache.data_ptr())
+        log = self._drawn.new_zeros(STEPS + 1, len(self._drawn), round_.rows)
+        for step in range(STEPS):
+            self._graphs[key]()
+            log[step] = self._drawn[:, : round_.rows]
+        log[STEPS, 0] = self._state[0, : round_.rows]
+        return log
+
+    def finish(self, log: Tensor) -> tuple[Drawn, Indices]:
+        """Waits for the round. Gives what it drew, and the sample that each row holds now."""
+        values = log.cpu().numpy()
+        samples, positions, tokens = values[:, :3].astype(np.int64).swapaxes(0, 1)
+        numbers = (samples, positions, tokens, values[:, 3], values[:, 4])
+        return Drawn(*(x[:STEPS] for x in numbers)), samples[STEPS]
+
+    def _step(self, rows: int, sampling: Sampling) -> None:
+        state = self._state[:, :rows]
+        samples, seeds, tokens, prompt_lengths, lengths = state
+        programs = rows * self._config.num_key_value_heads
+        at = Layout(
+            samples,
+            prompt_lengths,
+            lengths,
+            *rotation(self._forward.body.rotary_emb, prompt_lengths + lengths),
+            self._prompt_pages,
+            self._row_pages,
+            self._cache_address,
+            layers=self._config.num_hidden_layers,
+            splits=min(MOST_SPLITS, max(1, self._programs // programs)),
+        )
+        logits = self._forward.logits(tokens, at)
+        truncate(logits, sampling)
+        drawn = draw(logits, seeds, lengths, sampling.temperature)
+        self._drawn[:, :rows] = torch.cat([torch.stack([samples, lengths]).double(), drawn])
+
+        live = samples != IDLE
+        tokens.copy_(drawn[0])
+        lengths.add_(live)
+        ended = live & (self._stops[tokens] | (lengths == sampling.max_new_tokens))
+        # Past the queue's end stand idle rows.
+        places = (self._taken + ended.cumsum(0) - 1).clamp_(0, self._queue.shape[1] - 1)
+        self._taken.add_(ended.sum())
+        state.copy_(torch.where(ended, self._queue[:, places], state))
+
+    def _put(self, target: Tensor, values: np.ndarray[Any, Any]) -> None:
+        target[: values.shape[0], : values.shape[1]] = upload(values, self._device)
+
+
+def _padded(samples: Indices, rows: int) -> Indices:
+    return np.concatenate([samples, np.repeat(_IDLE_ROW, rows - samples.shape[1], 1)], 1)
+
+
+def _in_passes(prefills: Sequence[Prefill], budget: int) -> Iterator[Sequence[Prefill]]:
+    start = used = 0
+    for place, prefill in enumerate(prefills):
+        if used and used + len(prefill.tokens) > budget:
+            yield prefills[start:place]
+            start, used = place, 0
+        used += len(prefill.tokens)
+    if used:
+        yield prefills[start:]

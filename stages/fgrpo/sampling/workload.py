@@ -1,0 +1,50 @@
+"""All that decides which sampler suits a job, and that a sampler needs to start."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from fgrpo.config.rollout import Sampling
+from fgrpo.config.runtime import Runtime, Server
+from fgrpo.errors import JobError
+from fgrpo.model.devices import choose_device
+from fgrpo.model.language_model import LanguageModel
+from fgrpo.model.shape import Shape, read_shape
+from fgrpo.progress import Reporter
+from fgrpo.ranks import ALONE, Ranks
+
+
+class SamplerError(JobError):
+    """This sampler cannot do the work, and another may."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    folder: Path
+    """The model's."""
+    runtime: Runtime
+    report: Reporter
+    sampling: Sampling
+    samples: int
+    """In the whole job."""
+    root: Path = Path()
+    """The workspace, which takes any log."""
+    ranks: Ranks = ALONE
+    reloading: bool = False
+    """Whether it will be given other weights."""
+    server: Server | None = None
+    trained: LanguageModel | None = None
+    """A model in training, which a sampler may use in place of a copy."""
+
+    @cached_property
+    def shape(self) -> Shape:
+        return read_shape(self.folder)
+
+    @property
+    def on_gpu(self) -> bool:
+        return choose_device(self.runtime).type == "cuda"
+
+    @property
+    def most_tokens(self) -> int:
+        """For one rank."""
+        return self.samples * self.sampling.max_new_tokens // self.ranks.size

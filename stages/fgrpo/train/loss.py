@@ -1,0 +1,84 @@
+"""The loss of one pass. Nothing here waits for a GPU."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fgrpo.config.train import Train
+from fgrpo.model.devices import upload
+from fgrpo.model.language_model import LanguageModel
+from fgrpo.model.scoring import response_logprobs, response_logprobs_and_entropy
+from fgrpo.model.sequences import Episode
+from fgrpo.objective.aggregation import AGGREGATIONS, Totals
+from fgrpo.objective.regularisers import kl_k3
+from fgrpo.objective.surrogates import Surrogate, cispo, dual_clip, ppo_clip, truncated_importance
+
+Reference = Callable[[Sequence[Episode]], Tensor]
+"""The start model's log-probabilities."""
+FIGURES = ("clipped", "kl", "gap", "scored")
+"""What a pass sums for the log."""
+
+
+class Row(NamedTuple):
+    episode: Episode
+    advantage: float
+    copies: int
+
+
+def needs_every_response(train: Train) -> bool:
+    """Otherwise one with no advantage has no gradient: it counts in the totals, and that is all."""
+    return bool(train.entropy_bonus or train.kl_penalty)
+
+
+def pass_loss(
+    lm: LanguageModel,
+    rows: Sequence[Row],
+    old_logp: Tensor | None,
+    totals: Totals,
+    train: Train,
+    reference: Reference | None,
+) -> tuple[Tensor, Tensor]:
+    """These rows' share of the mini-batch's loss, and their `FIGURES`."""
+    episodes = [row.episode for row in rows]
+    lengths = np.array([len(episode.response) for episode in episodes])
+    columns = np.array([(row.advantage, row.copies) for row in rows], dtype=np.float32)
+    advantages, copies = upload(columns.T.repeat(lengths, 1), lm.device)
+    with torch.no_grad():
+        start_logp = reference(episodes) if reference else None
+    logp, bonus = _forward(lm, episodes, train)
+    old_logp = logp.detach() if old_logp is None else old_logp
+
+    objective = _surrogate(logp, old_logp, advantages, train)
+    value, figures = objective.value, dict.fromkeys(FIGURES, logp.new_zeros(()))
+    figures["clipped"] = (copies * objective.clipped).sum()
+    if known := [e.sampled_logp for e in episodes if e.sampled_logp is not None]:
+        sampled = upload(np.concatenate(known), lm.device)
+        figures["gap"] = (old_logp - sampled).abs().sum()
+        figures["scored"] = logp.new_full((), len(sampled))
+        if train.importance_cap:
+            value = value * truncated_importance(old_logp, sampled, train.importance_cap)
+    value = value + bonus
+    if start_logp is not None:
+        kl = kl_k3(logp, start_logp)
+        value, figures["kl"] = value - train.kl_penalty * kl, (copies * kl.detach()).sum()
+    loss = -AGGREGATIONS[train.aggregation](copies * value, upload(lengths, lm.device), totals)
+    return loss, torch.stack(list(figures.values()))
+
+
+def _forward(
+    lm: LanguageModel, episodes: list[Episode], train: Train
+) -> tuple[Tensor, Tensor | float]:
+    """Each token's log-probability and entropy bonus."""
+    if not train.entropy_bonus:
+        return response_logprobs(lm, episodes, train.temperature), 0.0
+    logp, entropy = response_logprobs_and_entropy(lm, episodes, train.temperature)
+    return logp, train.entropy_bonus * entropy
+
+
+def _surrogate(logp: Tensor, old_logp: Tensor, advantages: Tensor, train: Train) -> Surrogate:
+    surrogate = cispo if train.method == "cispo" else ppo_clip
+    objective = surrogate(logp, old_logp, advantages, *train.clip_range)
+    return dual_clip(objective, advantages, train.dual_clip) if train.dual_clip else objective

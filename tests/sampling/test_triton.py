@@ -1,0 +1,120 @@
+"""The GPU sampler under Triton's interpreter, held to the torch sampler."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from fgrpo.config.rollout import Sampling
+from fgrpo.errors import JobError
+from fgrpo.sampling.drawing import Drawing
+from fgrpo.sampling.gpu.kernels.draw import draw
+from fgrpo.sampling.gpu.kernels.truncate import truncate
+from fgrpo.sampling.gpu.runner import Runner
+from fgrpo.sampling.gpu.sampler import TritonSampler
+from fgrpo.sampling.sampler import SampleRequest
+from fgrpo.sampling.torch_sampler import TorchSampler
+from fgrpo.seeds import sample_seeds
+from tiny_models import assert_same_samples, tokens, varied
+
+STOPS = (0, 5)
+SMALL = {"num_key_value_heads": 1, "max_position_embeddings": 256}
+
+
+def requests_of(lengths, n):
+    rng = np.random.default_rng(0)
+    return [SampleRequest(tokens(rng, size), sample_seeds(range(n), size)) for size in lengths]
+
+
+def both(architecture, requests, sampling, stops=STOPS, shape=SMALL, **options):
+    lm, stock = varied(architecture, **shape)
+    ours = TritonSampler(stock, stops, **options).sample(requests, sampling)
+    assert_same_samples(ours, TorchSampler(lm, stops, 64).sample(requests, sampling))
+    return ours
+
+
+@pytest.fixture
+def rounds(monkeypatch):
+    seen, start = [], Runner.start
+
+    def recorded(self, round_, *rest):
+        seen.append(copy.deepcopy(round_))
+        return start(self, round_, *rest)
+
+    monkeypatch.setattr(Runner, "start", recorded)
+    return seen
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
+def test_it_draws_the_torch_samplers_tokens(architecture, rounds):
+    sampling = Sampling(temperature=0.7, max_new_tokens=4)
+    samples = both(architecture, requests_of((70, 1), 2), sampling, rows=2)
+    assert len(rounds) <= 2 < len(samples.lengths), "no row was refilled on the device"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
+def test_with_top_p_refills_and_a_cache_that_is_too_small(architecture, rounds):
+    requests = requests_of((66, 3), 2)
+    sampling = Sampling(temperature=0.9, top_p=0.9, max_new_tokens=70)
+    shape = SMALL | {"num_hidden_layers": 1 + (architecture == "qwen3")}
+    both(architecture, requests, sampling, stops=(), shape=shape, rows=2, most_pages=5)
+    assert any(p.first for r in rounds for p in r.prefills), "no response was recomputed"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("architecture", ["gemma", "mistral", "olmo2"])
+def test_the_other_architectures_with_split_rows(architecture):
+    shape = {
+        "max_position_embeddings": 256,
+        "head_dim": 24,
+        "attention_bias": architecture == "gemma",
+    }
+    sampling = Sampling(top_k=6, top_p=0.95, max_new_tokens=3)
+    both(architecture, requests_of((131, 2), 1), sampling, shape=shape, rows=2, programs=8)
+
+
+def test_it_takes_new_weights_after_giving_its_cache_back():
+    lm, stock = varied(**SMALL)
+    sampler, requests = TritonSampler(stock, STOPS), requests_of((4,), 2)
+    sampling = Sampling(max_new_tokens=2)
+    before = sampler.sample(requests, sampling)
+    sampler.sleep()
+    with torch.no_grad():
+        for parameter in lm.module.parameters():
+            parameter.add_(0.1 * torch.randn_like(parameter))
+    sampler.load_weights(lm.module.state_dict().items())
+    after = sampler.sample(requests, sampling)
+    assert_same_samples(after, TorchSampler(lm, STOPS, 64).sample(requests, sampling))
+    assert before.logprob.tolist() != pytest.approx(after.logprob.tolist(), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"temperature": 0.3}, {"top_k": 40}, {"top_p": 0.6}, {"top_k": 300, "top_p": 0.9}],
+)
+def test_a_draw_from_many_blocks_of_logits(options):
+    torch.manual_seed(0)
+    logits, sampling = 3 * torch.randn(4, 4500) - 5, Sampling(max_new_tokens=1, **options)
+    seeds, rows = sample_seeds(range(4), "draw"), np.arange(4)
+    plain = Drawing(seeds, sampling, ())
+    plain.extend(rows, logits, rows)
+    truncate(logits, sampling)
+    positions = torch.zeros(4, dtype=torch.long)
+    drawn = draw(logits, torch.as_tensor(seeds.view(np.int64)), positions, sampling.temperature)
+    expected = plain.finish()
+    assert drawn[0].tolist() == expected.token_ids.tolist()
+    np.testing.assert_allclose(drawn[1:], [expected.logprob, expected.entropy], atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_broken_weights_and_no_room_at_all_are_named():
+    stock = varied(**SMALL)[1]
+    with pytest.raises(JobError, match="Lower max_new_tokens"):
+        TritonSampler(stock, STOPS, most_pages=1).sample(
+            requests_of((9,), 1), Sampling(max_new_tokens=9)
+        )
+    stock.lm_head.weight.data[3] = torch.nan
+    with pytest.raises(JobError, match="not finite"):
+        TritonSampler(stock, STOPS).sample(requests_of((9,), 1), Sampling(max_new_tokens=1))
