@@ -88,3 +88,24 @@ def test_a_batch_gives_its_metrics_and_applies_the_cut_off_policy(cut_off, kept,
         "grader_timeouts": 1,
         "grader_errors": 0,
     }
+
+
+@pytest.mark.parametrize("method", ["dr_grpo", "maxrl"])
+def test_shaping_moves_the_advantage_but_not_the_success_rate(method):
+    samples = Samples.of([[1]] * 4, [True] * 4, [[-0.5]] * 4)
+    rows = [(1, (1, 4)), (0, (0, 2)), (0, (1, 8)), (0, (1, 2))]
+    verdicts = [Verdict(reward, bool(reward), shaping=shaping) for reward, shaping in rows]
+    train = Train(model="m", data="d", method=method, gamma=1.0, group_size=2)
+    problems, weights = [Problem("p", [], "maze", "")] * 2, {"format": 0.5, "length": -0.125}
+    batch = Batch(
+        train, problems, [EPISODE.prompt] * 2, samples, [""] * 4, verdicts, (0, 1), weights
+    )
+
+    # The totals are (1, -0.25) and (-0.5, 0.25), and the focal weights 0.5 and 1.
+    expected = {"dr_grpo": [0.3125, -0.3125, -0.375, 0.375], "maxrl": [0.5, -0.5, -1, 1]}
+    found = [advantage for group in batch.groups().groups for _, advantage in group]
+    assert found == pytest.approx(expected[method], rel=1e-5)
+    wanted = {"reward": 0.25, "focal_weight": 0.75, "active_groups": 1}
+    assert (
+        wanted | {"shaping_format": 0.75, "shaping_length": 4}
+    ).items() <= batch.metrics().items()

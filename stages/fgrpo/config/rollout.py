@@ -6,19 +6,28 @@ from pydantic import Field
 
 from fgrpo.config.base import Positive, PositiveInt, Seed, Settings
 
+SampleCount = Annotated[int, Field(ge=1, le=1_000_000)]
+TokenLimit = Annotated[int, Field(ge=1, le=10_000_000)]
+
 
 class Sampling(Settings):
     temperature: Positive = 1.0
+    """Divides the logits before a token is drawn."""
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Draws from the likeliest tokens that together have this much probability; 1 keeps all."""
     top_k: PositiveInt | None = None
-    max_new_tokens: PositiveInt = 8192
+    """Draws from only so many of the likeliest tokens."""
+    max_new_tokens: TokenLimit = 8192
+    """A response is cut off at this length, which may be up to 10,000,000."""
 
 
 class Rollout(Sampling):
-    n: PositiveInt = 1024
-    """Samples a problem."""
+    n: SampleCount = 1024
+    """Samples a problem, up to 1,000,000. pass@k needs k <= n."""
     seed: Seed = 0
+    """Another seed gives other samples of the same weights."""
 
 
 class Eval(Settings):
     cut_off: Literal["wrong", "grade"] = "wrong"
+    """A response that hits `rollout.max_new_tokens` is wrong, or is graded as it stands."""

@@ -35,7 +35,9 @@ def leave_one_out(rewards: Tensor) -> Tensor:
 
 def max_likelihood(rewards: Tensor) -> Tensor:
     """MaxRL: (R - mean(R)) / (mean(R) + 1e-6), for rewards that start at 0."""
-    return centred(rewards) / (rewards.mean(-1, keepdim=True) + STD_EPSILON)
+    # A shaping penalty can take the mean to 0 or below. The group's lowest reward then counts as 0.
+    lowest = rewards.amin(-1, keepdim=True).clamp(max=0)
+    return centred(rewards) / (rewards.mean(-1, keepdim=True) - lowest + STD_EPSILON)
 
 
 def differential_smoothing(
@@ -58,9 +60,8 @@ def focal_advantages(
     gamma: float,
     wrong: float = 0.0,
     correct: float = 1.0,
-    estimator: str = "grpo",
-    shaping: Tensor | float = 0.0,
+    advantages: Tensor | None = None,
 ) -> Tensor:
-    """The weight multiplies the finished advantage; on the reward it would cancel."""
+    """The weight multiplies `advantages`, by default GRPO's. On the rewards it would cancel."""
     weight: Tensor = focal_weight(success_rate(rewards, wrong, correct), gamma)
-    return weight * (ESTIMATORS[estimator](rewards - wrong) + shaping)
+    return weight * (group_advantages(rewards) if advantages is None else advantages)

@@ -1,6 +1,7 @@
 """One step's on-policy groups, graded."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +12,12 @@ from fgrpo.config.train import Train
 from fgrpo.formats.problems import Problem
 from fgrpo.grading.verdict import Verdict
 from fgrpo.model.sequences import Episode, Tokens
-from fgrpo.objective.advantages import differential_smoothing, focal_advantages, success_rate
+from fgrpo.objective.advantages import (
+    ESTIMATORS,
+    differential_smoothing,
+    focal_advantages,
+    success_rate,
+)
 from fgrpo.objective.aggregation import Totals
 from fgrpo.objective.focal import focal_weight
 from fgrpo.sampling.sampler import Samples
@@ -33,16 +39,33 @@ class Batch:
     texts: list[str]
     verdicts: list[Verdict]
     reward_range: tuple[float, float]
+    shaping_weights: Mapping[str, float] = field(default_factory=dict)
 
     @cached_property
     def rewards(self) -> Tensor:
+        """For correctness alone."""
         rewards = torch.tensor([verdict.reward for verdict in self.verdicts], dtype=torch.float64)
         return rewards.view(len(self.problems), -1)
 
     @cached_property
+    def shaping(self) -> dict[str, Tensor]:
+        """Each named reward, unweighted."""
+        if not self.shaping_weights:
+            return {}
+        table = torch.tensor([verdict.shaping for verdict in self.verdicts], dtype=torch.float64)
+        return dict(
+            zip(self.shaping_weights, table.T.reshape(-1, *self.rewards.shape), strict=True)
+        )
+
+    @cached_property
+    def total_rewards(self) -> Tensor:
+        weighted = (self.shaping_weights[name] * part for name, part in self.shaping.items())
+        return sum(weighted, self.rewards)
+
+    @cached_property
     def active(self) -> list[bool]:
-        """For each group, whether its rewards differ."""
-        return (self.rewards.amax(-1) > self.rewards.amin(-1)).tolist()
+        """For each group, whether its total rewards differ."""
+        return (self.total_rewards.amax(-1) > self.total_rewards.amin(-1)).tolist()
 
     @property
     def tokens(self) -> int:
@@ -70,16 +93,14 @@ class Batch:
 
     def _advantages(self) -> Tensor:
         train = self.train
-        shaping: Tensor | float = 0.0
+        advantages = ESTIMATORS[train.estimator](self.total_rewards - self.reward_range[0])
         if train.ds_positive or train.ds_negative:
             mean_logp = self.samples.logprob / self.samples.lengths
             correct = torch.tensor([verdict.correct for verdict in self.verdicts])
-            shaping = differential_smoothing(
+            advantages += differential_smoothing(
                 torch.as_tensor(mean_logp), correct, train.ds_positive, train.ds_negative
             ).view_as(self.rewards)
-        return focal_advantages(
-            self.rewards, train.gamma, *self.reward_range, train.estimator, shaping
-        )
+        return focal_advantages(self.rewards, train.gamma, *self.reward_range, advantages)
 
     def metrics(self) -> dict[str, float]:
         rewards, tokens = self.rewards, self.tokens
@@ -94,7 +115,7 @@ class Batch:
             "cut_off_rate": float(np.mean(~self.samples.stopped)),
             "grader_timeouts": statuses.count("timeout"),
             "grader_errors": statuses.count("error"),
-        }
+        } | {f"shaping_{name}": part.mean().item() for name, part in self.shaping.items()}
 
 
 def collect(graded: GradedSampler, train: Train, seed: int, step: int) -> Batch:
@@ -118,6 +139,7 @@ def collect(graded: GradedSampler, train: Train, seed: int, step: int) -> Batch:
             [text for part in parts for text in part.texts],
             [verdict for part in parts for verdict in part.verdicts],
             (wrong, correct),
+            {name: entry.weight for name, entry in graded.grader.shaping.items()},
         )
         if sum(batch.active) >= train.prompts:
             break

@@ -53,7 +53,16 @@ class GradedSampler:
         def grade(part: Finished) -> tuple[list[str], list[Verdict]]:
             texts, owners = self._engine.texts(part.samples), (part.numbers // self._n).tolist()
             rows = zip(owners, texts, part.samples.stopped.tolist(), strict=True)
-            return texts, self.grader.grade([Attempt(*golds[i], t, end) for i, t, end in rows])
+            attempts = [Attempt(*golds[i], text, stopped) for i, text, stopped in rows]
+            if self.grader.shaping:
+                prompts = {i: json.dumps(problems[i].prompt) for i in set(owners)}
+                attempts = [
+                    attempt._replace(prompt=prompts[i], token_ids=tuple(tokens.tolist()))
+                    for attempt, i, tokens in zip(
+                        attempts, owners, part.samples.tokens, strict=True
+                    )
+                ]
+            return texts, self.grader.grade(attempts)
 
         parts, pending = [], []
         try:
