@@ -10,8 +10,17 @@ from commands import fgrpo, init
 from fgrpo.config.data import ProblemSettings
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError
-from fgrpo.formats.problems import GOLDS, PROMPTS, read_problems, write_problems
+from fgrpo.formats.problems import (
+    GOLDS,
+    PROMPTS,
+    Problem,
+    read_problems,
+    text_hash,
+    write_plain_problems,
+    write_problems,
+)
 from fgrpo.prepare.stage import convert
+from fgrpo.tasks.columns import user_message
 from fgrpo.tasks.task import MATH_PROMPT
 from graders import read, write_rows
 from model_folders import save_model
@@ -87,6 +96,16 @@ def test_chat_and_stop_are_stored_only_where_used(tmp_path, options):
     columns = pl.read_parquet(tmp_path / PROMPTS).columns
     assert columns == ["problem_id", "prompt", "template", *options]
     assert read_problems(tmp_path / PROMPTS, tmp_path / GOLDS) == [problem]
+
+
+def test_plain_problems_are_written_byte_for_byte_like_others(tmp_path):
+    texts = ["a b", "c"]
+    ids = list(map(text_hash, texts))
+    problems = [Problem(i, user_message(t), "maze", "U") for i, t in zip(ids, texts, strict=True)]
+    write_problems(tmp_path / "slow", problems)
+    write_plain_problems(tmp_path / "quick", "maze", ids, texts, ["U", "U"])
+    for name in (PROMPTS, GOLDS):
+        assert (tmp_path / "slow" / name).read_bytes() == (tmp_path / "quick" / name).read_bytes()
 
 
 def test_a_prefill_is_kept_as_written(tmp_path):

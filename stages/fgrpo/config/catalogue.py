@@ -25,7 +25,7 @@ CATALOGUE = {
 def with_known_settings(name: object, entry: Any) -> Any:
     """Fills in an entry whose `source`, or failing that whose own name, is in the catalogue."""
     entry = {} if entry is None else entry
-    if not isinstance(entry, dict) or entry.get("task") == "maze":
+    if not isinstance(entry, dict) or entry.get("task") == "maze" or "count" in entry:
         return entry
     known = CATALOGUE.get(str(entry.get("source", name)))
     return known | entry | {"source": known["source"]} if known else entry

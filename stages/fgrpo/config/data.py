@@ -5,18 +5,18 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
 from fgrpo.config.base import Distinct, PositiveInt, Seed, Settings, Text
-from fgrpo.config.grading import GraderSettings, Grading, Rubric
+from fgrpo.config.grading import GraderSettings, Grading, Rubric, Shaped
 from fgrpo.config.names import Name
 
 BY_TASK = "default"
-MAX_MAZES, MAX_MAZE_CELLS = 10**7, 10**9
+MAX_GENERATED, MAX_MAZE_CELLS = 10**7, 10**9
 _NOT_TEMPLATE_OPTIONS = {
     *("add_generation_prompt", "chat_template", "conversation", "messages", "tokenize"),
     *("continue_final_message", "return_assistant_tokens_mask", "return_dict", "return_tensors"),
 }
 
 
-class MazeData(Settings):
+class MazeData(Shaped):
     task: Literal["maze"]
     """Generated mazes, each with one path from the top left to the bottom right."""
     split: Literal["train", "test"]
@@ -30,9 +30,16 @@ class MazeData(Settings):
     seed: Seed = 0
     """Decides which mazes are drawn."""
 
+    @property
+    def problem_settings(self) -> Self:
+        return self.model_copy(update={"shaping": {}})
+
+    def judging(self, grading: Grading) -> None:
+        """No grading setting can change a maze's verdict."""
+
     @model_validator(mode="after")
     def _check_amount(self) -> Self:
-        if self.skip + self.count > (most := min(MAX_MAZES, MAX_MAZE_CELLS // self.size**2)):
+        if self.skip + self.count > (most := min(MAX_GENERATED, MAX_MAZE_CELLS // self.size**2)):
             raise ValueError(f"count and skip are over the limit of {most:,} mazes of this size")
         return self
 
@@ -50,8 +57,9 @@ class ProblemSettings(Settings):
     """A hub data set's split; needed where it has several."""
     revision: Text | None = None
     """A hub data set's branch, tag or commit."""
-    task: Literal["math", "choice", "ifeval", "synlogic", "custom"] | None = None
-    """By default found from the columns."""
+    task: Text | None = None
+    """`math`, `choice`, `ifeval`, `synlogic`, `countdown`, `reasoning_gym` or `custom`. By default
+    found from the columns."""
     problem_column: Text | None = None
     """Where the question is; by default `problem`, `question`, `prompt` or `messages`."""
     answer_column: Text | None = None
@@ -80,6 +88,14 @@ class ProblemSettings(Settings):
     """Strings that end a response, such as `</answer>`."""
     first_option: Literal[0, 1] | None = None
     """Where a multiple-choice gold is a position, the number of the first option."""
+    count: Annotated[int, Field(ge=1, le=MAX_GENERATED)] | None = None
+    """Generate this many problems of `task`, up to 10 million, in place of reading a file. `split`
+    is then `train` or `test`, which never overlap."""
+    seed: Seed = 0
+    """Of generated problems."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """The generator's own settings, such as Countdown's `numbers` or reasoning-gym's
+    `generator`."""
 
     @field_validator("prompt_template")
     @classmethod
@@ -98,13 +114,11 @@ class ProblemSettings(Settings):
         return options
 
 
-class Dataset(ProblemSettings, Rubric):
+class Dataset(ProblemSettings, Rubric, Shaped):
     @property
     def problem_settings(self) -> ProblemSettings:
         fields = {name: getattr(self, name) for name in ProblemSettings.model_fields}
         return ProblemSettings.model_validate(fields | ({"task": "custom"} if self.reward else {}))
-
-    origin = problem_settings
 
     def judging(self, grading: Grading) -> GraderSettings:
         return GraderSettings(
@@ -113,7 +127,19 @@ class Dataset(ProblemSettings, Rubric):
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
-        if not self.source and not self.file:
+        if self.count:
+            if not self.task or self.split not in ("train", "test"):
+                raise ValueError("generated problems need task, and split: train or test")
+            if self.source or self.file or self.reward:
+                raise ValueError(
+                    "count generates problems, so it takes no file, source or reward; use limit "
+                    "to read fewer rows"
+                )
+            if self.skip + self.count > MAX_GENERATED:
+                raise ValueError(f"count and skip are over the limit of {MAX_GENERATED:,}")
+        elif self.seed or self.options:
+            raise ValueError("seed and options go with count")
+        elif not self.source and not self.file:
             raise ValueError("give file, or source (a hub id or a name such as math500)")
         if self.task == "custom" and not self.reward:
             raise ValueError("a custom task needs reward: my_file.py:function")

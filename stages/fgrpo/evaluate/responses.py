@@ -65,7 +65,9 @@ def grade_responses(
                 tally.add(key, attempt.stopped, verdict)
                 empty += not attempt.response
                 if log:
-                    log.write(json.dumps({"problem_id": key.problem_id} | verdict._asdict()) + "\n")
+                    row = {"problem_id": key.problem_id} | verdict._asdict()
+                    del row["shaping"]  # only training has it
+                    log.write(json.dumps(row) + "\n")
             grader.require_health(finished=False)
             report.progress(done := done + len(chunk), None, {})
         if not done:

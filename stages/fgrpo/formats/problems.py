@@ -75,6 +75,18 @@ def write_problems(folder: Path, problems: Sequence[Problem]) -> None:
     pl.DataFrame(golds).write_parquet(folder / GOLDS)
 
 
+def write_plain_problems(
+    folder: Path, task: str, ids: list[str], texts: list[str], answers: list[str]
+) -> None:
+    """The same files, quickly, where each prompt is one user message and its id is its hash."""
+    folder.mkdir(parents=True, exist_ok=True)
+    table = pl.DataFrame({"problem_id": ids, "text": texts, "answer": answers})
+    chat = pl.concat_list(pl.struct(role=pl.lit("user"), content="text"))
+    table.select("problem_id", prompt=chat, template=pl.lit("{}")).write_parquet(folder / PROMPTS)
+    golds = table.select("problem_id", pl.lit(task).alias("task"), "answer")
+    golds.with_columns(metadata=pl.lit("{}"), text_hash="problem_id").write_parquet(folder / GOLDS)
+
+
 def read_table(path: Path) -> pl.DataFrame:
     """A Parquet file of ours. Brackets in a workspace's path are not a pattern."""
     return pl.read_parquet(path, glob=False)

@@ -27,6 +27,7 @@ def refuse_left_out(record: Record, problem: Problem) -> None:
     options += list("abcd") if record.fields.keys() >= set("abcd") else []
     if options and not problem.task == "choice" == detect_task(record):
         names += options
+    names = [name for name in names if name not in TASKS[problem.task].columns]
     asked = _words([message["content"] for message in problem.prompt]) if names else set()
     for name in names:
         if not _words(unpacked(record.fields[name])) <= asked:

@@ -12,12 +12,15 @@ from fgrpo.formats.record import Record, make_record
 from fgrpo.formats.records import read_records
 from fgrpo.formats.text import Warn
 from fgrpo.tasks.columns import MESSAGES, template_columns
+from fgrpo.tasks.generated import generated_rows
 from fgrpo.tasks.registry import KNOWN_COLUMNS
 
 
 def read_rows(settings: ProblemSettings, root: Path, warn: Warn | None = None) -> Iterator[Record]:
     path = root / Path(settings.file).expanduser() if settings.file else None
-    if path and not path.is_dir():
+    if settings.count:
+        rows = generated_rows(settings)
+    elif path and not path.is_dir():
         named = filter(None, (settings.problem_column, settings.answer_column))
         known = [*KNOWN_COLUMNS, MESSAGES, *named, *template_columns(settings)]
         rows = read_records(path, known, settings.encoding, warn)

@@ -7,7 +7,7 @@ from fgrpo.config.models import Model
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError
 from fgrpo.files import remove, write_jsonl
-from fgrpo.formats.problems import Problem, write_problems
+from fgrpo.formats.problems import Problem, write_plain_problems, write_problems
 from fgrpo.formats.text import warner
 from fgrpo.grading.grader import Grader
 from fgrpo.pipeline.job import Details, Job
@@ -25,7 +25,7 @@ from fgrpo.prepare.cleaning import (
 from fgrpo.prepare.reading import read_problems_from
 from fgrpo.prepare.sources import read_rows
 from fgrpo.progress import Reporter
-from fgrpo.tasks import maze
+from fgrpo.tasks.registry import TASKS
 
 DROPPED, FLAGGED = "dropped.jsonl", "flagged.jsonl"
 
@@ -34,7 +34,9 @@ def run(spec: PrepareSpec, job: Job) -> Details:
     out, published = job.output("problems"), Path(spec.outputs["problems"])
     remove(out)
     if isinstance(spec.data, MazeData):
-        write_problems(out, maze.generate(spec.data))
+        make = TASKS[spec.data.task].make_plain
+        assert make
+        write_plain_problems(out, spec.data.task, *make(spec.data))
         job.report.note(f"{spec.data.count:,} problems.")
         return Cleaned([]).summary() | {"rows": spec.data.count, "problems": spec.data.count}
     result = _prepare(spec.data, spec.tokenizer, job.root, job.runtime, job.report)
@@ -78,7 +80,7 @@ def _prepare(
     runtime: Runtime,
     report: Reporter,
 ) -> Cleaned:
-    source = str(settings.file or settings.source)
+    source = str(settings.file or settings.source or settings.task)
     warn = warner(report)
     result = clean(read_problems_from(read_rows(settings, root, warn), settings, warn), source)
     if settings.max_prompt_tokens and tokenizer:
