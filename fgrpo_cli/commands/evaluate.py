@@ -18,12 +18,26 @@ def evaluate(
     temperature: shared.Temperature = None,
     seed: shared.Seed = None,
     responses: Annotated[
-        Path | None, typer.Option(help="Grade this file of generations, with no workspace.")
+        Path | None,
+        typer.Option(help="Grade this file or folder of generations, with no workspace."),
     ] = None,
     problems: Annotated[Path | None, typer.Option(help="The file with their golds.")] = None,
     task: shared.Task = None,
     problem_column: shared.ProblemColumn = None,
     answer_column: shared.AnswerColumn = None,
+    first_option: Annotated[
+        int | None, typer.Option(help="0 or 1, where a multiple-choice gold is a position.")
+    ] = None,
+    id_column: Annotated[
+        str | None, typer.Option(help="Where a response names its problem.")
+    ] = None,
+    response_column: Annotated[
+        str | None, typer.Option(help="Where the file has the text.")
+    ] = None,
+    seeds: Annotated[
+        str | None, typer.Option(help="What a `seed` column holds: training or sampling.")
+    ] = None,
+    encoding: Annotated[str | None, typer.Option(help="The files', such as cp1250.")] = None,
     reward: Annotated[str | None, typer.Option(help="Your own, as file.py:function.")] = None,
     benchmark: Annotated[str | None, typer.Option(help="Its name in the counts table.")] = None,
     out: Annotated[
@@ -38,6 +52,7 @@ def evaluate(
     spec: shared.SpecOption = None,
 ) -> None:
     """Grade runs' samples, or generations made elsewhere, and print pass@k."""
+    from fgrpo.formats.scores import Scoring
     from fgrpo_cli.commands.without_workspace import grade_file
     from fgrpo_cli.output.tables import print_curves
     from fgrpo_cli.workspace.jobs import run_job
@@ -49,8 +64,11 @@ def evaluate(
         "data.task": task,
         "data.problem_column": problem_column,
         "data.answer_column": answer_column,
+        "data.first_option": first_option,
+        "data.encoding": encoding,
         "data.reward": reward,
     }
+    scoring = Scoring(seeds=seeds, id_column=id_column, response_column=response_column)
     rows = []
     if spec:
         run_job(spec, "eval")
@@ -58,9 +76,11 @@ def evaluate(
         if any(value is not None for value in (runs or None, data or None, seed, n, temperature)):
             raise InputError("--responses takes no runs, --data, --n, --temperature or --seed.")
         overrides = parse_overrides(assignments, reading)
-        counts = grade_file(responses, overrides, benchmark, [out, verdicts], dry_run)
+        counts = grade_file(responses, overrides, benchmark, scoring, [out, verdicts], dry_run)
         rows = [] if counts is None else _file_rows(str(responses), counts)
-    elif any((*reading.values(), benchmark, out, verdicts)):
+    elif any(
+        value is not None for value in (*reading.values(), *scoring, benchmark, out, verdicts)
+    ):
         raise InputError("These options grade a file of generations: give it with --responses.")
     else:
         rows = _run_rows(runs, data, seed, parse_overrides(assignments, sampling), dry_run)

@@ -16,6 +16,7 @@ from fgrpo.config.runtime import Runtime
 from fgrpo.config.validation import validate
 from fgrpo.errors import InputError
 from fgrpo.files import atomic
+from fgrpo.formats.scores import Scoring
 from fgrpo_cli.output.console import ConsoleReporter, literal, say
 from fgrpo_cli.workspace.params_file import Overrides, overridden
 
@@ -65,6 +66,7 @@ def grade_file(
     responses: Path,
     overrides: Overrides,
     benchmark: str | None,
+    scoring: Scoring,
     outs: list[Path | None],
     dry_run: bool,
 ) -> pl.DataFrame | None:
@@ -80,13 +82,12 @@ def grade_file(
         say(f"Would grade {responses}.")
         return None
     # The default must not come from the responses' name, or two models' counts would not pair.
-    named = (
-        Path(settings.file or str(settings.source)).name.split(".")[0] if listed else "responses"
-    )
+    named = Path(settings.file or str(settings.source)).name.split(".")[0] if listed else None
     source = Responses(
         responses,
         settings if listed else settings.model_copy(update={"file": None}),
         benchmark or named,
+        scoring._replace(encoding=settings.encoding),
     )
     judging, grade_cut_off = options.data.judging(options.grading), options.eval.cut_off == "grade"
     with (

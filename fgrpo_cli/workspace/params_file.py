@@ -2,15 +2,20 @@
 
 import io
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from fgrpo.errors import InputError
 from fgrpo.files import write_text
+
+MAX_CHARACTERS, MAX_EXPANDED = 2**17, 2**20
+"""Of the text, and of the text with its aliases written out."""
 
 Raw = dict[str, Any]
 Overrides = dict[str, Any]
@@ -19,7 +24,8 @@ Overrides = dict[str, Any]
 
 def read_raw(path: Path) -> Raw:
     try:
-        raw = _parse(path.read_text("utf-8-sig"), path.name)
+        with path.open(encoding="utf-8-sig") as file:
+            raw = _parse(file.read(MAX_CHARACTERS + 1), path.name)
     except UnicodeError:
         raise InputError(f"{path.name} is not UTF-8, which DVC needs. Save it as UTF-8.") from None
     if not isinstance(raw, dict):
@@ -87,9 +93,31 @@ def _copy(value: Any) -> Any:
 
 def _parse(text: str, source: str) -> Any:
     """With ruamel.yaml, as DVC does: PyYAML would read `1e-6` as text and `no` as false."""
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"{source} is over the limit of {MAX_CHARACTERS:,} characters.")
+    yaml = YAML(typ="safe", pure=True)
     try:
-        return _copy(YAML(typ="safe", pure=True).load(text))
-    except (YAMLError, ValueError, RecursionError) as error:
+        if (root := yaml.compose(text)) is None:
+            return None
+        _check_aliases(root, source)
+        return _copy(yaml.constructor.construct_document(root))
+    except InputError:
+        raise
+    except (YAMLError, ValueError, TypeError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{source}, line {mark.line + 1}" if mark else source
         raise InputError(f"{place}: not valid YAML: {getattr(error, 'problem', error)}") from None
+
+
+def _check_aliases(root: Node, source: str) -> None:
+    """Before any value is built, since ten lines of aliases can stand for billions."""
+    pending, size = [root], 0
+    while pending:
+        node = pending.pop()
+        if (size := size + 1 + len(node.value)) > MAX_EXPANDED:
+            raise InputError(
+                f"{source}: with its aliases written out, it is over the limit of "
+                f"{MAX_EXPANDED:,} characters."
+            )
+        if not isinstance(node, ScalarNode):
+            pending += chain(*node.value) if isinstance(node, MappingNode) else node.value

@@ -53,7 +53,7 @@ def test_an_id_that_could_mean_two_problems_is_refused(tmp_path):
     source = Responses(tmp_path / "r.csv", ProblemSettings(file=str(tmp_path / "p.csv")), "b")
     with grader() as judge:
         assert grade_responses(source, judge, None, Notes())["n", "correct"].rows() == [(2, 1)]
-        source.file.write_text("problem_id,response\n1,5\n")
+        source.path.write_text("problem_id,response\n1,5\n")
         with pytest.raises(InputError, match="two problems' id"):
             grade_responses(source, judge, None, Notes())
 

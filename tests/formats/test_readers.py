@@ -10,7 +10,6 @@ import polars as pl
 import pytest
 
 from fgrpo.errors import InputError
-from fgrpo.formats import text
 from fgrpo.formats.record import MAX_NESTING, plain
 from fgrpo.formats.records import read_records
 
@@ -71,7 +70,11 @@ def test_any_form_of_a_table_gives_its_rows(tmp_path, seed):
         if rng.random() < 0.3:
             suffix, content = f"{suffix}.gz", gzip.compress(content)
         (path := tmp_path / f"[t]{suffix}").write_bytes(content)
-        assert rows_of(path) == rows, content
+        try:
+            assert rows_of(path) == rows, content
+        except InputError as error:  # a TSV cell with tabs and line ends can look like rows
+            assert "quotes join" in str(error)
+            assert any({"\t", "\n"} <= set(cell) for row in rows for cell in row.values())
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".json", ".parquet", ".csv.gz"])
@@ -162,7 +165,9 @@ def test_json_numbers_keep_their_spelling(tmp_path):
             "not UTF-8 throughout: set `encoding`",
         ),
         ("t.csv", "problem,answer\né,1\n".encode() + b"\xe9,2", "not UTF-8 throughout"),
-        ("t.xlsx", b"", "the name must end in"),
+        ("t.xls", b"", "the name must end in"),
+        ("t.xlsx", b"problem,answer", "not a zip file"),
+        ("t.tsv", b'problem\tanswer\n"a\t2\nb\t4\n5"\t5\n', "line 2: quotes join 3 lines"),
     ],
 )
 def test_what_is_ambiguous_is_named(tmp_path, name, content, message):
@@ -181,8 +186,10 @@ def test_deep_nesting_is_refused(tmp_path, depth):
         rows_of(path)
 
 
-@pytest.mark.parametrize("name", ["t.jsonl.gz", "t.csv.gz"])
-def test_an_endless_row_is_refused(tmp_path, name):
-    (tmp_path / name).write_bytes(gzip.compress(b"x" * 2**24) * 20)
-    with pytest.raises(InputError, match=f"line 1: over {text.MAX_ROW_CHARACTERS:,} characters"):
-        rows_of(tmp_path / name)
+def test_stray_quotes_in_a_csv_get_one_warning(tmp_path):
+    (path := tmp_path / "t.csv").write_text("problem,answer\n" + '"a,2\nb,4\n5",5\n' * 2)
+    said = []
+    assert len(list(read_records(path, COLUMNS, warn=said.append))) == 2
+    assert said == [
+        f"{path}, line 2: quotes join 3 lines, though each looks like a row. They are read as one."
+    ]

@@ -1,10 +1,11 @@
 """Grading generations that were made elsewhere. The file streams, so its size does not matter."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,54 +13,50 @@ import polars as pl
 
 from fgrpo.config.data import ProblemSettings
 from fgrpo.errors import InputError
+from fgrpo.evaluate.references import ListedGolds, OwnGolds
 from fgrpo.files import atomic
-from fgrpo.formats.problems import text_hash
-from fgrpo.formats.record import Record, unpacked
-from fgrpo.formats.records import read_records
+from fgrpo.formats import samples
+from fgrpo.formats.harnesses import read_logged
+from fgrpo.formats.logged import RESPONSES, Logged
+from fgrpo.formats.record import unpacked
+from fgrpo.formats.scores import Scoring
+from fgrpo.formats.text import Warn, warner
 from fgrpo.grading.grader import Grader
-from fgrpo.grading.tally import Key, Tally, report_failures, totals
+from fgrpo.grading.tally import COUNTED, Key, Tally, report_failures, totals
 from fgrpo.grading.verdict import Attempt
-from fgrpo.prepare.cleaning import lacks_gold
-from fgrpo.prepare.reading import read_gold, read_problems_from
-from fgrpo.prepare.sources import read_rows
 from fgrpo.progress import Reporter
 from fgrpo.tasks.registry import KNOWN_COLUMNS
 
 _CHUNK_ROWS, _CHUNK_CHARACTERS = 8192, 2**25
-_OTHER_IDS = ("id", "unique_id", "idx", "key")
-_CUT_OFF = ("length", "max_tokens")
+_KNOWN = (*KNOWN_COLUMNS, "response", "generation", "completion", "input", "output", "task_id")
 _FAILED = ("abort", "error")
 _Chunk = list[tuple[Key, Attempt]]
+_Settings = dict[str, dict[str, set[str]]]
+"""The values that the file states, by setting and benchmark."""
 
 
-class _Reference(NamedTuple):
-    task: str
-    answer: str
-    metadata: str
-    text_hash: str = ""
-
-
-@dataclass(frozen=True)
-class Responses:
-    file: Path
+class Responses(NamedTuple):
+    path: Path
+    """A file, or a folder of them."""
     settings: ProblemSettings
     """Names the problems' file or hub id; without one, golds are read from the responses."""
-    benchmark: str
+    benchmark: str | None = None
     """For rows that have no `benchmark` column."""
+    scoring: Scoring = Scoring()
 
 
 def grade_responses(
     source: Responses, grader: Grader, verdicts_out: Path | None, report: Reporter
 ) -> pl.DataFrame:
     """The counts table. A problem with no response is not in it, and never counts as wrong."""
-    golds = _Golds(source.settings)
-    tally, done, empty = Tally(), 0, 0
+    tally, done, empty, warn = Tally(), 0, 0, warner(report)
+    stated: _Settings = defaultdict(lambda: defaultdict(set))
     with ExitStack() as stack:
         log = verdicts_out and stack.enter_context(
             stack.enter_context(atomic(verdicts_out)).open("w")
         )
         report.progress(0, None, {})
-        for chunk in _read_ahead(_chunks(_attempts(source, golds))):
+        for chunk in _read_ahead(_chunks(_attempts(source, stated, warn))):
             verdicts = grader.grade([attempt for _, attempt in chunk])
             for (key, attempt), verdict in zip(chunk, verdicts, strict=True):
                 tally.add(key, attempt.stopped, verdict)
@@ -71,97 +68,95 @@ def grade_responses(
             grader.require_health(finished=False)
             report.progress(done := done + len(chunk), None, {})
         if not done:
-            raise InputError(f"{source.file} holds no responses.")
+            raise InputError(f"{source.path} holds no responses.")
         grader.require_health(finished=True)
+        counts = _pooled(tally.table(), source, warn)
     report.progress(done, done, {})
-    counts = tally.table()
     report_failures(totals(counts), grader.first_error, report)
     if empty:
-        report.note(f"Warning: {empty:,} responses are empty. They were graded, not left out.")
-    if (unanswered := golds.problems - len(set(map(golds.identity, counts["problem_id"])))) > 0:
-        report.note(f"Warning: {unanswered:,} problems have no response, and are left out.")
+        warn(f"{empty:,} responses are empty. They were graded, not left out.")
+    for name, found in stated.items():
+        values = {benchmark: " ".join(sorted(texts)) for benchmark, texts in found.items()}
+        column = pl.col("benchmark").replace_strict(values, default=None)
+        counts = counts.with_columns(column.alias(name))
     return counts
 
 
-class _Golds:
-    def __init__(self, settings: ProblemSettings) -> None:
-        self._settings = settings
-        self._listed = bool(settings.file or settings.source)
-        self._known: dict[tuple[str, str], _Reference] = {}
-        self._by_id: dict[str, _Reference | None] = {}
-        if self._listed:
-            self._read_problems()
-        self.problems = len(set(filter(None, self._by_id.values())))
-
-    def identity(self, problem: str) -> _Reference | None:
-        return self._by_id.get(problem)
-
-    def find(self, record: Record, benchmark: str, problem: str) -> _Reference:
-        where = f"{record.place}: problem {problem}"
-        if self._listed:
-            if (found := self._by_id.get(problem)) is None:
-                cause = (
-                    "has two golds, or is two problems' id, in"
-                    if problem in self._by_id
-                    else "is not in"
-                )
-                raise InputError(f"{where} {cause} {self._settings.file or self._settings.source}.")
-        else:
-            task, (answer, metadata) = read_gold(record, self._settings)
-            found = _Reference(task, answer, json.dumps(metadata))
-            first = self._known.setdefault((benchmark, problem), found)
-            if first.answer != answer:
-                raise InputError(
-                    f"{where} has the answer {answer!r}, but earlier {first.answer!r}."
-                )
-        if lacks_gold(found.task, found.answer):
-            raise InputError(f"{where} has an empty gold.")
-        return found
-
-    def _read_problems(self) -> None:
-        """A problem is found by the id that `prepare` gives it, or by the file's own."""
-        aliases: dict[str, _Reference | None] = {}
-        for record, p, _ in read_problems_from(read_rows(self._settings, Path()), self._settings):
-            reference = _Reference(p.task, p.answer, json.dumps(p.metadata), text_hash(p.text))
-            own = [(aliases, record.text(name)) for name in _OTHER_IDS]
-            for ids, key in ((self._by_id, p.problem_id), *own):
-                if (
-                    key
-                    and (first := ids.setdefault(key, reference))
-                    and (first.answer, first.text_hash) != (reference.answer, reference.text_hash)
-                ):
-                    ids[key] = None
-        self._by_id = aliases | self._by_id
+def _pooled(counts: pl.DataFrame, source: Responses, warn: Warn) -> pl.DataFrame:
+    """Without `seed`, if that only numbers the samples."""
+    sizes = [
+        ((row["benchmark"], row["problem_id"]), row.get("seed", ""), row["n"])
+        for row in counts.iter_rows(named=True)
+    ]
+    if samples.are_training_seeds(sizes, source.scoring, source.path, warn):
+        return counts
+    kept = [name for name in counts.columns if name != "seed"]
+    by = [name for name in kept if name not in COUNTED]
+    return counts.group_by(by, maintain_order=True).agg(pl.col(COUNTED).sum()).select(kept)
 
 
-def _attempts(source: Responses, golds: _Golds) -> Iterator[tuple[Key, Attempt]]:
-    last = None
-    for record in read_records(source.file, ("response", *KNOWN_COLUMNS)):
-        if "response" not in record.fields:
-            record.require(["response"])
-        responses, reasons = record.fields.pop("response"), record.fields.pop("finish_reason", None)
-        if record.fields != last:  # a problem's samples mostly follow each other
-            last = record.fields
-            record.require(["problem_id"])
-            if not (problem := record.text("problem_id")):
-                raise InputError(f"{record.place}: problem_id is empty.")
-            benchmark = record.text("benchmark") or source.benchmark
-            gold = golds.find(record, benchmark, problem)
-            key = Key(benchmark, problem, record.text("seed"), gold.text_hash)
-        if record.delimiter and gold.task == "math" and isinstance(unpacked(responses), list):
-            responses = unpacked(responses)
-        responses = responses if isinstance(responses, list) and responses else [responses]
-        reasons = reasons if isinstance(reasons, list) else [reasons] * len(responses)
-        if len(reasons) != len(responses):
-            raise InputError(f"{record.place}: response and finish_reason differ in length.")
-        for response, reason in zip(responses, reasons, strict=True):
-            reason = str(reason.get("type") if isinstance(reason, dict) else reason).lower()
-            if not isinstance(response, str | int | float) or reason in _FAILED:
-                raise InputError(
-                    f"{record.place}: a response is missing or is not text. A missing sample is "
-                    "not a wrong one: remove it, or generate it again."
-                )
-            yield key, Attempt(problem, *gold[:3], str(response), reason not in _CUT_OFF)
+def _attempts(source: Responses, stated: _Settings, warn: Warn) -> Iterator[tuple[Key, Attempt]]:
+    settings, scoring = source.settings, source.scoring
+    golds: ListedGolds | OwnGolds = OwnGolds(settings, scoring.response_column)
+    if settings.file or settings.source:
+        golds = ListedGolds(settings, bool(scoring.id_column), warn)
+    texts: dict[tuple[str, str], str] = {}
+    for benchmark, row, text in _rows(source, warn):
+        # A row number means nothing outside its file, and one problem may stand in several rows.
+        by_text = bool(text) and row.row_number
+        problem = text if by_text else row.problem_id
+        if texts.setdefault((benchmark, problem), text) != text and not scoring.id_column:
+            raise InputError(
+                f"{row.record.place}: two problems have the id {problem}. If they are one "
+                "problem, name the ids' column with --id-column."
+            )
+        gold = golds.find(row, benchmark, problem)
+        key = Key(benchmark, problem, row.record.text("seed"), gold.text_hash or text * by_text)
+        for name, value in row.settings.items():
+            if name != "grader" and (value := samples.setting_text(value)):
+                stated[name][benchmark].add(value)
+        for response, stopped in _responses(row, gold.task):
+            yield key, Attempt(problem, *gold[:3], response, stopped)
+    golds.finish(warn)
+
+
+def _rows(source: Responses, warn: Warn) -> Iterator[tuple[str, Logged, str]]:
+    """Each row with its benchmark, and the hash of its problem's text."""
+    path, scoring = source.path, source.scoring
+    groups = samples.tables_in(path, warn) if path.is_dir() else [(samples.task_of(path), [path])]
+    homes: dict[str, Path] = {}
+    for name, paths in groups:
+        tables = (samples.open_table(path, _KNOWN, scoring, warn) for path in paths)
+        rows = chain.from_iterable(map(read_logged, tables))
+        for row, text in samples.checked(rows):
+            # Beside `problem_id`, a column such as `data_source` may name a puzzle's family.
+            logged = None if row.record.has("problem_id") else row.benchmark
+            own = row.record.text("benchmark")
+            benchmark = own or source.benchmark or logged or name or "responses"
+            if (home := homes.setdefault(benchmark, paths[0])) != paths[0]:
+                raise InputError(f"{home} and {paths[0]} both hold {benchmark}. Name one.")
+            if not row.again:
+                yield benchmark, row, text
+
+
+def _responses(row: Logged, task: str) -> Iterator[tuple[str, bool]]:
+    """Each with whether it ended of itself."""
+    record, responses = row.record, row.responses
+    if responses is None and row.gold is None:
+        record.require(RESPONSES, "Name the right one with --response-column.")
+    if record.delimiter and task == "math" and isinstance(unpacked(responses), list):
+        responses = unpacked(responses)
+    responses = responses if isinstance(responses, list) and responses else [responses]
+    reasons = row.reasons if isinstance(row.reasons, list) else [row.reasons] * len(responses)
+    if len(reasons) != len(responses):
+        raise InputError(f"{record.place}: response and finish_reason differ in length.")
+    for response, reason in zip(responses, map(samples.finish_reason, reasons), strict=True):
+        if not isinstance(response, str | int | float) or reason in _FAILED:
+            raise InputError(
+                f"{record.place}: a response is missing or is not text. A missing sample is "
+                "not a wrong one: remove it, or generate it again."
+            )
+        yield str(response), reason != "length"
 
 
 def _read_ahead(chunks: Iterator[_Chunk]) -> Iterator[_Chunk]:

@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Iterator, Set
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 
 from fgrpo.errors import InputError
@@ -10,6 +10,8 @@ from fgrpo.formats.record import Record, column_key, make_record
 from fgrpo.formats.text import MAX_ROW_CHARACTERS, Reading, lines, open_text
 
 HEADER_WITHIN_LINES = 50
+SHEET = "sheet"
+"""Stands for the delimiter of a workbook's rows."""
 _DELIMITERS = ",;\t|"
 
 
@@ -24,35 +26,64 @@ def read_delimited(path: Path, reading: Reading) -> Iterator[Record]:
         rows = csv.reader(
             chain(top[skipped:], source), delimiter=delimiter, strict=True, skipinitialspace=True
         )
-        line = skipped + 1
-        try:
-            header = _trimmed(next(rows))
-            line = skipped + rows.line_num + 1
-            for row in rows:
-                place, line = f"{path}, line {line}", skipped + rows.line_num + 1
-                cells = _trimmed(row)
-                if not cells or list(map(str.strip, cells)) == list(map(str.strip, header)):
-                    continue  # blank, or the header again where files were joined
-                if len(row) < len(header) or len(cells) > len(header):
-                    raise InputError(
-                        f"{place}: {len(row)} cells, but the header has {len(header)}. "
-                        f"A cell that holds {delimiter!r} needs quotes."
-                    )
-                yield make_record(place, zip(header, row, strict=False), delimiter)
-        except csv.Error as error:
-            raise InputError(f"{path}, line {line}: badly quoted or too long ({error}).") from None
+
+        def placed() -> Iterator[tuple[str, list[str]]]:
+            line, width, warned = skipped + 1, 0, False
+            try:
+                for row in rows:
+                    place, width = f"{path}, line {line}", width or len(row)
+                    if line < skipped + rows.line_num and len(row) == width > 1:
+                        warned = warned or _check_quotes(place, row, delimiter, reading)
+                    yield place, row
+                    line = skipped + rows.line_num + 1
+            except csv.Error as error:
+                cause = f"badly quoted or too long ({error})"
+                raise InputError(f"{path}, line {line}: {cause}.") from None
+
+        yield from records_under(placed(), delimiter)
+
+
+def records_under(rows: Iterator[tuple[str, list[str]]], delimiter: str) -> Iterator[Record]:
+    """The first of the rows, each of which comes with its place, is the header."""
+    header = _trimmed(next(rows)[1])
+    for place, row in rows:
+        cells = _trimmed(row)
+        if not cells or list(map(str.strip, cells)) == list(map(str.strip, header)):
+            continue  # blank, or the header again where files were joined
+        if delimiter != SHEET and (len(row) < len(header) or len(cells) > len(header)):
+            raise InputError(
+                f"{place}: {len(row)} cells, but the header has {len(header)}. "
+                f"A cell that holds {delimiter!r} needs quotes."
+            )
+        yield make_record(place, zip(header, chain(row, repeat("")), strict=False), delimiter)
+
+
+def header_score(cells: list[str], known: Set[str]) -> tuple[int, bool]:
+    """The header is the first line with two known names, or else one, or else that is not blank."""
+    names = known & {column_key(cell.strip().strip('"')[:200]) for cell in cells}
+    return min(2, len(names)), bool("".join(cells).strip())
 
 
 def _find_header(top: list[str], known: Set[str]) -> tuple[int, str]:
-    """The first line with two known names, or else with one, or else that is not blank."""
-
     def score(candidate: tuple[int, str]) -> tuple[int, bool, int, int]:
         number, delimiter = candidate
         cells = top[number][:65_536].split(delimiter)
-        names = known & {column_key(cell.strip().strip('"')[:200]) for cell in cells}
-        return min(2, len(names)), bool("".join(cells).strip()), -number, len(cells)
+        return *header_score(cells, known), -number, len(cells)
 
     return max(((n, delimiter) for n in range(len(top)) for delimiter in _DELIMITERS), key=score)
+
+
+def _check_quotes(place: str, row: list[str], delimiter: str, reading: Reading) -> bool:
+    """Two stray quotes make one cell of all that lies between them. True if it warned."""
+    parts = [line.split(delimiter) for line in delimiter.join(row).split("\n") if line]
+    if len(parts) > 1 and all(len(cells) == len(row) for cells in parts):
+        doubt = f"{place}: quotes join {len(parts)} lines, though each looks like a row."
+        if delimiter == "\t":
+            raise InputError(f"{doubt} Remove the stray quotes, or save the file as JSONL.")
+        if not any(cell.startswith(" ") for cells in parts for cell in cells):
+            reading.warn(f"{doubt} They are read as one.")
+            return True
+    return False
 
 
 def _trimmed(cells: list[str]) -> list[str]:

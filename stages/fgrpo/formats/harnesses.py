@@ -1,121 +1,177 @@
-"""A row of graded samples, as each evaluation tool logs it."""
+"""How each evaluation tool logs its samples. A tool is one function and one entry in a table."""
 
-import json
-import re
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-from fgrpo.formats.record import Record, as_text, unpacked
-from fgrpo.formats.scores import Scoring, choose_metric, correct_of, from_metric
+from fgrpo.errors import InputError
+from fgrpo.formats.logged import SETTINGS, TEXTS, Logged, Table, asked_in, listed, read_plain
+from fgrpo.formats.record import Record, make_record, unpacked
 
-IDS = ("problem_id", "unique_id", "question_id", "task_id", "id")
-ROW_NUMBERS = ("idx", "index", "doc_id")
-TEXTS = ("problem", "question", "prompt", "input", "query")
-VERDICTS = ("correct", "is_correct", "passed", "acc", "score", "scores", "reward")
-BENCHMARKS = ("benchmark", "data_source", "dataset")
-SAMPLE_NUMBERS = ("sample", "sample_id", "sample_idx", "sample_index")
-_SETTINGS = ("temperature", "top_p", "top_k", "max_new_tokens", "dtype", "sampler", "grader")
 _OLD_LM_EVAL_METRICS = ("exact_match", "acc", "acc_norm", "prompt_level_strict_acc", "pass@1")
-# verl decodes the chat template too, less its special tokens. Llama's holds the day's date.
-_CHAT = re.compile(r"(?:system\n.*?)?user\n(.*)assistant\s*(?:</?think>\s*)*", re.DOTALL)
+_INSPECT_VERDICTS = {"C": 1, "P": 0.5, "I": 0, "N": 0}
 
 
-class Graded(NamedTuple):
-    problem_id: str
-    text: str
-    n: int
-    correct: int
-    metric: str
-    settings: dict[str, Any]
-    row_number: bool = True
-    """The id tells only where the problem stood in its file."""
+def read_logged(file: Table) -> Iterator[Logged]:
+    """Tells the tool from a file's first row. Naming the responses' column overrules that."""
+    fitting = (read for marks, read in _LAYOUTS if all(map(file.first.has, marks)))
+    return (read_plain if file.scoring.response_column else next(fitting, read_plain))(file)
 
 
-Reader = Callable[[Record], Graded | None]
-
-
-def reader_for(first: Record, scoring: Scoring) -> Reader:
-    """Tells the tool from a file's first row."""
-    if first.has("doc_id") and (first.has("resps") or first.has("filtered_resps")):
-        return _lm_eval(first, scoring)
-    if first.has("doc.query") and first.has("metric"):
-        return _lighteval(first, scoring, "metric", "doc.query", "model_response.text")
-    if first.has("example") and first.has("metrics"):
-        return _lighteval(first, scoring, "metrics", "example", "predictions")
-    return _samples(first, scoring)
-
-
-def _samples(first: Record, scoring: Scoring) -> Reader:
-    """A row a sample, as verl writes, or a list of verdicts a row, as Qwen2.5-Math does."""
-    advice = "Name the verdicts' column with --metric, or grade the file with `fgrpo eval`."
-    metric = first.require([scoring.metric] if scoring.metric else VERDICTS, advice)[0]
-    first.require((*IDS, *ROW_NUMBERS, *TEXTS))
-    ids, texts = (_present(first, names)[:1] for names in ((*IDS, *ROW_NUMBERS), TEXTS))
-    stated = _present(first, _SETTINGS)
-
-    def read(record: Record) -> Graded:
-        what = f"{record.place}: '{metric}'"
-        n, correct = correct_of(record.get(metric), what, scoring.threshold)
-        problem = record.text(ids[0]) if ids else ""
-        text = _asked(record.get(texts[0]), record.place) if texts else ""
-        if texts == ["input"] and (chat := _CHAT.fullmatch(text)):
-            text = chat[1]
-        settings = {name: record.get(name) for name in stated}
-        return Graded(problem, text, n, correct, metric, settings, not set(ids) & set(IDS))
-
-    return read
-
-
-def _lm_eval(first: Record, scoring: Scoring) -> Reader:
+def _lm_eval(file: Table) -> Iterator[Logged]:
     """A problem has a row for each filter. lm-eval calls a result `metric,filter`."""
-    wanted, _, chosen = (scoring.metric or "").partition(",")
-    listed = unpacked(first.get("metrics"))
-    names = listed if isinstance(listed, list) else _present(first, [wanted, *_OLD_LM_EVAL_METRICS])
-    metric = choose_metric(list(map(str, names)), wanted, first.place)
-    chosen = chosen or first.text("filter")
-    label = metric if chosen in ("", "none") else f"{metric},{chosen}"
-
-    def read(record: Record) -> Graded | None:
+    wanted, _, chosen = (file.scoring.metric or "").partition(",")
+    chosen, logged = chosen or file.first.text("filter"), unpacked(file.first.get("metrics"))
+    old = filter(file.first.has, [wanted, *_OLD_LM_EVAL_METRICS])
+    names = list(map(str, logged if isinstance(logged, list) else old))
+    for record in file.records:
         if record.text("filter") != chosen:
-            return None
-        responses = _length(_first(record.get("filtered_resps") or record.get("resps")))
-        what = f"{record.place}: '{metric}'"
-        n, correct = from_metric(metric, record.get(metric), responses, what, scoring.threshold)
-        doc = _object(record, "doc")
+            continue
+        doc, options = _object(record, "doc"), _object(record, "arguments.gen_args_0.arg_1")
         asked = next((doc[name] for name in TEXTS if doc.get(name)), doc or None)
-        text = _asked(asked, record.place) + _asked(doc.get("choices"), record.place)
-        options = record.get("arguments.gen_args_0.arg_1")
-        options = options if isinstance(options, dict) else {}
-        settings = {name: options.get(name) for name in _SETTINGS}
-        settings |= {"max_new_tokens": options.get("max_gen_toks"), "grader": label}
-        return Graded(record.text("doc_id"), text, n, correct, label, settings)
-
-    return read
-
-
-def _lighteval(first: Record, scoring: Scoring, metrics: str, query: str, texts: str) -> Reader:
-    metric = choose_metric(list(_object(first, metrics)), scoring.metric, first.place)
-
-    def read(record: Record) -> Graded:
-        responses = unpacked(record.get(texts))
-        size = max(_length(responses), _length(_first(responses)))
-        value, what = _object(record, metrics).get(metric), f"{record.place}: '{metric}'"
-        n, correct = from_metric(metric, value, size, what, scoring.threshold)
-        grader = metric.partition(":")[0]
-        settings = {"max_new_tokens": record.get("doc.generation_size"), "grader": grader}
-        return Graded(record.text("doc.id"), record.text(query), n, correct, metric, settings)
-
-    return read
+        yield Logged(
+            record,
+            record.text("doc_id"),
+            asked_in(asked, record.place) + asked_in(doc.get("choices"), record.place),
+            row_number=True,
+            responses=_first(record.get("resps")),
+            gold=doc | {"target": record.get("target")},
+            metrics={name: record.get(name) for name in names},
+            size=_length(_first(record.get("filtered_resps") or record.get("resps"))),
+            filter="" if chosen == "none" else chosen,
+            settings=_sampling(options, "max_gen_toks"),
+        )
 
 
-def _asked(value: Any, place: str) -> str:
-    """The text of a problem, which may be chat messages. The system prompt is no part of it."""
-    value = unpacked(value)
-    if isinstance(value, list) and all(isinstance(m, dict) and "content" in m for m in value):
-        return "\n".join(_asked(m["content"], place) for m in value if m.get("role") != "system")
-    if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    return as_text(value, f"{place}: the problem")
+def _lighteval(file: Table) -> Iterator[Logged]:
+    """Since mid-2025 a row has `doc`, `model_response` and `metric`."""
+    new = file.first.has("doc.query")
+    for record in file.records:
+        texts = unpacked(record.get("model_response.text" if new else "predictions"))
+        texts = _first(texts) if isinstance(_first(texts), list) else texts
+        gold, choices = record.get("gold"), unpacked(record.get("doc.choices"))
+        if isinstance(choices, list):
+            right = list(map(str, listed(record.get("doc.gold_index"))))
+            gold = [
+                g for i, choice in enumerate(choices) if str(i) in right for g in listed(choice)
+            ]
+        yield Logged(
+            record,
+            record.text("doc.id"),
+            record.text("doc.query" if new else "example"),
+            row_number=True,
+            responses=texts,
+            gold={"target": gold},
+            metrics=_object(record, "metric" if new else "metrics"),
+            size=_length(texts),
+            settings={"max_new_tokens": record.get("doc.generation_size")},
+        )
+
+
+def _inspect(file: Table) -> Iterator[Logged]:
+    """Epochs are samples. As inspect_ai does, this leaves out those that ended in an error."""
+    if (status := file.first.text("status")) != "success":
+        file.warn(f"{file.path}: the evaluation did not finish; its status is '{status}'.")
+    failed = 0
+    for log in file.records:
+        options = _object(log, "eval.model_generate_config") | _object(log, "plan.config")
+        for sample in _objects(log.get("samples")):
+            place = f"{file.path}, sample {sample.get('id')}"
+            record = make_record(place, [*sample.items(), ("sample", sample.get("epoch"))])
+            if record.get("error"):
+                failed += 1
+                continue
+            choice = _first(_objects(record.get("output.choices"))) or {}
+            yield Logged(
+                record,
+                record.text("id"),
+                asked_in(record.get("input"), place) + asked_in(record.get("choices"), place),
+                benchmark=log.text("eval.task").rpartition("/")[2],
+                responses=_reply(choice),
+                reasons=choice.get("stop_reason"),
+                gold={"choices": record.get("choices"), "target": record.get("target")},
+                metrics=_inspect_scores(_object(record, "scores")),
+                settings=_sampling(options, "max_tokens"),
+            )
+    if failed:
+        file.warn(f"{file.path}: {failed:,} samples ended in an error, and are left out.")
+
+
+def _inspect_scores(scores: dict[str, Any]) -> dict[str, Any]:
+    """A scorer may give several values, which are then called `scorer.key`."""
+    found: dict[str, Any] = {}
+    for name, score in scores.items():
+        value = score.get("value") if isinstance(score, dict) else score
+        parts = value.items() if isinstance(value, dict) else [("", value)]
+        found |= {f"{name}.{key}".rstrip("."): _INSPECT_VERDICTS.get(str(v), v) for key, v in parts}
+    return found
+
+
+def _evalplus(file: Table) -> Iterator[Logged]:
+    """Two benchmarks, such as HumanEval and HumanEval+. To pass the second takes both tests."""
+    if (wanted := file.scoring.metric) not in (None, "base", "plus"):
+        raise InputError(f"{file.path}: evalplus has the metrics base and plus.")
+    for task, samples in _object(file.first, "eval").items():
+        place = f"{file.path}, {task}"
+        for sample in listed(samples):
+            record = make_record(place, sample.items() if isinstance(sample, dict) else ())
+            record.require(["base_status"], "Files of evalplus 0.2.1 and later have it.")
+            base, plus = record.text("base_status"), record.text("plus_status")
+            for metric, status in (("base", base), ("plus", plus if base == "pass" else base)):
+                if wanted in (None, metric) and (metric == "base" or plus):
+                    yield Logged(
+                        record._replace(fields={"status": status}),
+                        task,
+                        "",
+                        benchmark=task.partition("/")[0] + "+" * (metric == "plus"),
+                        responses=record.get("solution"),
+                        metrics={wanted or "passed": status == "pass"},
+                        again=metric == "plus" and not wanted,
+                    )
+
+
+def _openai_batch(file: Table) -> Iterator[Logged]:
+    """The output of a batch of chat completions, completions or responses."""
+    for record in file.records:
+        body = _object(record, "response.body")
+        if record.get("error") or body.get("error") or not body:
+            raise InputError(
+                f"{record.place}: the request failed. A missing sample is not a wrong one: "
+                "remove the row, or send it again."
+            )
+        choices = _objects(body.get("choices"))
+        texts, reasons = list(map(_reply, choices)), [c.get("finish_reason") for c in choices]
+        if "output" in body:
+            said = [item for item in _objects(body["output"]) if item.get("type") == "message"]
+            texts = ["".join(_reply({"message": message}) for message in said)]
+            reasons = [record.get("response.body.incomplete_details.reason")]
+        fields = record.fields | {"model": body.get("model")}
+        row = Logged(record._replace(fields=fields), record.text("custom_id"), "")
+        yield row._replace(responses=texts, reasons=reasons or None)
+
+
+_LAYOUTS: list[tuple[Sequence[str], Callable[[Table], Iterator[Logged]]]] = [
+    (("doc_id", "resps"), _lm_eval),
+    (("doc_id", "filtered_resps"), _lm_eval),
+    (("doc.query", "metric"), _lighteval),
+    (("example", "metrics"), _lighteval),
+    (("eval.task", "status"), _inspect),
+    (("eval", "hash"), _evalplus),
+    (("custom_id", "response.body"), _openai_batch),
+    (("custom_id", "response", "error", "id"), _openai_batch),
+]
+
+
+def _reply(choice: dict[str, Any]) -> str:
+    """A model that was cut off while thinking has no content. Thinking is a part with no text."""
+    message = choice.get("message")
+    content = message.get("content") if isinstance(message, dict) else choice.get("text")
+    if isinstance(content, list):
+        return "".join(str(part.get("text") or "") for part in _objects(content))
+    return str(content or "")
+
+
+def _sampling(options: dict[str, Any], limit: str) -> dict[str, Any]:
+    return {name: options.get(name) for name in SETTINGS} | {"max_new_tokens": options.get(limit)}
 
 
 def _object(record: Record, name: str) -> dict[str, Any]:
@@ -123,8 +179,8 @@ def _object(record: Record, name: str) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _present(record: Record, names: Sequence[str]) -> list[str]:
-    return [name for name in names if record.has(name)]
+def _objects(value: Any) -> list[dict[str, Any]]:
+    return [item for item in listed(value) if isinstance(item, dict)]
 
 
 def _first(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Rows from JSONL and JSON, whichever the file really is."""
 
 import json
+import os
 import re
 from collections.abc import Iterator, Set
 from itertools import chain, islice
@@ -11,7 +12,7 @@ from fgrpo.errors import InputError
 from fgrpo.formats.record import MAX_NESTING, Number, Record, make_record, nesting_allowed
 from fgrpo.formats.text import Reading, lines, open_text
 
-MAX_DOCUMENT_CHARACTERS = 2**30
+MAX_DOCUMENT_BYTES = 2**30
 # Half of a surrogate pair, as a tool leaves it when it cuts an emoji in two.
 _LONE_SURROGATE = re.compile(
     r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}", flags=re.IGNORECASE
@@ -28,11 +29,18 @@ def read_json(path: Path, reading: Reading) -> Iterator[Record]:
             for number, line in chain(head, content):
                 yield _row(_parse(line, path, number), f"{path}, line {number}")
             return
+        if file.buffer.seek(0, os.SEEK_END) > MAX_DOCUMENT_BYTES:
+            raise InputError(
+                f"{path} is over the limit of {MAX_DOCUMENT_BYTES:,} bytes. Use JSONL."
+            )
         file.seek(0)
-        if len(text := file.read(MAX_DOCUMENT_CHARACTERS + 1)) > MAX_DOCUMENT_CHARACTERS:
-            raise InputError(f"{path} is over {MAX_DOCUMENT_CHARACTERS:,} characters. Use JSONL.")
+        text = file.read()
     for number, row in enumerate(_rows_of(_parse(text, path, 1), reading.known), 1):
         yield _row(row, f"{path}, row {number}")
+
+
+def parse_row(text: str, path: Path) -> Record:
+    return _row(_parse(text, path, 1), str(path))
 
 
 def _rows_of(document: Any, known: Set[str]) -> list[Any]:

@@ -20,12 +20,16 @@ class Number(str):
     """A JSON number as it was written, so that 1.50 stays 1.50."""
 
 
+class Unreadable(str):
+    """A date or an error in a spreadsheet's cell. It matters only if that cell is needed."""
+
+
 class Record(NamedTuple):
     place: str
     fields: dict[str, Any]
     """By `column_key`."""
     delimiter: str = ""
-    """Of the CSV or TSV file that it comes from, in which every cell is text."""
+    """Of the table that it comes from, in which every cell is text."""
 
     def get(self, path: str) -> Any:
         """A column, or with dots a part of one. None if there is none."""
@@ -77,6 +81,11 @@ def column_key(name: str) -> str:
 def as_text(value: Any, what: str) -> str:
     if isinstance(value, list | dict | bytes):
         raise InputError(f"{what} must be text or a number.")
+    if isinstance(value, Unreadable):
+        raise InputError(
+            f"{what} is {value}: an error, or a date such as a spreadsheet makes of 1/2. "
+            "Format the cell as text, and enter it again."
+        )
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     return str(value).replace("\r\n", "\n").strip()

@@ -8,7 +8,8 @@ from fgrpo.errors import InputError
 from fgrpo.formats.delimited import read_delimited
 from fgrpo.formats.json_rows import read_json
 from fgrpo.formats.record import Record, column_key, make_record
-from fgrpo.formats.text import Reading, Warn, open_bytes
+from fgrpo.formats.text import Reading, Warn, check_unpacked, open_bytes
+from fgrpo.formats.zipped import read_inspect_log, read_workbook
 
 
 def read_records(
@@ -16,13 +17,14 @@ def read_records(
     columns: Iterable[str],
     encoding: str | None = None,
     warn: Warn | None = None,
+    sheet: str | None = None,
 ) -> Iterator[Record]:
     """`columns` are names that the caller knows."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix not in _READERS:
         raise InputError(f"{path}: the name must end in {', '.join(_READERS)}, or that and .gz.")
     known = {column_key(name) for column in columns for name in (column, column.split(".")[0])}
-    return _READERS[suffix](path, Reading(known, encoding, warn or (lambda _: None)))
+    return _READERS[suffix](path, Reading(known, encoding, warn or (lambda _: None), sheet))
 
 
 def _read_parquet(path: Path, _: Reading) -> Iterator[Record]:
@@ -34,6 +36,8 @@ def _read_parquet(path: Path, _: Reading) -> Iterator[Record]:
             # Parquet is read out of order, which a gzip stream cannot do quickly.
             source = file if isinstance(file, io.BufferedReader) else io.BytesIO(file.read())
             table = pq.ParquetFile(source, pre_buffer=False, buffer_size=2**20)
+            groups = map(table.metadata.row_group, range(table.num_row_groups))
+            check_unpacked(path, sum(max(g.total_byte_size, g.num_rows) for g in groups))
             # As text, or a float32 would gain digits that were never written.
             fields = (
                 f.with_type(pa.string()) if f.type == pa.float32() else f
@@ -56,4 +60,6 @@ _READERS: dict[str, Callable[[Path, Reading], Iterator[Record]]] = {
     ".csv": read_delimited,
     ".tsv": read_delimited,
     ".parquet": _read_parquet,
+    ".xlsx": read_workbook,
+    ".eval": read_inspect_log,
 }

@@ -1,26 +1,22 @@
 """A run's results, from a counts table, from another tool's log, or from a folder of them."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
 from fgrpo.errors import InputError
-from fgrpo.files import files_under
-from fgrpo.formats import harnesses
+from fgrpo.formats import samples
 from fgrpo.formats.counts import COLUMNS, ProblemCounts, checked_counts
+from fgrpo.formats.harnesses import read_logged
+from fgrpo.formats.logged import IDS, ROW_NUMBERS, SETTINGS, TEXTS, Logged, listed
 from fgrpo.formats.record import Record
-from fgrpo.formats.records import read_records
-from fgrpo.formats.scores import Scoring
+from fgrpo.formats.scores import VERDICTS, Scoring, choose_metric, correct_of, from_metric
 
-_KNOWN = (*COLUMNS, *harnesses.IDS, *harnesses.ROW_NUMBERS, *harnesses.TEXTS, *harnesses.VERDICTS)
-_TABLE = re.compile(r".*\.(jsonl|ndjson|csv|tsv|parquet)(\.gz)?", re.IGNORECASE)
-# As lm-eval and lighteval name their files.
-_TASK = re.compile(r"(?:samples|details)_(?:\w+\|)?(.+?)(?:\|\d+)*_\d{4}-\d\d-\d\dT.*")
-_ONE_A_FILE = ("step", "run", "model")
+_KNOWN = (*COLUMNS, *IDS, *ROW_NUMBERS, *TEXTS, *VERDICTS)
 _EXCERPT = 80
+_SUMMED = ("n", "correct", "cut_off", "timeouts", "errors")
 
 
 @dataclass
@@ -56,7 +52,16 @@ class Results:
 
 def read_results(paths: Sequence[Path], scoring: Scoring) -> Results:
     """Paths that hold the same benchmark are training seeds of the run."""
-    parts = [_read_folder(p, scoring) if p.is_dir() else _read_file(p, scoring) for p in paths]
+    distinct: dict[frozenset[ProblemCounts], tuple[Path, Results]] = {}
+    for path, *others in samples.grouped(paths):
+        part = _read_folder(path, scoring) if path.is_dir() else _read([path, *others], scoring)
+        content = frozenset(count._replace(seed="") for count in part.counts)
+        first, kept = distinct.setdefault(content, (path, part))
+        if kept is not part:
+            kept.warnings.append(
+                f"{path} holds the same results as {first}, so it is not counted as another seed."
+            )
+    parts = [part for _, part in distinct.values()]
     if len(parts) == 1:
         return parts[0]
     results, met = Results(), defaultdict[str, int](int)
@@ -73,74 +78,104 @@ def read_results(paths: Sequence[Path], scoring: Scoring) -> Results:
 
 def _read_folder(folder: Path, scoring: Scoring) -> Results:
     results, sources = Results(), dict[tuple[str, str], Path]()
-    for path in files_under(folder):
-        if _TABLE.fullmatch(path.name):
-            # Qwen2.5-Math gives each benchmark a folder.
-            name = path.name.partition(".")[0] if path.parent == folder else path.parent.name
-            part = _read_file(path, scoring, name)
-            for key in dict.fromkeys((count.benchmark, count.seed) for count in part.counts):
-                if sources.setdefault(key, path) != path:
-                    raise InputError(f"{sources[key]} and {path} both hold {key[0]}. Name one.")
-            results.extend(part)
-    if not results.counts:
-        raise InputError(f"{folder} holds no JSONL, CSV, TSV or Parquet file.")
+    for name, paths in samples.tables_in(folder, results.warnings.append):
+        part = _read(paths, scoring, name)
+        for key in dict.fromkeys((count.benchmark, count.seed) for count in part.counts):
+            if sources.setdefault(key, paths[0]) != paths[0]:
+                raise InputError(f"{sources[key]} and {paths[0]} both hold {key[0]}. Name one.")
+        results.extend(part)
     return results
 
 
-def _read_file(path: Path, scoring: Scoring, benchmark: str = "results") -> Results:
-    warnings: list[str] = []
-    records = read_records(path, _KNOWN, scoring.encoding, warnings.append)
-    if (first := next(records, None)) is None:
-        raise InputError(f"{path} holds no counts or samples.")
-    records = chain([first], records)
-    if first.has("n") and (first.has("correct") or not any(map(first.has, harnesses.VERDICTS))):
-        return Results(checked_counts(records), warnings=warnings)
-    task = _TASK.fullmatch(path.name)
-    results = _tally(first, records, scoring, task[1] if task else benchmark)
-    if not results.counts:
-        raise InputError(f"{path} has no row for {scoring.metric}.")
-    if len({count.seed for count in results.counts}) > 1:
-        results.notes.append("`seed` is read as the training seed, not as a sampling seed.")
-    results.warnings = warnings
-    results.notes = [f"{path}: {note}" for note in results.notes]
+def _read(paths: Sequence[Path], scoring: Scoring, name: str | None = None) -> Results:
+    """A counts table, or the files of one benchmark's samples."""
+    results, path = Results(), paths[0]
+    warn = results.warnings.append
+    tables = (samples.open_table(path, _KNOWN, scoring, warn) for path in paths)
+    first = (table := next(tables)).first
+    if first.has("n") and (first.has("correct") or not any(map(first.has, VERDICTS))):
+        results.counts = checked_counts(_noting_settings(table.records, results))
+        several = len({count.seed for count in results.counts}) > 1
+        if several and not scoring.seeds and any(count.n > 1 for count in results.counts):
+            results.notes.append(f"{path}: in a counts table, `seed` is the training seed.")
+            return results
+    else:
+        rows = chain.from_iterable(map(read_logged, chain([table], tables)))
+        metric = _tally(rows, scoring, name or samples.task_of(path) or "results", results)
+        if not results.counts:
+            raise InputError(f"{path} has no row for {scoring.metric or 'any sample'}.")
+        if metric not in ("correct", "passed") and not scoring.metric:
+            note = f"verdicts are read from `{metric}`; --metric chooses another."
+            results.notes.append(f"{path}: {note}")
+    sizes = [((c.benchmark, c.problem_id, c.text_hash), c.seed, c.n) for c in results.counts]
+    if not samples.are_training_seeds(sizes, scoring, path, warn):
+        pooled: dict[tuple[str, ...], ProblemCounts] = {}
+        for count in results.counts:
+            if count.stop_after_correct:
+                raise InputError(f"{path}: samples that stopped early cannot be pooled over seeds.")
+            _add(pooled, count._replace(seed=""))
+        results.counts = list(pooled.values())
     return results
 
 
-def _tally(first: Record, records: Iterable[Record], scoring: Scoring, guess: str) -> Results:
-    from fgrpo.formats.problems import text_hash  # loads polars, which counts tables do without
-
-    read = harnesses.reader_for(first, scoring)
-    column = next(filter(first.has, harnesses.BENCHMARKS), None)
-    number = next(filter(first.has, harnesses.SAMPLE_NUMBERS), None)
-    fixed = {name: first.get(name) for name in _ONE_A_FILE if first.has(name)}
-    results, metric = Results(named=column is not None), ""
-    counts: dict[tuple[str, ...], ProblemCounts] = {}
-    numbered: set[tuple[str, ...]] = set()
+def _noting_settings(records: Iterator[Record], results: Results) -> Iterator[Record]:
     for record in records:
-        if (row := read(record)) is None:
-            continue
-        benchmark, seed = record.text(column) if column else guess, record.text("seed")
-        if not benchmark or not (row.problem_id or row.text):
-            raise InputError(f"{record.place}: the row does not say which problem it belongs to.")
-        for name, value in fixed.items():
-            if record.get(name) != value:
-                raise InputError(
-                    f"{record.place}: {name} is {record.get(name)}, but {value} above. "
-                    "A file must hold one model's samples."
-                )
-        key = (benchmark, row.problem_id, seed, row.text and text_hash(row.text))
-        if number and (sample := record.text(number)).isdigit():
-            if (*key, sample) in numbered:
-                raise InputError(f"{record.place}: sample {sample} of its problem is listed twice.")
-            numbered.add((*key, sample))
-        if (old := counts.get(key)) is None:
-            old = ProblemCounts(*key[:3], 0, 0, key[3], " ".join(row.text.split())[:_EXCERPT])
-        counts[key] = old._replace(n=old.n + row.n, correct=old.correct + row.correct)
-        for name, value in row.settings.items():
-            if value not in (None, ""):
-                results.settings[benchmark, name].add(re.sub(r"\.0+$", "", str(value)))
-        metric, results.row_numbers = row.metric, row.row_number
+        for name in SETTINGS:
+            if value := samples.setting_text(record.fields.get(name)):
+                results.settings[record.text("benchmark"), name].add(value)
+        yield record
+
+
+def _tally(rows: Iterator[Logged], scoring: Scoring, guess: str, results: Results) -> str:
+    """Fills in `results`, and gives the metric's name."""
+    counts: dict[tuple[str, ...], ProblemCounts] = {}
+    metric = label = ""
+    for row, text_hash in samples.checked(rows):
+        record, benchmark = row.record, guess if row.benchmark is None else row.benchmark
+        if not benchmark:
+            raise InputError(f"{record.place}: the row does not say which benchmark it is of.")
+        if not metric:
+            metric = _metric(row, scoring)
+            label = f"{metric},{row.filter}" if row.filter else metric
+            results.named, results.row_numbers = row.benchmark is not None, row.row_number
+        what, settings = f"{record.place}: '{metric}'", row.settings
+        if row.metrics is None:
+            n, correct = correct_of(record.get(metric), what, scoring.threshold)
+        else:
+            n, correct = from_metric(
+                metric, row.metrics.get(metric), row.size, what, scoring.threshold
+            )
+            settings = {**settings, "grader": label.partition(":")[0]}
+        for name, value in settings.items():
+            if text := samples.setting_text(value):
+                results.settings[benchmark, name].add(text)
+        results.averaged &= not row.again
+        excerpt = " ".join(row.text[: 10 * _EXCERPT].split())[:_EXCERPT]
+        key = (benchmark, row.problem_id, record.text("seed"))
+        _add(counts, ProblemCounts(*key, n, correct, text_hash, excerpt, *_failures(row, n)))
     results.counts = list(counts.values())
-    if metric != "correct" and not scoring.metric:
-        results.notes.append(f"verdicts are read from `{metric}`; --metric chooses another.")
-    return results
+    return label
+
+
+def _metric(row: Logged, scoring: Scoring) -> str:
+    if row.metrics is None:
+        advice = "Name the verdicts' column with --metric, or grade the file with `fgrpo eval`."
+        return row.record.require([scoring.metric] if scoring.metric else VERDICTS, advice)[0]
+    wanted = scoring.metric
+    wanted = wanted if wanted in row.metrics else wanted and wanted.partition(",")[0]
+    return choose_metric(list(row.metrics), wanted, row.record.place)
+
+
+def _failures(row: Logged, n: int) -> tuple[int, int, int]:
+    """How many were cut off, timed out and failed, as far as the tool says."""
+    reasons = row.reasons if isinstance(row.reasons, list) else [row.reasons] * n
+    cut_off = sum(samples.finish_reason(reason) == "length" for reason in reasons)
+    states = listed(row.record.get("status")) + listed(row.record.get("result"))
+    timeouts = sum(state in ("timeout", "timed out") for state in states)
+    return min(n, cut_off), min(n, timeouts), min(n, states.count("error"))
+
+
+def _add(counts: dict[tuple[str, ...], ProblemCounts], new: ProblemCounts) -> None:
+    if old := counts.get(key := (*new[:3], new.text_hash)):
+        new = old._replace(**{name: getattr(old, name) + getattr(new, name) for name in _SUMMED})
+    counts[key] = new

@@ -8,6 +8,10 @@ from typing import Any, NamedTuple
 from fgrpo.errors import InputError, suggest
 from fgrpo.formats.record import as_text
 
+VERDICTS = (
+    *("correct", "is_correct", "passed", "acc", "score", "scores", "reward"),
+    "symbolic_correct",
+)
 _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _MEAN = re.compile(r"(?<!g-)pass(@|_at_)(1(?!\d)|k:(.*&)?k=1(?!\d))|avg@|mean@", re.IGNORECASE)
 _SIZE = re.compile(r"(\d{1,6})_samples|[:&]n=(\d{1,6})|(?:avg|mean)@(\d{1,6})")
@@ -15,12 +19,15 @@ _POOLED = re.compile(r"(pass|maj|best|cons)(@|_at_)", re.IGNORECASE)
 
 
 class Scoring(NamedTuple):
-    """The user's choices."""
+    """The user's choices of how to read a file of samples."""
 
     metric: str | None = None
     threshold: float | None = None
     encoding: str | None = None
     seeds: str | None = None
+    """What a `seed` column holds: `training` or `sampling`."""
+    id_column: str | None = None
+    response_column: str | None = None
 
 
 def correct_of(value: Any, what: str, threshold: float | None) -> tuple[int, int]:

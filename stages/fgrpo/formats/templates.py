@@ -59,5 +59,6 @@ def _value(record: Record, name: str) -> Any:
     value = record.get(name)
     if not (record.delimiter and isinstance(value, str)):
         return plain(value)
+    record.text(name)  # refuses what a spreadsheet has turned into a date
     items = re.findall(r"[-\d.]+", value) if _NUMBERS.fullmatch(value) else unpacked(value)
     return _Cell(items, value) if isinstance(items, list) else items

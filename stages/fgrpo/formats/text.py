@@ -15,6 +15,9 @@ from fgrpo.errors import InputError
 from fgrpo.progress import Reporter
 
 MAX_ROW_CHARACTERS = 2**28
+MAX_BLANK_LINES = 2_000_000
+UNPACKED_BYTES, UNPACKED_RATIO = 2**28, 200
+"""A compressed file may unpack to this many bytes, or to this many times its size."""
 # In order of preference. Left to choose, the library misreads one short Western file in five.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le", "utf_16_be"]
 # UTF-8 or another script, which must not pass for Windows-1252.
@@ -31,6 +34,7 @@ class Reading(NamedTuple):
     """Columns that the caller knows. They tell a header from a title, and a row from a wrapper."""
     encoding: str | None
     warn: Warn
+    sheet: str | None
 
 
 def warner(report: Reporter) -> Warn:
@@ -42,8 +46,13 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
     """Unzips a gzipped file, whatever its name."""
     try:
         with path.open("rb") as file:
-            zipped = file.peek(2)[:2] == b"\x1f\x8b"
-            yield cast(BinaryIO, gzip.GzipFile(fileobj=file)) if zipped else file
+            if file.peek(2)[:2] != b"\x1f\x8b":
+                yield file
+                return
+            unzipped = gzip.GzipFile(fileobj=file)
+            check_unpacked(path, unzipped.seek(_most_unpacked(path) + 1))
+            unzipped.seek(0)
+            yield cast(BinaryIO, unzipped)
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", "") or error
         raise InputError(f"Cannot read {path}: {cause}.") from None
@@ -67,11 +76,28 @@ def open_text(path: Path, reading: Reading) -> Iterator[TextIO]:
             raise InputError(f"{path} is not {encoding} throughout: {_SETTING}.") from None
 
 
+def check_unpacked(path: Path, size: int) -> None:
+    if size > (limit := _most_unpacked(path)):
+        raise InputError(
+            f"{path} unpacks to over {limit:,} bytes, the limit for a file of its size. If that "
+            "is meant, give it uncompressed."
+        )
+
+
+def _most_unpacked(path: Path) -> int:
+    return max(UNPACKED_BYTES, UNPACKED_RATIO * path.stat().st_size)
+
+
 def lines(file: TextIO, path: Path) -> Iterator[str]:
-    """Refuses an endless line without holding all of it."""
+    """Refuses an endless line without holding all of it, and endless blank ones."""
+    filled = 0
     for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARACTERS + 1), ""), 1):
         if len(line) > MAX_ROW_CHARACTERS:
             raise InputError(f"{path}, line {number}: over {MAX_ROW_CHARACTERS:,} characters.")
+        if not line.isspace():
+            filled = number
+        elif number - filled > MAX_BLANK_LINES:
+            raise InputError(f"{path}, line {filled + 1}: over {MAX_BLANK_LINES:,} blank lines.")
         yield line.lstrip("\ufeff")
 
 

@@ -23,7 +23,7 @@ def read_rows(settings: ProblemSettings, root: Path, warn: Warn | None = None) -
     elif path and not path.is_dir():
         named = filter(None, (settings.problem_column, settings.answer_column))
         known = [*KNOWN_COLUMNS, MESSAGES, *named, *template_columns(settings)]
-        rows = read_records(path, known, settings.encoding, warn)
+        rows = read_records(path, known, settings.encoding, warn, settings.subset)
     else:
         name = str(path or settings.source)
         table = _choose_split(_load(settings, path), settings.split, name)
