@@ -1,9 +1,10 @@
 """A tiny random Llama on disk, as a user would have one."""
 
 import torch
-from tokenizers import Tokenizer, models, pre_tokenizers, processors
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
+from fgrpo.model.codec import Codec
 from tiny_models import tiny
 
 WORDS = ["</s>", "<s>", "a", "b", "<think>", "2024"]
@@ -47,3 +48,76 @@ def checkpoint(folder, architecture="llama", template="<s> {{ messages[0].conten
     stock.generation_config.eos_token_id = [0, 7]
     stock.save_pretrained(folder)
     return folder
+
+
+TURNS = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+PHRASES = ["\\boxed{7}", "\\boxed{9}", " Next question: ", "<think>", "</think>"]
+
+
+def byte_tokenizer(template=TURNS, eos="<|im_end|>"):
+    """A token for each byte, each of `PHRASES` and each marker of `TURNS`."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    raw = Tokenizer(models.BPE({letter: i for i, letter in enumerate(alphabet)}, []))
+    raw.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    raw.decoder = decoders.ByteLevel()
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=raw)
+    tokenizer.add_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"], special_tokens=True)
+    tokenizer.add_tokens(PHRASES)
+    tokenizer.eos_token, tokenizer.chat_template = eos, template
+    return tokenizer
+
+
+def scripted_model(folder, says, template=TURNS, eos="<|im_end|>", config_eos=None):
+    """A Llama that answers any prompt with the tokens `says`, which must differ."""
+    tokenizer = byte_tokenizer(template, eos)
+    *ids, eos_id = (tokenizer.encode(text)[-1] for text in (*says, config_eos or eos))
+    config = LlamaConfig(
+        vocab_size=len(tokenizer),
+        hidden_size=64,
+        intermediate_size=64,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        max_position_embeddings=1024,
+        bos_token_id=None,
+        eos_token_id=eos_id,
+    )
+    model = LlamaForCausalLM(config).requires_grad_(False)
+    layer, into, out = model.model.layers[0], model.model.embed_tokens.weight, model.lm_head.weight
+    for weight in (layer.self_attn.o_proj.weight, layer.mlp.down_proj.weight, into, out):
+        weight.zero_()
+    into[:, 0] = 1
+    into[ids[:-1]] = torch.eye(64)[1 : len(ids)]
+    out[ids, range(len(ids))] = 5
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def letter_codec():
+    """For `tiny` models: a few letters, alone and in pairs."""
+    pieces = ["</s>", "a", "b", "c", "aa", "ab", "ba", "bb", "ca", "d", "da", "bd"]
+    raw = Tokenizer(models.WordLevel({piece: i for i, piece in enumerate(pieces)}, "d"))
+    raw.decoder = decoders.Fuse()
+    return Codec(PreTrainedTokenizerFast(tokenizer_object=raw), [0])
+
+
+def first_end(tokenizer, response, strings):
+    texts = (tokenizer.decode(response[: i + 1].tolist()) for i in range(len(response)))
+    return next((i + 1 for i, text in enumerate(texts) if any(s in text for s in strings)), None)
+
+
+def assert_cut_at_strings(sampler, requests, sampling, tokenizer=None):
+    """The samples are those drawn with no stop strings, up to the token that completes one."""
+    tokenizer = tokenizer or letter_codec().tokenizer
+    cut = sampler.sample(requests, sampling)
+    whole = sampler.sample([request._replace(stop=None) for request in requests], sampling)
+    for i, stop in enumerate(request.stop for request in requests for _ in request.seeds):
+        end = stop and first_end(tokenizer, whole.tokens[i], stop.strings)
+        assert cut.tokens[i].tolist() == whole.tokens[i][:end].tolist()
+        assert cut.stopped[i] == (bool(end) or whole.stopped[i])
+        logprobs = whole.token_logprobs[whole.starts[i] :][: cut.lengths[i]]
+        assert abs(cut.logprob[i] - logprobs.sum()) < 1e-3
+    assert (cut.lengths < whole.lengths).any()

@@ -43,7 +43,7 @@ def test_prepare_drops_prompts_over_the_token_limit(tmp_path):
         file=str(tmp_path / "rows.csv"), max_prompt_tokens=4, system_prompt=None
     )
     model = Model(source=str(checkpoint(tmp_path / "model")))
-    summary = convert(origin, model, tmp_path / "out.jsonl", Notes())
+    summary = convert(origin, model, tmp_path / "out.jsonl", Runtime(), Notes()).summary()
     assert (summary["problems"], summary["too_long"]) == (1, 1)
     assert json.loads((tmp_path / "out.dropped.jsonl").read_text())["row"]["answer"] == "2"
 
@@ -70,8 +70,6 @@ def test_the_fallback_says_so(tmp_path):
 
 
 def test_unusable_models_and_devices_are_refused(tmp_path):
-    with pytest.raises(InputError, match="no chat template"):
-        load(checkpoint(tmp_path / "bare", template=None))
     with pytest.raises(InputError, match="CUDA devices"):
         load(checkpoint(tmp_path / "good"), device="cuda:99")
 

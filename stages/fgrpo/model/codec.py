@@ -1,52 +1,47 @@
 """Between text and token ids."""
 
-import json
-import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
-from itertools import groupby
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import TemplateError
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
 from fgrpo.errors import InputError, JobError, explained
 from fgrpo.formats.problems import Prompt
+from fgrpo.model import chat
 from fgrpo.model.sequences import Tokens
 
-# Some chat templates insert today's date, which would change the prompts overnight.
-TEMPLATE_DATE = datetime(2024, 7, 26)
-_TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 _CHUNK = 4096
 
 
 class Codec:
     def __init__(
-        self, tokenizer: Any, stop_ids: Collection[int] = (), context_length: int | None = None
+        self,
+        tokenizer: Any,
+        stop_ids: Collection[int] = (),
+        context_length: int | None = None,
+        unlisted_turn_end: bool = False,
     ) -> None:
+        """`unlisted_turn_end` says that one of `stop_ids` is known only from the chat template."""
         self.tokenizer, self.context_length = tokenizer, context_length
-        self.stop_ids = frozenset(stop_ids)
+        self.stop_ids, self.unlisted_turn_end = frozenset(stop_ids), unlisted_turn_end
 
     def encode_prompts(self, prompts: Sequence[Prompt]) -> list[Tokens]:
-        template = _TODAY.sub(
-            lambda call: json.dumps(TEMPLATE_DATE.strftime(call[2])),
-            self.tokenizer.get_chat_template(),
-        )
-        fixed = {"chat_template": template, "tokenize": False, "add_generation_prompt": True}
-        texts = []
-        try:
-            for options, alike in groupby(prompts, lambda prompt: prompt.template):
-                chats = [prompt.prompt for prompt in alike]
-                texts += self.tokenizer.apply_chat_template(chats, **options | fixed)
-        except TemplateError as error:
-            raise InputError(
-                f"The model's chat template refused a prompt: {error}. If it takes no system "
-                "message, set the data's system_prompt to null."
-            ) from None
-        return self.encode(texts)
+        chats = iter(chat.render(self.tokenizer, [prompt for prompt in prompts if prompt.chat]))
+        encoded = self.encode([next(chats) if p.chat else p.raw_text for p in prompts])
+        return [
+            ids if p.chat else self._opened(ids) for p, ids in zip(prompts, encoded, strict=True)
+        ]
+
+    def warnings(self, prompts: Sequence[Prompt]) -> Iterator[str]:
+        if chat.drops_system_prompt(self.tokenizer, prompts):
+            yield (
+                "The model's chat template drops the system prompt, so the model never sees it. "
+                "Move its words into the data's prompt_template, and set system_prompt to null."
+            )
 
     def encode(self, texts: Sequence[str]) -> list[Tokens]:
         """Adds no special tokens: the template has already put in any BOS."""
@@ -63,12 +58,33 @@ class Codec:
         distinct = dict(zip(keys, responses, strict=True))
         bodies = [response.tolist() for response in distinct.values()]
         bodies = [ids[:-1] if ids[-1] in self.stop_ids else ids for ids in bodies]
-        if backend := getattr(self.tokenizer, "backend_tokenizer", None):
-            texts = backend.decode_batch(bodies, skip_special_tokens=False)
-        else:
-            texts = self.tokenizer.batch_decode(bodies, clean_up_tokenization_spaces=False)
-        text_of = dict(zip(distinct, texts, strict=True))
+        text_of = dict(zip(distinct, self.spell(bodies), strict=True))
         return [text_of[key] for key in keys]
+
+    def spell(self, sequences: list[list[int]]) -> list[str]:
+        """The text of every token, special ones too."""
+        if backend := getattr(self.tokenizer, "backend_tokenizer", None):
+            return list(backend.decode_batch(sequences, skip_special_tokens=False))
+        return list(self.tokenizer.batch_decode(sequences, clean_up_tokenization_spaces=False))
+
+    @cached_property
+    def pieces(self) -> list[str]:
+        """By id, the text that a token adds. Decoded alone, it could lose its leading space."""
+        before, size = min(self.stop_ids), max(self.tokenizer.get_vocab().values()) + 1
+        skipped = len(self.spell([[before]])[0])
+        return [text[skipped:] for text in self.spell([[before, i] for i in range(size)])]
+
+    def _opened(self, ids: Tokens) -> Tokens:
+        """Raw text starts as in pretraining, unless it spells out that start itself."""
+        start = self._start
+        return ids if np.array_equal(ids[: len(start)], start) else np.r_[start, ids]
+
+    @cached_property
+    def _start(self) -> Tokens:
+        """What the tokenizer puts before a text. An EOS that it puts after would end the prompt."""
+        encoded = self.tokenizer("a", return_special_tokens_mask=True)
+        added = [*encoded.special_tokens_mask, 0].index(0)
+        return np.array(encoded.input_ids[:added], dtype=np.int32)
 
 
 def make_codec(tokenizer: Any, config: Any, generation: Any = None) -> Codec:
@@ -77,9 +93,13 @@ def make_codec(tokenizer: Any, config: Any, generation: Any = None) -> Codec:
     for source in (generation, config, tokenizer):
         value = getattr(source, "eos_token_id", None)
         stop_ids.update([value] if isinstance(value, int) else value or [])
-    if not stop_ids:
+    # Base models often ship a template whose turns end with a token that is not their EOS.
+    turn_end = chat.end_of_turn(tokenizer)
+    unlisted = set() if turn_end is None else {turn_end} - stop_ids
+    if not (stop_ids := stop_ids | unlisted):
         raise InputError("The model names no end-of-sequence token, so no response could end.")
-    return Codec(tokenizer, stop_ids, getattr(config, "max_position_embeddings", None))
+    context = getattr(config, "max_position_embeddings", None)
+    return Codec(tokenizer, stop_ids, context, bool(unlisted))
 
 
 def load_codec(folder: Path, trusted: bool = False) -> Codec:
@@ -99,11 +119,9 @@ def load_config(folder: Path, trusted: bool = False) -> Any:
 def load_tokenizer(folder: Path, trusted: bool = False) -> Any:
     with reading(folder, "tokenizer"):
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trusted)
-    if not tokenizer.chat_template:
-        raise InputError(
-            f"The model in {folder} has no chat template. Use an instruction-tuned model, or a "
-            "copy of this one with a chat_template.jinja."
-        )
+    # Without its files, transformers makes one that has only special tokens.
+    if not tokenizer.chat_template and len(tokenizer) <= len(tokenizer.get_added_vocab()):
+        raise InputError(f"{folder} has no tokenizer. Copy its tokenizer files there.")
     return tokenizer
 
 
