@@ -10,7 +10,9 @@ from fgrpo.sampling.gpu.pages import PAGE, pages_for
 from fgrpo.sampling.gpu.rounds import IDLE, STEPS, Drawn
 from fgrpo.sampling.gpu.scheduler import Scheduler
 from fgrpo.sampling.sampler import Finished, SampleRequest
+from fgrpo.sampling.stopping import StopStrings
 from fgrpo.seeds import sample_seeds
+from model_folders import first_end, letter_codec
 
 
 def next_token(context, seed, vocabulary):
@@ -75,6 +77,23 @@ def test_any_cache_that_holds_one_response_gives_the_same_samples(seed):
     assert samples.stopped.tolist() == [response[-1] == 0 for response in expected]
     assert samples.logprob.tolist() == [-sum(response) for response in expected]
     assert samples.entropy.tolist() == samples.lengths.tolist()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_stop_strings_cut_a_round_short_and_free_the_row(seed):
+    rng, codec = np.random.default_rng(seed), letter_codec()
+    requests, rows, pages = make_requests(rng, 6, 100, 8), rng.integers(1, 9), rng.choice([4, 99])
+    stops = [StopStrings(codec, ["abb", "cc"]), StopStrings(codec, ["a"]), None] * 2
+    stopping = [r._replace(stop=stop) for r, stop in zip(requests, stops, strict=True)]
+    (_, whole), all_rounds = sample_all(requests, 40, 12, rows, pages)
+    (_, cut), rounds = sample_all(stopping, 40, 12, rows, pages)
+    for i, stop in enumerate(r.stop for r in stopping for _ in r.seeds):
+        end = stop and first_end(codec.tokenizer, whole.tokens[i], stop.strings)
+        assert cut.tokens[i].tolist() == whole.tokens[i][:end].tolist()
+        assert cut.stopped[i] == (bool(end) or whole.stopped[i])
+    assert cut.entropy.tolist() == cut.lengths.tolist()
+    assert cut.logprob.tolist() == [-tokens.sum() for tokens in cut.tokens]
+    assert sum(r.rows for r in rounds) <= sum(r.rows for r in all_rounds)
 
 
 def test_a_prompt_is_prefilled_once_and_rows_stay_full_until_the_end():

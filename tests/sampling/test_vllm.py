@@ -25,11 +25,12 @@ from fgrpo.model.codec import load_codec
 from fgrpo.model.sequences import Episode
 from fgrpo.pipeline.job import Job
 from fgrpo.sampling.sampler import SampleRequest
+from fgrpo.sampling.stopping import StopStrings
 from fgrpo.seeds import sample_seeds, signed
 from fgrpo.train.learner import Learner
 from fgrpo.train.update import StepGroups
 from jobs import assert_same_training, details, do, planned, steps
-from model_folders import checkpoint
+from model_folders import assert_cut_at_strings, checkpoint
 from tiny_models import Notes, plain_logprobs, tiny, tokens
 
 pytestmark = pytest.mark.vllm
@@ -115,6 +116,17 @@ def test_samples_drawn_in_chunks_repeat_no_seed(learner):
     assert [t.tobytes() for t in again.tokens] == drawn[120:136]
     with pytest.raises(InputError, match="need 600 tokens, and vLLM holds 512"):
         sampler.sample([SampleRequest(PROMPT, chunks[0])], Sampling(max_new_tokens=300))
+
+
+@ONE_ENGINE
+def test_it_stops_at_strings(learner):
+    codec, seeds = learner.engine.codec, sample_seeds(range(24), "strings")
+    requests = [
+        SampleRequest(PROMPT[:5], seeds, StopStrings(codec, strings))
+        for strings in (["a b", "b a"], ["<think>", "02"])
+    ]
+    hot = Sampling(temperature=2.0, max_new_tokens=12)
+    assert_cut_at_strings(learner.engine.sampler, requests, hot, codec.tokenizer)
 
 
 def job(folder, command, name, settings):

@@ -12,13 +12,21 @@ from fgrpo.errors import JobError
 from fgrpo.model.scoring import tempered
 from fgrpo.model.sequences import Indices
 from fgrpo.sampling.sampler import NOT_FINITE, Samples
+from fgrpo.sampling.stopping import StopCheck
 from fgrpo.seeds import Seeds, uniforms
 
 
 class Drawing:
     """A batch of responses in the making."""
 
-    def __init__(self, seeds: Seeds, sampling: Sampling, stop_ids: Collection[int]) -> None:
+    def __init__(
+        self,
+        seeds: Seeds,
+        sampling: Sampling,
+        stop_ids: Collection[int],
+        strings: StopCheck | None = None,
+    ) -> None:
+        self._strings = strings
         self._seeds, self._sampling, self._stop_ids = seeds, sampling, np.array([*stop_ids])
         self._tokens = np.zeros((len(seeds), sampling.max_new_tokens), dtype=np.int32)
         self._lengths = np.zeros(len(seeds), dtype=np.int64)
@@ -47,6 +55,10 @@ class Drawing:
         self._logprobs[samples, position] = logp[index, drawn].cpu().numpy()
         self._entropy[samples] -= entropy[rows]
         self.stopped[samples] = (tokens[:, None] == self._stop_ids).any(1)
+        if self._strings:
+            self.stopped[samples] |= self._strings.completed(
+                samples, tokens, lambda place: self._tokens[samples[place], : position + 1]
+            )
         return tokens
 
     def finish(self) -> Samples:

@@ -1,14 +1,17 @@
 """A sampler, with the codec between its tokens and text."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import Prompt
 from fgrpo.model.codec import Codec
 from fgrpo.model.sequences import Tokens
-from fgrpo.sampling.sampler import Sampler, Samples
+from fgrpo.progress import Reporter
+from fgrpo.sampling.sampler import Sampler, SampleRequest, Samples
+from fgrpo.sampling.stopping import StopStrings
+from fgrpo.seeds import Seeds
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,8 @@ class Engine:
     sampler: Sampler
     owned: bool = True
     """False where it outlasts this job."""
+    report: Reporter | None = None
+    _stops: dict[tuple[str, ...], StopStrings] = field(default_factory=dict)
 
     def __enter__(self) -> Self:
         return self
@@ -42,4 +47,13 @@ class Engine:
                 f"{max_new_tokens} that exceeds the model's context of {limit}. "
                 "Lower max_new_tokens, or set the data's max_prompt_tokens."
             )
+        if self.report:
+            for warning in self.codec.warnings(problems):
+                self.report.note(f"Warning: {warning}")
         return prompts
+
+    def request(self, problem: Prompt, prompt: Tokens, seeds: Seeds) -> SampleRequest:
+        """`prompt` is the problem's, from `encode_prompts`."""
+        if problem.stop and problem.stop not in self._stops:
+            self._stops[problem.stop] = StopStrings(self.codec, problem.stop)
+        return SampleRequest(prompt, seeds, self._stops.get(problem.stop))

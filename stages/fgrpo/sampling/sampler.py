@@ -13,6 +13,7 @@ from torch import Tensor
 from fgrpo.config.rollout import Sampling
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.sequences import Indices, Tokens, ranges
+from fgrpo.sampling.stopping import StopCheck, StopStrings
 from fgrpo.seeds import Seeds
 
 NOT_FINITE = "The model's logits are not finite. If it was trained, lower train.lr."
@@ -22,12 +23,19 @@ class SampleRequest(NamedTuple):
     prompt: Tokens
     seeds: Seeds
     """One a sample."""
+    stop: StopStrings | None = None
+
+
+def stop_check(requests: Sequence[SampleRequest]) -> StopCheck | None:
+    """None where no request has stop strings."""
+    stops = [request.stop for request in requests]
+    return StopCheck(stops, [len(r.seeds) for r in requests]) if any(stops) else None
 
 
 @dataclass(frozen=True)
 class Samples:
     token_ids: Tokens
-    """The responses end to end, each with its stop token."""
+    """The responses end to end, each with the token that stopped it."""
     token_logprobs: NDArray[np.float32]
     """Of those tokens, under the distribution that was sampled."""
     lengths: Indices

@@ -21,6 +21,7 @@ from fgrpo.sampling.sampler import (
     Samples,
     copy_weights,
     in_batches,
+    stop_check,
 )
 from fgrpo.sampling.workload import Workload
 
@@ -58,7 +59,8 @@ class TorchSampler(Sampler):
 
     def _shared(self, requests: list[SampleRequest], sampling: Sampling) -> Samples:
         lm = self._lm
-        drawing = Drawing(np.concatenate([r.seeds for r in requests]), sampling, self._stop_ids)
+        seeds = np.concatenate([r.seeds for r in requests])
+        drawing = Drawing(seeds, sampling, self._stop_ids, stop_check(requests))
         lengths = np.array([len(r.prompt) for r in requests])
         rows = np.repeat(np.arange(len(requests)), [len(r.seeds) for r in requests])
         live = np.arange(len(rows))
@@ -84,11 +86,12 @@ class TorchSampler(Sampler):
 
     def _plain(self, request: SampleRequest, sampling: Sampling) -> Samples:
         """`generate` knows every architecture's cache; the tokens are still drawn here."""
-        drawing = Drawing(request.seeds, sampling, self._stop_ids)
+        drawing = Drawing(request.seeds, sampling, self._stop_ids, stop_check([request]))
 
         def force_drawn_tokens(_: Tensor, logits: Tensor) -> Tensor:
             live = np.flatnonzero(~drawing.stopped)
             forced = torch.zeros_like(logits)
+            forced[:, self._stop_ids[0]] = 0.5  # for the rows that a stop string has ended
             if len(live):
                 forced[self._tensor(live), self._tensor(drawing.extend(live, logits, live))] = 1.0
             return forced

@@ -17,6 +17,7 @@ from fgrpo.errors import InputError, import_extra
 from fgrpo.model.codec import Codec
 from fgrpo.model.devices import choose_device, choose_dtype
 from fgrpo.sampling.sampler import Finished, Sampler, SampleRequest, Samples
+from fgrpo.sampling.stopping import StopStrings
 from fgrpo.sampling.vllm_options import PARALLEL, engine_options, set_environment
 from fgrpo.sampling.workload import SamplerError, Workload
 from fgrpo.seeds import signed
@@ -82,13 +83,14 @@ class VllmSampler(Sampler):
                 "Lower max_new_tokens, or raise max_model_len under runtime.vllm."
             )
         # One request a sample: vLLM seeds the samples of a request by their place in it.
-        waiting = enumerate((r.prompt, seed) for r in requests for seed in signed(r.seeds))
+        waiting = enumerate((r, seed) for r in requests for seed in signed(r.seeds))
         room = self.batch_rows
         while True:
             with self._explained("failed"):
-                for number, (ids, seed) in islice(waiting, room):
-                    prompt = {"type": "token", "prompt_token_ids": ids.tolist()}
-                    engine.add_request(str(number), prompt, self._params(sampling, seed))
+                for number, (request, seed) in islice(waiting, room):
+                    prompt = {"type": "token", "prompt_token_ids": request.prompt.tolist()}
+                    params = self._params(sampling, seed, request.stop)
+                    engine.add_request(str(number), prompt, params)
                 if not engine.has_unfinished_requests():
                     return
                 done = [output for output in engine.step() if output.finished]
@@ -140,12 +142,12 @@ class VllmSampler(Sampler):
         flat = [(o.logprobs.logprobs[:], o.logprobs.start_indices[:]) for o in outputs]
         samples = Samples.of(
             [output.token_ids for output in outputs],
-            [output.token_ids[-1] in self._stop_ids for output in outputs],
+            [o.token_ids[-1] in self._stop_ids or isinstance(o.stop_reason, str) for o in outputs],
             [[values[i] for i in starts] for values, starts in flat],
         )
         return Finished(np.array([int(request.request_id) for request in done]), samples)
 
-    def _params(self, sampling: Sampling, seed: int) -> Any:
+    def _params(self, sampling: Sampling, seed: int, stop: StopStrings | None) -> Any:
         return self._vllm.SamplingParams(
             seed=seed,
             temperature=sampling.temperature,
@@ -155,6 +157,9 @@ class VllmSampler(Sampler):
             stop_token_ids=list(self._stop_ids),
             logprobs=0,
             flat_logprobs=True,
-            detokenize=False,
+            stop=stop and list(stop.strings),
+            detokenize=bool(stop),
+            skip_special_tokens=False,
+            spaces_between_special_tokens=False,
             output_kind=self._vllm.sampling_params.RequestOutputKind.FINAL_ONLY,
         )

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from fgrpo.model.sequences import Indices, ranges
 from fgrpo.sampling.gpu.pages import PagePool, PageTable, pages_for
 from fgrpo.sampling.gpu.rounds import IDLE, STEPS, Drawn, Prefill, Round
-from fgrpo.sampling.sampler import Finished, SampleRequest, Samples
+from fgrpo.sampling.sampler import Finished, SampleRequest, Samples, stop_check
 
 RESERVE = 0.2
 """The share of pages that no new sample takes, so that running ones can grow."""
@@ -37,7 +37,7 @@ class Scheduler:
         self._seeds = np.concatenate([request.seeds for request in requests]).view(np.int64)
         self._owners = np.repeat(np.arange(len(requests)), [len(r.seeds) for r in requests])
         self._unfinished = np.bincount(self._owners, minlength=len(requests))
-        self._started = 0
+        self._started, self._strings = 0, stop_check(requests)
 
         records = min(2 * rows, len(self._seeds))
         self._status = np.full(records, _FREE)
@@ -79,13 +79,25 @@ class Scheduler:
         records, positions = self._round[drawn.samples[live]], drawn.positions[live]
         self._tokens[records, positions] = tokens = drawn.tokens[live]
         self._logprobs[records, positions] = drawn.logprobs[live]
-        self._entropies += np.bincount(records, drawn.entropies[live], len(self._status))
+        stopped, entropies = np.isin(tokens, self._stop_ids), drawn.entropies[live]
+        if self._strings:
+            # The device knows no strings, so it went on to the round's end. That part is dropped.
+            stopped |= self._strings.completed(
+                self._numbers[records],
+                tokens,
+                lambda i: self._tokens[records[i], : positions[i] + 1],
+            )
+            last = np.full(len(self._status), self._limit)
+            np.minimum.at(last, records[stopped], positions[stopped])
+            kept = positions <= last[records]
+            records, positions = records[kept], positions[kept]
+            stopped, entropies = stopped[kept], entropies[kept]
+        self._entropies += np.bincount(records, entropies, len(self._status))
         self._lengths += np.bincount(records, minlength=len(self._status))
 
         refilled = np.flatnonzero(successors >= len(successors))
         self._table.hand_over(self._round[refilled], self._round[successors[refilled]])
         self._status[self._round[successors[refilled]]] = _RUNNING
-        stopped = np.isin(tokens, self._stop_ids)
         ended = stopped | (positions + 1 == self._limit)
         return self._close(records[ended], stopped[ended]) if ended.any() else None
 
