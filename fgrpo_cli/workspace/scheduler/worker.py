@@ -57,6 +57,10 @@ def serve(runtime: Runtime, preload: bool) -> None:
                 if spec.uses_model and not (policy and policy == held):
                     engines.close()
                     _free_memory()
+                    if held := policy:
+                        from fgrpo.sampling.registry import keeping_engines
+
+                        engines.enter_context(keeping_engines())
             post(attempt(name, Path(path), runtime, post))
             if preload and not select([requests], [], [], _IDLE_SECONDS)[0]:
                 import_module("fgrpo.train.stage")
@@ -65,7 +69,8 @@ def serve(runtime: Runtime, preload: bool) -> None:
 def _free_memory() -> None:
     """What is left after this is modules, which later collections need not search."""
     if torch := sys.modules.get("torch"):
-        torch.compiler.reset()
+        if "torch._dynamo" in sys.modules:  # it compiles a function only so many times
+            torch.compiler.reset()
         gc.collect()
         gc.freeze()
         torch.cuda.empty_cache()

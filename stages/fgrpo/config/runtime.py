@@ -58,12 +58,14 @@ class Runtime(Settings):
     """The machines that one job runs on. They must share the workspace's file system."""
     address: Text | None = None
     """Where the other nodes reach the first; by default its host name."""
-    micro_batch_tokens: PositiveInt = 4096
-    """Tokens in one training pass. Lower it to save memory."""
+    micro_batch_tokens: PositiveInt | None = None
+    """Tokens in one training pass. By default 4,096 on a CPU, and what the free memory allows on
+    a GPU."""
     activation_checkpointing: bool | None = None
-    """Recompute each layer in the backward pass, to save memory; by default on a GPU."""
+    """Recompute each layer in the backward pass, to save memory. By default only where a GPU's
+    memory is short."""
     sample_batch: PositiveInt | None = None
-    """Sequences given to the sampler at once; each sampler has its own default."""
+    """Samples that decode at once: by default 64 for torch, 2,048 for triton and 4,096 for vLLM."""
     share_prompt: bool = True
     """Let a group's responses share one pass over their prompt; `false` forces the plain path."""
     max_logprob_gap: Positive | None = None

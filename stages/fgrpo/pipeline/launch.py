@@ -188,9 +188,9 @@ def _launch_file(root: Path) -> Path:
 
 
 def _gpus(runtime: Runtime) -> int:
-    import torch
+    from fgrpo.model.devices import count_gpus  # loads torch
 
-    return 0 if runtime.device == "cpu" else torch.cuda.device_count()
+    return count_gpus(runtime)
 
 
 def _free_port() -> int:

@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 from fgrpo.errors import InputError
+from fgrpo.model.devices import count_gpus
 from fgrpo.pipeline.events import Relay, failure_event
 from fgrpo.pipeline.job import Job
 from fgrpo.pipeline.launch import Launch, run_here
@@ -39,7 +40,7 @@ def main(root: Path, owner: int) -> None:
 
 
 def _connect(launch: Launch) -> Ranks:
-    gpus = 0 if launch.runtime.device == "cpu" else torch.cuda.device_count()
+    gpus = count_gpus(launch.runtime)
     if 0 < gpus < launch.runtime.processes:
         raise InputError(f"runtime.processes is {launch.runtime.processes}, with {gpus} GPUs.")
     if gpus:
