@@ -25,6 +25,7 @@ from fgrpo_cli.commands import (
     run,
     simulate,
     status,
+    sweep,
     tail_miss,
     train,
 )
@@ -45,6 +46,7 @@ app = typer.Typer(
 )
 app.command()(init.init)
 app.command()(run.run)
+app.command()(sweep.sweep)
 app.command()(status.status)
 app.command()(check.check)
 app.command()(prepare.prepare)
