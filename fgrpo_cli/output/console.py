@@ -76,7 +76,7 @@ class ProgressLine:
 
     def progress(self, done: int, total: int | None, figures: Mapping[str, float]) -> None:
         now = time.monotonic()
-        if self._first is None or total != self._last[2] or done < self._last[1]:
+        if self._first is None or (done <= self._last[1] and done != total):  # it begins or resumes
             self._first, self._printed_at = (now, done), now
         self._last, self._phase = (now, done, total), ""
         self._details = describe_figures(figures)

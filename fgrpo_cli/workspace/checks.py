@@ -22,6 +22,7 @@ from fgrpo_cli.workspace.folder import Workspace
 if TYPE_CHECKING:
     from fgrpo.preflight.estimates import Estimate
 
+_OF_THIS_MACHINE = ("runtime.device", "runtime.nodes", "memory")
 _FIELDS = ("job", "samples", "tokens", "memory", "disk")
 _LABELS = {"error": "Error", "warning": "Warning", "unchecked": "Not checked", "ok": "Fine"}
 
@@ -52,9 +53,7 @@ class Checks:
             or effort(jobs := pending() if pending else jobs, facts) < LONG
         ):
             return
-        from fgrpo.preflight.review import review
-
-        estimates, findings = review(jobs, facts)
+        estimates, findings = self._review(jobs, facts)
         with redirect_stdout(sys.stderr):
             _print_estimates(estimates)
         say_findings(finding for finding in findings if finding.level != "error")
@@ -64,14 +63,10 @@ class Checks:
         """Also refuses what short work would have been left to find by itself."""
         self.before_anything(jobs)
         if any(job.uses_model for job in jobs):
-            from fgrpo.preflight.review import review
-
-            refuse_errors(review(jobs, Facts(self.plan, self._root, stale=jobs)).findings)
+            refuse_errors(self._review(jobs, Facts(self.plan, self._root, stale=jobs))[1])
 
     def report(self, jobs: Sequence[Spec], form: Format) -> None:
-        from fgrpo.preflight.review import review
-
-        estimates, findings = review(jobs, Facts(self.plan, self._root, stale=jobs))
+        estimates, findings = self._review(jobs, Facts(self.plan, self._root, stale=jobs))
         findings = [*self.missing(jobs), *findings]
         if form is Format.JSON:
             rows = [{name: getattr(row, name) for name in _FIELDS} for row in estimates]
@@ -82,6 +77,15 @@ class Checks:
         else:
             say("Nothing to run: everything is up to date.")
         refuse_errors(findings)
+
+    def _review(self, jobs: Sequence[Spec], facts: Facts) -> tuple[list["Estimate"], list[Finding]]:
+        from fgrpo.preflight.review import review
+
+        estimates, findings = review(jobs, facts)
+        if self._params.runtime.slurm:
+            findings = [finding for finding in findings if finding.subject not in _OF_THIS_MACHINE]
+            findings.append(Finding("unchecked", "runtime.slurm", "the nodes' devices and memory"))
+        return estimates, findings
 
 
 def say_findings(findings: Iterable[Finding]) -> None:

@@ -13,7 +13,7 @@ from typing import IO
 import psutil
 
 from fgrpo.config.runtime import Runtime
-from fgrpo.pipeline.events import FAILURES, Event
+from fgrpo.pipeline.events import ENDINGS, Event
 from fgrpo.pipeline.launch import DEVICES_VARIABLE
 from fgrpo.pipeline.specs import Spec
 from fgrpo_cli.workspace.scheduler.devices import VISIBLE, Devices, Share
@@ -29,6 +29,9 @@ class LocalPool:
         self._idle: list[_Worker] = []
         self._busy: dict[_Worker, tuple[Spec, Share]] = {}
 
+    def wants(self, job: Spec) -> bool:
+        return True
+
     def start(self, ready: Sequence[Spec]) -> list[Spec]:
         """Those that there is room for, in order, except that a loaded model is used up first."""
         loaded = {w.policy: -1 for w in self._idle} | {w.policy: 1 for w in self._busy}
@@ -38,7 +41,7 @@ class LocalPool:
     def poll(self) -> Iterator[tuple[Spec, Event]]:
         for worker, (job, share) in list(self._busy.items()):
             for event in worker.news():
-                if event[0] in ("done", *FAILURES):
+                if event[0] in ENDINGS:
                     del self._busy[worker]
                     self._devices.give_back(share)
                     if event[0] == "done":

@@ -18,11 +18,14 @@ from fgrpo_cli.workspace.cache import Cache
 from fgrpo_cli.workspace.scheduler.devices import Devices, usable_cores, visible_gpus
 from fgrpo_cli.workspace.scheduler.local import LocalPool
 from fgrpo_cli.workspace.scheduler.order import is_checked, predecessors, urgency, weight
+from fgrpo_cli.workspace.scheduler.slurm import SlurmPool
 
 _POLL_SECONDS = 0.02
 
 
 class Pool(Protocol):
+    def wants(self, job: Spec) -> bool: ...
+
     def start(self, ready: Sequence[Spec]) -> list[Spec]:
         """Starts those that it has room for, the first first, and returns them."""
 
@@ -75,10 +78,13 @@ class Scheduler:
             raise self._summary()
 
     def _open_pools(self) -> list[Pool]:
-        root, runtime = self._cache.root, self._plan.params.runtime
-        models = any(job.uses_model for job in self._open.values())
-        gpus = visible_gpus() if models and runtime.device != "cpu" else []
-        return [LocalPool(root, Devices(runtime, usable_cores(), gpus), list(self._open.values()))]
+        root, runtime, jobs = self._cache.root, self._plan.params.runtime, [*self._open.values()]
+        if runtime.slurm:
+            one_at_a_time = Devices(runtime.model_copy(update={"jobs": 1}), 1, [])
+            return [SlurmPool(root, runtime), LocalPool(root, one_at_a_time, [])]
+        wanted = runtime.device != "cpu" and any(job.uses_model for job in jobs)
+        devices = Devices(runtime, usable_cores(), visible_gpus() if wanted else [])
+        return [LocalPool(root, devices, jobs)]
 
     def _release(self) -> None:
         free = [name for name, before in self._waiting.items() if not before]
@@ -125,7 +131,7 @@ class Scheduler:
                 self._finished(job.name)
                 self._settle(job)
             else:
-                self._ready[job.name] = job, self._pools[0]
+                self._ready[job.name] = job, next(pool for pool in self._pools if pool.wants(job))
         return bool(answered)
 
     def _fail(self, job: Spec, error: Exception) -> None:

@@ -33,6 +33,36 @@ class Server(Settings):
         return url.rstrip("/") + ("" if parts.path.strip("/") else "/v1")
 
 
+class Slurm(Settings):
+    """With this section, commands submit their long jobs to Slurm. It needs the `slurm` extra."""
+
+    partition: Text | None = None
+    """By default the cluster's."""
+    cpu_partition: Text | None = None
+    """For jobs that need no GPU, such as grading; by default `partition`."""
+    minutes: Annotated[int, Field(ge=3)] = 240
+    """The time limit. A job that reaches it is requeued, and resumes."""
+    requeues: Annotated[int, Field(ge=0)] = 20
+    """How often one job may reach the time limit."""
+    gpu: Text | None = None
+    """The type of GPU, such as `h100`; by default any."""
+    cpus: PositiveInt | None = None
+    """Cores for each of a job's processes; by default `runtime.threads`, or 4."""
+    memory_gb: PositiveInt | None = None
+    """Host memory for each of a job's processes; by default the cluster's."""
+    options: dict[Annotated[str, Field(pattern=r"^[a-z][a-z_-]*$")], str | int | bool] = Field(
+        default_factory=dict
+    )
+    """Further options of sbatch, as in `{account: lab, qos: high}`."""
+
+    @field_validator("options")
+    @classmethod
+    def _not_ours(cls, options: dict[str, str | int | bool]) -> dict[str, str | int | bool]:
+        if taken := {"comment", "job-name"} & {name.replace("_", "-") for name in options}:
+            raise ValueError(f"{min(taken)} is how fgrpo finds its jobs again")
+        return options
+
+
 class Runtime(Settings):
     """How the work is done. None of it is in a cache key."""
 
@@ -56,6 +86,8 @@ class Runtime(Settings):
     """The ranks of one job on each node; 0 is one a GPU."""
     nodes: PositiveInt = 1
     """The machines that one job runs on. They must share the workspace's file system."""
+    slurm: Slurm | None = None
+    """Submit jobs to a cluster, with `processes` GPUs on each of `nodes` nodes."""
     address: Text | None = None
     """Where the other nodes reach the first; by default its host name."""
     micro_batch_tokens: PositiveInt | None = None
@@ -88,4 +120,6 @@ class Runtime(Settings):
     def _check_device(self) -> Self:
         if ":" in self.device and (self.processes != 1 or self.nodes != 1):
             raise ValueError("with several processes, choose the GPUs by CUDA_VISIBLE_DEVICES")
+        if self.slurm and (":" in self.device or not self.processes):
+            raise ValueError("Slurm chooses the GPUs: give their number on a node as processes")
         return self

@@ -14,6 +14,7 @@ T = TypeVar("T")
 Event = list[Any]
 """A method of `Reporter` and its arguments, or at the end `done` or one of the `FAILURES`."""
 FAILURES = {"refusal": InputError, "restart": RestartRanks, "failure": JobError}
+ENDINGS = ("done", *FAILURES)
 
 _PASSING = (errno.ESTALE, errno.EIO, errno.EAGAIN, errno.ETIMEDOUT)
 RETRY_SECONDS = (0.1, 1, 2, 4, 8, 15, 30)

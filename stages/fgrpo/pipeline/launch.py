@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
@@ -102,7 +102,7 @@ def _run_ranks(job: Job, processes: int) -> Details:
         )
         launch.events(job.root).mkdir(parents=True)
         write_text(_launch_file(job.root), launch.model_dump_json())
-        if runtime.nodes > 1:
+        if runtime.nodes > 1 and DEVICES_VARIABLE not in os.environ:
             job.report.note(f"Needs `fgrpo join --node N` on nodes 1 to {runtime.nodes - 1}.")
         job.report.phase(f"Starting {processes * runtime.nodes} ranks")
         try:
@@ -112,10 +112,12 @@ def _run_ranks(job: Job, processes: int) -> Details:
             _launch_file(job.root).unlink()
 
 
-def join(root: Path, node: int, report: Reporter) -> None:
-    """Lends this machine to every job that the first node launches, until it is interrupted."""
+def join(
+    root: Path, node: int, report: Reporter, until: Callable[[], bool] = lambda: False
+) -> None:
+    """Lends this machine to every job that the first node launches."""
     last = None
-    while True:
+    while not until():
         launch = Launch.current(root)
         if launch and launch != last and node < launch.runtime.nodes:
             last = launch
