@@ -28,7 +28,9 @@ SpecOption = Annotated[
 
 Runs = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[RUN]...", help="Runs, `base` or `run:step`; by default all."),
+    typer.Argument(
+        metavar="[RUN]...", help="Runs, `base`, `run:STEP` or `run:all`; by default all."
+    ),
 ]
 Data = Annotated[
     list[str] | None, typer.Option(help="A name under `data`; by default the benchmarks.")

@@ -136,6 +136,12 @@ class Cache:
                 stage.save()
             self._write_lock(self._planning)
 
+    def update_commands(self) -> None:
+        """After dvc.yaml was replaced, so that `dvc repro` reruns nothing for it."""
+        if (self.root / "dvc.lock").exists():
+            with self._changing():
+                self._write_lock([])
+
     def release(self) -> None:
         """Withdraws the jobs that were to run and have not been recorded."""
         if self._announced:

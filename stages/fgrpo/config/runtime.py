@@ -17,6 +17,9 @@ class Server(Settings):
     """The name that it serves the weights under; by default its only model."""
     concurrency: PositiveInt = 16
     """Requests at once."""
+    samples: PositiveInt = 16
+    """Samples that one request asks for. It falls to 1 if the server refuses so many, or answers
+    with copies."""
     retries: Annotated[int, Field(ge=0)] = 8
     """After a lost connection, 429 or 5xx, with pauses that double from 1 to 60 seconds."""
     timeout: Positive = 3600.0
