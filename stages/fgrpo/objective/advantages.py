@@ -1,11 +1,13 @@
 """From rewards, shaped [groups, rollouts], to advantages."""
 
-from collections.abc import Callable
+from __future__ import annotations
 
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING
 
 from fgrpo.objective.focal import focal_weight
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 STD_EPSILON = 1e-6
 
@@ -19,7 +21,7 @@ def centred(rewards: Tensor) -> Tensor:
     """Dr. GRPO: R - mean(R)."""
     # The mean of equal rewards can round away from them; such a group must get exactly 0.
     uniform = (rewards == rewards[..., :1]).all(-1, keepdim=True)
-    return torch.where(uniform, 0.0, rewards - rewards.mean(-1, keepdim=True))
+    return (rewards - rewards.mean(-1, keepdim=True)).masked_fill(uniform, 0.0)
 
 
 def group_advantages(rewards: Tensor) -> Tensor:
@@ -33,10 +35,10 @@ def leave_one_out(rewards: Tensor) -> Tensor:
     return size / (size - 1) * centred(rewards)
 
 
-def max_likelihood(rewards: Tensor) -> Tensor:
-    """MaxRL: (R - mean(R)) / (mean(R) + 1e-6), for rewards that start at 0."""
-    # A shaping penalty can take the mean to 0 or below. The group's lowest reward then counts as 0.
-    lowest = rewards.amin(-1, keepdim=True).clamp(max=0)
+def max_likelihood(rewards: Tensor, reward_range: tuple[float, float]) -> Tensor:
+    """MaxRL: (R - mean(R)) / (mean(R) - R_w + 1e-6)."""
+    # A shaping penalty can take the mean to R_w or below. The lowest reward then stands for R_w.
+    lowest = rewards.amin(-1, keepdim=True).clamp(max=reward_range[0])
     return centred(rewards) / (rewards.mean(-1, keepdim=True) - lowest + STD_EPSILON)
 
 
@@ -44,15 +46,7 @@ def differential_smoothing(
     mean_logp: Tensor, correct: Tensor, positive: float, negative: float
 ) -> Tensor:
     """DS-GRPO's addition to the advantage: -c_pos * l if correct, and +c_neg * l if wrong."""
-    return torch.where(correct, -positive * mean_logp, negative * mean_logp)
-
-
-ESTIMATORS: dict[str, Callable[[Tensor], Tensor]] = {
-    "grpo": group_advantages,
-    "dr_grpo": centred,
-    "rloo": leave_one_out,
-    "maxrl": max_likelihood,
-}
+    return (-positive * mean_logp).where(correct, negative * mean_logp)
 
 
 def focal_advantages(

@@ -1,9 +1,11 @@
 """Per-token objectives, to be maximised. All tensors are shaped [tokens]."""
 
-from typing import NamedTuple
+from __future__ import annotations
 
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class Surrogate(NamedTuple):
@@ -16,7 +18,7 @@ def ppo_clip(logp: Tensor, old_logp: Tensor, adv: Tensor, low: float, high: floa
     """min(r A, clip(r, 1 - low, 1 + high) A): GRPO and DAPO."""
     ratio = _ratio(logp, old_logp)
     free, held = ratio * adv, ratio.clamp(1 - low, 1 + high) * adv
-    return Surrogate(torch.minimum(free, held), held < free)
+    return Surrogate(free.minimum(held), held < free)
 
 
 def cispo(logp: Tensor, old_logp: Tensor, adv: Tensor, low: float, high: float) -> Surrogate:
@@ -29,7 +31,7 @@ def cispo(logp: Tensor, old_logp: Tensor, adv: Tensor, low: float, high: float) 
 def dual_clip(surrogate: Surrogate, adv: Tensor, cap: float) -> Surrogate:
     """Where A < 0, the objective is at least cap * A, however far the ratio has risen."""
     held = (adv < 0) & (surrogate.value < cap * adv)
-    return Surrogate(torch.where(held, cap * adv, surrogate.value), surrogate.clipped | held)
+    return Surrogate((cap * adv).where(held, surrogate.value), surrogate.clipped | held)
 
 
 def truncated_importance(old_logp: Tensor, sampled_logp: Tensor, cap: float) -> Tensor:

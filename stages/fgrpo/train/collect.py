@@ -12,14 +12,10 @@ from fgrpo.config.train import Train
 from fgrpo.formats.problems import Problem
 from fgrpo.grading.verdict import Verdict
 from fgrpo.model.sequences import Episode, Tokens
-from fgrpo.objective.advantages import (
-    ESTIMATORS,
-    differential_smoothing,
-    focal_advantages,
-    success_rate,
-)
+from fgrpo.objective.advantages import differential_smoothing, focal_advantages, success_rate
 from fgrpo.objective.aggregation import Totals
 from fgrpo.objective.focal import focal_weight
+from fgrpo.objective.methods import METHODS, further_arguments
 from fgrpo.sampling.sampler import Samples
 from fgrpo.seeds import derive_seed, group_seeds
 from fgrpo.train.graded_sampler import GradedSampler, GradedSamples
@@ -68,6 +64,14 @@ class Batch:
         return (self.total_rewards.amax(-1) > self.total_rewards.amin(-1)).tolist()
 
     @property
+    def correct(self) -> Tensor:
+        return torch.tensor([verdict.correct for verdict in self.verdicts]).view_as(self.rewards)
+
+    @property
+    def mean_logp(self) -> Tensor:
+        return torch.as_tensor(self.samples.logprob / self.samples.lengths).view_as(self.rewards)
+
+    @property
     def tokens(self) -> int:
         return len(self.samples.token_logprobs)
 
@@ -93,13 +97,16 @@ class Batch:
 
     def _advantages(self) -> Tensor:
         train = self.train
-        advantages = ESTIMATORS[train.estimator](self.total_rewards - self.reward_range[0])
+        estimator = METHODS[train.estimator].estimator
+        named = {
+            name: getattr(train if name in Train.model_fields else self, name)
+            for name in further_arguments(estimator, 1)
+        }
+        advantages = estimator(self.total_rewards, **named)
         if train.ds_positive or train.ds_negative:
-            mean_logp = self.samples.logprob / self.samples.lengths
-            correct = torch.tensor([verdict.correct for verdict in self.verdicts])
-            advantages += differential_smoothing(
-                torch.as_tensor(mean_logp), correct, train.ds_positive, train.ds_negative
-            ).view_as(self.rewards)
+            advantages = advantages + differential_smoothing(
+                self.mean_logp, self.correct, train.ds_positive, train.ds_negative
+            )
         return focal_advantages(self.rewards, train.gamma, *self.reward_range, advantages)
 
     def metrics(self) -> dict[str, float]:

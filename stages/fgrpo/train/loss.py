@@ -13,8 +13,9 @@ from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.scoring import response_logprobs, response_logprobs_and_entropy
 from fgrpo.model.sequences import Episode
 from fgrpo.objective.aggregation import AGGREGATIONS, Totals
+from fgrpo.objective.methods import METHODS, further_arguments
 from fgrpo.objective.regularisers import kl_k3
-from fgrpo.objective.surrogates import Surrogate, cispo, dual_clip, ppo_clip, truncated_importance
+from fgrpo.objective.surrogates import Surrogate, dual_clip, truncated_importance
 
 Reference = Callable[[Sequence[Episode]], Tensor]
 """The start model's log-probabilities."""
@@ -46,12 +47,13 @@ def pass_loss(
     lengths = np.array([len(episode.response) for episode in episodes])
     columns = np.array([(row.advantage, row.copies) for row in rows], dtype=np.float32)
     advantages, copies = upload(columns.T.repeat(lengths, 1), lm.device)
+    on_device = upload(lengths, lm.device)
     with torch.no_grad():
         start_logp = reference(episodes) if reference else None
     logp, bonus = _forward(lm, episodes, train)
     old_logp = logp.detach() if old_logp is None else old_logp
 
-    objective = _surrogate(logp, old_logp, advantages, train)
+    objective = _surrogate(logp, old_logp, advantages, on_device, train)
     value, figures = objective.value, dict.fromkeys(FIGURES, logp.new_zeros(()))
     figures["clipped"] = (copies * objective.clipped).sum()
     if known := [e.sampled_logp for e in episodes if e.sampled_logp is not None]:
@@ -64,8 +66,8 @@ def pass_loss(
     if start_logp is not None:
         kl = kl_k3(logp, start_logp)
         value, figures["kl"] = value - train.kl_penalty * kl, (copies * kl.detach()).sum()
-    loss = -AGGREGATIONS[train.aggregation](copies * value, upload(lengths, lm.device), totals)
-    return loss, torch.stack(list(figures.values()))
+    aggregate = AGGREGATIONS[train.aggregation or METHODS[train.method].aggregation]
+    return -aggregate(copies * value, on_device, totals), torch.stack(list(figures.values()))
 
 
 def _forward(
@@ -78,7 +80,11 @@ def _forward(
     return logp, train.entropy_bonus * entropy
 
 
-def _surrogate(logp: Tensor, old_logp: Tensor, advantages: Tensor, train: Train) -> Surrogate:
-    surrogate = cispo if train.method == "cispo" else ppo_clip
-    objective = surrogate(logp, old_logp, advantages, *train.clip_range)
+def _surrogate(
+    logp: Tensor, old_logp: Tensor, advantages: Tensor, lengths: Tensor, train: Train
+) -> Surrogate:
+    surrogate, (low, high) = METHODS[train.method].surrogate, train.clip_range
+    offered = {"low": low, "high": high, "lengths": lengths}
+    named = {name: offered[name] for name in further_arguments(surrogate, 3)}
+    objective = surrogate(logp, old_logp, advantages, **named)
     return dual_clip(objective, advantages, train.dual_clip) if train.dual_clip else objective
