@@ -7,7 +7,7 @@ from collections.abc import Callable
 from inspect import signature
 from typing import Any, NamedTuple
 
-from fgrpo.objective import advantages, surrogates
+from fgrpo.objective import advantages, rivals, surrogates
 
 
 class Method(NamedTuple):
@@ -29,6 +29,11 @@ METHODS = {
     "dr_grpo": Method(advantages.centred),
     "rloo": Method(advantages.leave_one_out),
     "maxrl": Method(advantages.max_likelihood),
+    "passk": Method(rivals.pass_at_k_training),
+    "pkpo": Method(rivals.pkpo),
+    "w_reinforce": Method(rivals.w_reinforce),
+    "unlikeliness": Method(rivals.unlikeliness),
+    "gspo": Method(surrogate=surrogates.gspo, clip=(3e-4, 4e-4), aggregation="sequence_mean"),
 }
 ESTIMATOR_NAMES = {method.estimator: name for name, method in reversed(METHODS.items())}
 """An estimator is named after the first method that uses it."""

@@ -28,6 +28,17 @@ def cispo(logp: Tensor, old_logp: Tensor, adv: Tensor, low: float, high: float) 
     return Surrogate(weight * adv * logp, weight != ratio)
 
 
+def gspo(
+    logp: Tensor, old_logp: Tensor, adv: Tensor, low: float, high: float, lengths: Tensor
+) -> Surrogate:
+    """`ppo_clip` with one ratio a response, exp(mean log r). Responses lie end to end."""
+    # In float64, so that a response's mean does not depend on those before it.
+    running = (logp.detach() - old_logp).double().cumsum(0)[lengths.cumsum(0) - 1]
+    means = (running.diff(prepend=running.new_zeros(1)) / lengths).to(logp)
+    log_ratio = means.repeat_interleave(lengths, output_size=len(logp))
+    return ppo_clip(logp - logp.detach(), -log_ratio, adv, low, high)
+
+
 def dual_clip(surrogate: Surrogate, adv: Tensor, cap: float) -> Surrogate:
     """Where A < 0, the objective is at least cap * A, however far the ratio has risen."""
     held = (adv < 0) & (surrogate.value < cap * adv)
