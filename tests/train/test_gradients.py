@@ -26,7 +26,7 @@ def plain_loss(stock, groups, old, train):
         held = ratio.clamp(*CLIPS[train.method])
         cispo = train.method == "cispo"
         values.append(held.detach() * a * logp if cispo else torch.min(ratio * a, held * a))
-    if train.aggregation == "token_mean":
+    if train.resolved().aggregation == "token_mean":
         return -torch.cat(values).mean()
     return -torch.stack([value.mean() for value in values]).mean()
 

@@ -1,35 +1,49 @@
 """The `train` and `select` sections. The defaults are the paper's recipe."""
 
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from fgrpo.config.base import Distinct, NonNegative, Positive, PositiveInt, Settings
 from fgrpo.config.names import Name
 from fgrpo.config.rollout import Sampling
+from fgrpo.objective.methods import ESTIMATOR_NAMES, METHODS
 
 Decay = Annotated[float, Field(ge=0, lt=1)]
+if TYPE_CHECKING:
+    MethodName = EstimatorName = str
+else:
+    MethodName = Literal[*METHODS]
+    EstimatorName = Literal[*sorted(ESTIMATOR_NAMES.values())]
 
-CLIP_RANGES = {"grpo": (0.2, 0.2), "dapo": (0.2, 0.28), "cispo": (1.0, 5.0)}
 DEFAULT_STEPS = 100
 
 
 class Train(Settings):
     model: Name
     data: Name
-    method: Literal["grpo", "dapo", "cispo", "dr_grpo", "rloo", "maxrl"] = "grpo"
+    method: MethodName = "grpo"
+    """Sets the estimator, the surrogate, the clip range and the aggregation."""
     gamma: NonNegative = 0.0
     """The exponent of the focal weight; 0 turns it off."""
-    advantage: Literal["grpo", "dr_grpo", "rloo", "maxrl"] | None = None
+    advantage: EstimatorName | None = None
+    """Another method's estimator, in place of this one's."""
     clip_low: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The ratio is clipped below at 1 - clip_low. By default the method's."""
     clip_high: NonNegative | None = None
-    """The ratio is clipped to [1 - clip_low, 1 + clip_high]. The method sets these three."""
+    """The ratio is clipped above at 1 + clip_high. By default the method's."""
     dual_clip: Annotated[float, Field(gt=1)] | None = None
-    aggregation: Literal["token_mean", "sequence_mean"] = "token_mean"
+    """Where the advantage A is negative, a token's objective is at least this times A."""
+    aggregation: Literal["token_mean", "sequence_mean"] | None = None
+    """Whether every token or every response weighs the same. By default the method's."""
     entropy_bonus: NonNegative = 0.0
+    """Adds each token's entropy, times this, to the objective."""
     kl_penalty: NonNegative = 0.0
+    """Subtracts each token's KL from the start model (k3), times this."""
     ds_positive: NonNegative = 0.0
+    """DS-GRPO: a correct response's advantage loses this times its mean log-probability."""
     ds_negative: NonNegative = 0.0
+    """DS-GRPO: a wrong response's advantage gains this times its mean log-probability."""
     dynamic_sampling: PositiveInt | None = None
     """The most further batches that a step may sample to replace its uniform groups."""
     importance_cap: Annotated[float, Field(ge=1)] | None = None
@@ -64,11 +78,11 @@ class Train(Settings):
 
     @property
     def estimator(self) -> str:
-        return self.advantage or ("grpo" if self.method in CLIP_RANGES else self.method)
+        return self.advantage or ESTIMATOR_NAMES[METHODS[self.method].estimator]
 
     @property
     def clip_range(self) -> tuple[float, float]:
-        low, high = CLIP_RANGES.get(self.method, CLIP_RANGES["grpo"])
+        low, high = METHODS[self.method].clip
         return (
             low if self.clip_low is None else self.clip_low,
             high if self.clip_high is None else self.clip_high,
@@ -85,6 +99,7 @@ class Train(Settings):
             "advantage": self.estimator,
             "clip_low": low,
             "clip_high": high,
+            "aggregation": self.aggregation or METHODS[self.method].aggregation,
             "mini_batch_prompts": min(self.mini_batch_prompts, self.prompts),
         }
         if self.steps or not self.epochs:
@@ -93,8 +108,10 @@ class Train(Settings):
 
     @model_validator(mode="after")
     def _check_dual_clip(self) -> Self:
-        if self.dual_clip and self.method == "cispo":
-            raise ValueError("dual_clip does not apply to cispo, whose weight clip_high caps")
+        if self.dual_clip and not METHODS[self.method].takes_dual_clip:
+            raise ValueError(
+                f"dual_clip does not apply to {self.method}, whose weight clip_high caps"
+            )
         return self
 
 
