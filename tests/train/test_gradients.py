@@ -1,21 +1,27 @@
 """The fast training path against a plain padded one."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
+from fgrpo.grading.verdict import Verdict
 from fgrpo.model import linear, packing, scoring
 from fgrpo.model.decoder import SHARING_ARCHITECTURES
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.sequences import Episode, by_prompt, micro_batches
 from fgrpo.model.sharding import allow_recomputing
+from fgrpo.objective.aggregation import Totals
+from fgrpo.sampling.sampler import Samples
+from fgrpo.train.collect import Batch
 from fgrpo.train.loss import FIGURES
 from fgrpo.train.optimizer import Optimizer
 from fgrpo.train.update import MiniBatch, update
 from groups import make_groups, old_logprobs, settings
 from tiny_models import FALLBACKS, VOCAB, count_tokens, plain_logprobs, tiny, tokens
 
-CLIPS = {"grpo": (0.8, 1.2), "dapo": (0.8, 1.28), "cispo": (0.0, 6.0)}
+CLIPS = {"grpo": (0.8, 1.2), "dapo": (0.8, 1.28), "cispo": (0.0, 6.0), "gspo": (0.9997, 1.0004)}
 
 
 def plain_loss(stock, groups, old, train):
@@ -23,7 +29,9 @@ def plain_loss(stock, groups, old, train):
     values = []
     for logp, before, a in zip(plain_logprobs(stock, episodes, 0.7), old, advantages, strict=True):
         ratio = (logp - before).exp()
-        held = ratio.clamp(*CLIPS[train.method])
+        if train.method == "gspo":
+            ratio = (logp - before).mean().exp().expand_as(logp)
+        held = ratio.clamp(*CLIPS.get(train.method, CLIPS["grpo"]))
         cispo = train.method == "cispo"
         values.append(held.detach() * a * logp if cispo else torch.min(ratio * a, held * a))
     if train.resolved().aggregation == "token_mean":
@@ -31,8 +39,8 @@ def plain_loss(stock, groups, old, train):
     return -torch.stack([value.mean() for value in values]).mean()
 
 
-def check_gradients(lm, stock, train, budget, groups):
-    mini = MiniBatch(lm, groups, train)
+def check_gradients(lm, stock, train, budget, groups, mini=None):
+    mini = mini or MiniBatch(lm, groups, train)
     mini.record_old_policy(budget)
     old = old_logprobs(stock, groups)
     with torch.no_grad():  # move both models alike, so that ratios leave the clip range
@@ -60,6 +68,24 @@ def test_for_each_method_and_split(architecture, method, aggregation, budget):
     check_gradients(
         lm, stock, settings(method=method, aggregation=aggregation), budget, make_groups()
     )
+
+
+@pytest.mark.parametrize("budget", [1, 17, 10_000])
+@pytest.mark.parametrize("method", ["passk", "pkpo", "w_reinforce", "unlikeliness"])
+def test_for_each_rival_from_its_rewards(method, budget):
+    """Leaving out idle responses and merging copies, against a loss over all of them."""
+    (lm, stock), train = tiny(), settings(method=method, gamma=0.5, group_size=4).resolved()
+    groups = [[group[i][0] for i in (0, 1, 1, 2)] for group in make_groups()]
+    responses = [episode.response for group in groups for episode in group]
+    logp = [[-1 / len(response)] * len(response) for response in responses]
+    verdicts = [Verdict(int(c), c == "1") for c in "0110" + "1000" + "1111" + "0000"]
+    samples, prompts = Samples.of(responses, [True] * 16, logp), [g[0].prompt for g in groups]
+    batch = Batch(train, [None] * 4, prompts, samples, [], verdicts, (0, 1))
+    every = replace(batch, train=train.model_copy(update={"entropy_bonus": 1.0})).groups().groups
+    kept, totals = batch.groups()
+    assert sum(map(len, kept)) < sum(map(len, every)) == 16
+    mini = MiniBatch(lm, kept, train, totals=Totals(*np.sum(totals, 0).tolist()))
+    check_gradients(lm, stock, train, budget, every, mini)
 
 
 @pytest.mark.parametrize("longest", [7, packing.MASK_UP_TO + 1])
@@ -116,7 +142,7 @@ def test_with_logits_in_chunks():
     assert max(rows) == 5
 
 
-@pytest.mark.parametrize("method", CLIPS)
+@pytest.mark.parametrize("method", ["grpo", "dapo", "cispo"])
 def test_a_step_of_mini_batches_equals_a_plain_loop(method):
     lm, stock = tiny()
     groups, train = make_groups((5, 2, 9, 3, 4, 6)), settings(method=method, mini_batch_prompts=2)

@@ -29,7 +29,7 @@ def advantages(correct, rewards=(0, 1), **options):
     samples = Samples.of(tokens, [True] * 4, [[-i, -i] for i in range(4)])
     verdicts = [Verdict(rewards[c], bool(c)) for c in correct]
     # With an entropy bonus, the responses that have no advantage are kept too.
-    train = Train(model="m", data="d", group_size=4, entropy_bonus=1.0, **options)
+    train = Train(model="m", data="d", group_size=4, entropy_bonus=1.0, **options).resolved()
     batch = Batch(train, [Problem("p", [], "maze", "")], tokens[:1], samples, [], verdicts, rewards)
     return [advantage for _, advantage in batch.groups().groups[0]]
 
@@ -43,6 +43,11 @@ def advantages(correct, rewards=(0, 1), **options):
         ({"method": "maxrl"}, [3, -1, -1, -1]),
         ({"method": "maxrl", "rewards": (-1, 1)}, [3, -1, -1, -1]),
         ({"method": "cispo", "advantage": "rloo"}, [1, -1 / 3, -1 / 3, -1 / 3]),
+        ({"method": "passk"}, [1, -1 / 3, -1 / 3, -1 / 3]),
+        ({"method": "pkpo", "pass_k": 3}, [3, 0, 0, 0]),
+        ({"method": "w_reinforce", "positive_weight": 0.5}, [0.5, -1, -1, -1]),
+        ({"method": "unlikeliness", "rewards": (-1, 1)}, [1.5, -0.5, -0.5, -0.5]),
+        ({"method": "gspo"}, [1.5, -0.5, -0.5, -0.5]),
         ({"ds_positive": 0.3, "ds_negative": 0.1}, [1.5, -0.6, -0.7, -0.8]),
     ],
 )
@@ -55,6 +60,20 @@ def test_only_differential_smoothing_moves_a_uniform_group():
     for method in ("grpo", "dr_grpo", "rloo", "maxrl"):
         assert advantages([0] * 4, method=method) == advantages([1] * 4, method=method) == [0] * 4
     assert advantages([1] * 4, ds_positive=0.5) == [0, 0.5, 1, 1.5]
+
+
+def test_unlikeliness_prefers_the_less_likely_of_two_correct_responses():
+    kept = np.array([1 - 0.5 * 3 / 4, 0, 1 - 0.5 * 1 / 4, 0])
+    found = advantages([1, 0, 1, 0], method="unlikeliness", rank_penalty=0.5)
+    assert found == pytest.approx((kept - kept.mean()) / kept.std(ddof=1), rel=1e-5)
+
+
+def test_an_estimators_settings_act_only_with_it():
+    given = {"pass_k": 9, "positive_weight": 0.5, "rank_penalty": 0.5}
+    assert settings(**given).resolved() == settings().resolved()
+    assert settings(method="pkpo").resolved() == settings(method="pkpo", pass_k=4).resolved()
+    with pytest.raises(ValueError, match="pass_k is 9, but group_size is only 8"):
+        settings(advantage="passk", **given)
 
 
 @pytest.mark.parametrize(("gamma", "factor"), [(0, 1), (0.5, 0.67906), (1, 0.5), (2, 0.3125)])

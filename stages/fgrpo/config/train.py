@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from fgrpo.config.base import Distinct, NonNegative, Positive, PositiveInt, Settings
 from fgrpo.config.names import Name
 from fgrpo.config.rollout import Sampling
-from fgrpo.objective.methods import ESTIMATOR_NAMES, METHODS
+from fgrpo.objective.methods import ESTIMATOR_NAMES, METHODS, further_arguments
 
 Decay = Annotated[float, Field(ge=0, lt=1)]
 if TYPE_CHECKING:
@@ -44,6 +44,12 @@ class Train(Settings):
     """DS-GRPO: a correct response's advantage loses this times its mean log-probability."""
     ds_negative: NonNegative = 0.0
     """DS-GRPO: a wrong response's advantage gains this times its mean log-probability."""
+    pass_k: PositiveInt | None = None
+    """The k that `passk` and `pkpo` train for, at most `group_size`. By default half of that."""
+    positive_weight: NonNegative = 0.1
+    """For `w_reinforce`, a correct response's advantage. A wrong one's is -1."""
+    rank_penalty: Annotated[float, Field(ge=0, le=1)] = 0.25
+    """For `unlikeliness`, the share of its reward that a response loses as its rank rises."""
     dynamic_sampling: PositiveInt | None = None
     """The most further batches that a step may sample to replace its uniform groups."""
     importance_cap: Annotated[float, Field(ge=1)] | None = None
@@ -81,6 +87,10 @@ class Train(Settings):
         return self.advantage or ESTIMATOR_NAMES[METHODS[self.method].estimator]
 
     @property
+    def estimator_arguments(self) -> list[str]:
+        return further_arguments(METHODS[self.estimator].estimator, 1)
+
+    @property
     def clip_range(self) -> tuple[float, float]:
         low, high = METHODS[self.method].clip
         return (
@@ -102,6 +112,13 @@ class Train(Settings):
             "aggregation": self.aggregation or METHODS[self.method].aggregation,
             "mini_batch_prompts": min(self.mini_batch_prompts, self.prompts),
         }
+        # Runs share the `train` section, so it may hold settings of other runs' estimators.
+        given = {"pass_k": self.pass_k or self.group_size // 2}
+        given |= self.model_dump(include={"positive_weight", "rank_penalty"})
+        implied |= {
+            name: value if name in self.estimator_arguments else Train.model_fields[name].default
+            for name, value in given.items()
+        }
         if self.steps or not self.epochs:
             implied |= {"steps": self.steps or DEFAULT_STEPS, "epochs": None}
         return self.model_copy(update=implied)
@@ -112,6 +129,12 @@ class Train(Settings):
             raise ValueError(
                 f"dual_clip does not apply to {self.method}, whose weight clip_high caps"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_pass_k(self) -> Self:
+        if "pass_k" in self.estimator_arguments and (self.pass_k or 1) > self.group_size:
+            raise ValueError(f"pass_k is {self.pass_k}, but group_size is only {self.group_size}")
         return self
 
 
