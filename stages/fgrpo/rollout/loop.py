@@ -91,7 +91,9 @@ class SamplingLoop:
         problems, numbers = np.divmod(rows, self._n)
         distinct, firsts = np.unique(problems, return_index=True)
         return [
-            SampleRequest(prompts[i], sample_seeds(own, *self._identity, self._ids[i]))
+            engine.request(
+                self._problems[i], prompts[i], sample_seeds(own, *self._identity, self._ids[i])
+            )
             for i, own in zip(distinct.tolist(), np.split(numbers, firsts)[1:], strict=True)
         ]
 

@@ -13,7 +13,7 @@ from fgrpo.grading.grader import Grader
 from fgrpo.grading.verdict import Attempt, Verdict
 from fgrpo.ranks import Ranks
 from fgrpo.sampling.engine import Engine
-from fgrpo.sampling.sampler import Finished, SampleRequest, Samples
+from fgrpo.sampling.sampler import Finished, Samples
 from fgrpo.seeds import Seeds, group_seeds
 
 _BATCHES_AT_ONCE = 8
@@ -44,7 +44,10 @@ class GradedSampler:
 
     def answer(self, chosen: Sequence[int], seeds: Seeds) -> GradedSamples:
         """n samples of each chosen problem. Those that finish are graded while the rest decode."""
-        requests = [SampleRequest(self.prompts[i], s) for i, s in zip(chosen, seeds, strict=True)]
+        requests = [
+            self._engine.request(self.problems[i], self.prompts[i], own)
+            for i, own in zip(chosen, seeds, strict=True)
+        ]
         problems = [self.problems[i] for i in chosen]
         golds: list[tuple[str, str, str, str]] = [
             (p.problem_id, p.task, p.answer, json.dumps(p.metadata)) for p in problems
