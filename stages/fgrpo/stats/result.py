@@ -48,3 +48,14 @@ class Significance:
 def scores(side: SeedCounts, k: int) -> Floats:
     """pass@k as [seed, problem]."""
     return np.array([pass_at_k(s.n, s.correct, k, s.stop_after_correct) for s in side])
+
+
+def sampling_variance(side: SeedCounts, k: int) -> float:
+    """Of one seed's mean pass@k, if the same checkpoint were sampled again."""
+    if 2 * k <= min(seed.largest_k for seed in side):
+        # Missing 2k times is missing k times twice, which gives the square without bias.
+        variances = (1 - scores(side, k)) ** 2 - (1 - scores(side, 2 * k))
+    else:  # the delta method
+        n, rate = np.array([s.n for s in side]), np.array([s.correct / s.n for s in side])
+        variances = (k * (1 - rate) ** (k - 1)) ** 2 * rate * (1 - rate) / n
+    return max(0.0, float(variances.mean())) / len(side[0].n)

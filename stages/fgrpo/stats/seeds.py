@@ -48,3 +48,13 @@ def seed_test(baseline: SeedScores, run: SeedScores, alpha: float) -> Significan
     reach = float(stdtrit(freedom, 1 - alpha / 2)) * error
     p = max(SMALLEST_P, 2 * float(stdtr(freedom, -abs(delta) / error)))
     return Significance(p, max(-1.0, delta - reach), min(1.0, delta + reach))
+
+
+def seed_interval(side: SeedScores, alpha: float) -> tuple[float, float]:
+    """Student's interval for the mean of two or more seeds' scores."""
+    from scipy.special import stdtrit
+
+    seeds, mean = len(side.values), float(side.values.mean())
+    variance = max(side.values.var(ddof=1), side.least_variance)
+    reach = float(stdtrit(seeds - 1, 1 - alpha / 2)) * math.sqrt(variance / seeds)
+    return max(0.0, mean - reach), min(1.0, mean + reach)

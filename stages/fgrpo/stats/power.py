@@ -1,0 +1,101 @@
+"""How likely another experiment is to show a change, from the noise in this one.
+
+A change is shown if the test over problems finds it, and so does the test over seeds where that
+applies. With one seed, this is the usual (z + z)² · variance / delta², with Student's t.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtri, ndtr, stdtrit
+
+from fgrpo.stats.result import SeedCounts, sampling_variance, scores
+
+_QUANTILES = (np.arange(200) + 0.5) / 200
+
+
+class Design(NamedTuple):
+    problems: int
+    samples: int
+    seeds: int
+
+
+class RunNoise(NamedTuple):
+    """What makes up the variance of one seed's mean score."""
+
+    seeds: int
+    seed: float
+    """Some seeds are better on all problems."""
+    checkpoint: float
+    """Seeds differ in which problems they are good at."""
+    sampling: float
+
+
+class Noise(NamedTuple):
+    design: Design
+    """At which the variances were measured."""
+    problems: float
+    """The variance of the mean change that comes from problems truly changing differently."""
+    runs: tuple[RunNoise, RunNoise]
+
+
+def measure(baseline: Sequence[SeedCounts], run: Sequence[SeedCounts], k: int) -> Noise:
+    """Each side holds its benchmarks, whose unweighted mean is the score."""
+    runs = before, after = _run_noise(baseline, k), _run_noise(run, k)
+    changes = [
+        scores(b, k).mean(axis=0) - scores(a, k).mean(axis=0)
+        for a, b in zip(baseline, run, strict=True)
+    ]
+    seen = sum(change.var(ddof=1) / len(change) for change in changes) / len(changes) ** 2
+    explained = sum((noise.checkpoint + noise.sampling) / noise.seeds for noise in runs)
+    design = Design(
+        sum(map(len, changes)),
+        min(seed.largest_k for side in (*baseline, *run) for seed in side),
+        min((noise.seeds for noise in runs if noise.seeds > 1), default=1),
+    )
+    return Noise(design, max(0.0, float(seen - explained)), (before, after))
+
+
+def power(noise: Noise, design: Design, delta: float, alpha: float, over_seeds: bool) -> float:
+    """The chance of showing a true change of `delta` on new problems, samples and seeds."""
+    scale = noise.design.problems / design.problems
+    over_problems, of_seeds, each_run = scale * noise.problems, 0.0, []
+    for run in noise.runs:
+        seeds = design.seeds if over_seeds and run.seeds > 1 else run.seeds
+        own = scale * (run.checkpoint + run.sampling * noise.design.samples / design.samples)
+        over_problems += own / seeds
+        of_seeds += run.seed / seeds
+        each_run.append((own + run.seed) / seeds)
+    needed = stdtrit(design.problems - 1, 1 - alpha / 2) * math.sqrt(over_problems)
+    if over_seeds and any(each_run):
+        (a, b), freedom = each_run, design.seeds - 1.0
+        if all(run.seeds > 1 for run in noise.runs):
+            freedom *= (a + b) ** 2 / (a**2 + b**2)
+        # A few seeds estimate their own variance badly, so their test's bar is itself random.
+        errors = np.sqrt((a + b) * chdtri(freedom, _QUANTILES) / freedom)
+        needed = np.maximum(needed, stdtrit(freedom, 1 - alpha / 2) * errors)
+    return float(np.mean(ndtr((delta - needed) / math.sqrt(over_problems + of_seeds))))
+
+
+def least(enough: Callable[[int], bool], low: int, high: int) -> int | None:
+    """The first whole number from `low` to `high` that is enough."""
+    found = low + bisect_left(range(low, high + 1), True, key=enough)
+    return found if found <= high else None
+
+
+def _run_noise(benchmarks: Sequence[SeedCounts], k: int) -> RunNoise:
+    seeds, weight = len(benchmarks[0]), len(benchmarks) ** -2
+    sampling = weight * sum(sampling_variance(side, k) for side in benchmarks)
+    if seeds == 1:
+        return RunNoise(1, 0.0, 0.0, sampling)
+    tables = [scores(side, k) for side in benchmarks]
+    # A two-way analysis of variance, by seed and problem.
+    within = weight * sum(
+        (t - t.mean(axis=0)).var(axis=1, ddof=1).sum() / (seeds - 1) / t.shape[1] for t in tables
+    )
+    between = np.mean([table.mean(axis=1) for table in tables], axis=0).var(ddof=1)
+    sampling = min(sampling, float(within))
+    return RunNoise(seeds, max(0.0, float(between - within)), float(within) - sampling, sampling)
