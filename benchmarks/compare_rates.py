@@ -14,7 +14,8 @@ import numpy as np
 from scipy.special import expit
 
 from fgrpo.compare.pairing import Benchmark
-from fgrpo.compare.rows import Rows
+from fgrpo.compare.rows import rows_of
+from fgrpo.compare.study import Study
 from fgrpo.compare.wording import QUESTIONS
 from fgrpo.config.compare import Compare
 from fgrpo.formats.counts import ProblemCounts
@@ -100,7 +101,7 @@ def rates(case: Scenario, effect: float, trials: int, subsampling: bool = True) 
         ]
         averages = {"all": [b.name for b in benchmarks]} if case.benchmarks > 1 else {}
         starts = [] if case.seeds[0] else [baseline for baseline, _ in pairs]
-        rows += list(Rows(benchmarks, averages, pairs, starts, settings))[-AT_ONCE:]
+        rows += rows_of(Study(benchmarks, averages, pairs, starts, settings))[-AT_ONCE:]
     tests = [test for test in QUESTIONS if rows[0][test]]
     return {test: float(np.mean([row[test]["p"] < 0.05 for row in rows])) for test in tests}
 

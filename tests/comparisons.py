@@ -1,8 +1,11 @@
 """Comparisons of counts that a test writes out."""
 
+from itertools import product
+
 import numpy as np
 
 from fgrpo.compare.build import compare
+from fgrpo.compare.study import RunRecord
 from fgrpo.config.compare import Compare
 from fgrpo.formats.counts import ProblemCounts
 from fgrpo.formats.results import Results
@@ -22,3 +25,29 @@ def run_of(n=16, **benchmarks):
 
 def compared(baseline, run, **settings):
     return compare({"a": baseline, "b": run}, [("a", "b")], Compare(**settings)).comparison
+
+
+def study_runs(methods, rates, seeds=3, steps=(), problems=40, n=64):
+    """A made-up sweep: runs and their records. Training raises pass@1, and loses some problems."""
+    rng = np.random.default_rng(0)
+    ease = rng.normal(-1, 1.2, problems)
+    runs = {"base": run_of(n, x=rng.binomial(n, 1 / (1 + np.exp(-ease))))}
+    runs["base"].start_model = True
+    records = {"base": RunRecord(start="base-m")}
+    for (method, loss), (i, lr) in product(methods.items(), enumerate(rates)):
+        training = {"method": method, "lr": lr, "prompts": 32}
+        luck = rng.normal(0, 1, (seeds, problems))
+        for step in (100, *steps):
+            progress = (lr / max(rates) * step / 100) ** 0.5
+            logits = ease + progress * (3 + loss * (luck + ease + 1))
+            name = f"{method}_lr{i}" + f":{step}" * (step != 100)
+            runs[name] = run_of(n, x=rng.binomial(n, 1 / (1 + np.exp(-logits))))
+            records[name] = RunRecord(training, start="base-m", step=step)
+    return runs, records
+
+
+def studied(runs, records, **settings):
+    baseline, *others = (name for name in runs if name != "base" and ":" not in name)
+    return compare(
+        runs, [(baseline, run) for run in ["base", *others]], Compare(**settings), records
+    )

@@ -1,4 +1,3 @@
-import math
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -18,6 +17,19 @@ class Output(StrEnum):
     JSON = "json"
 
 
+Ks = Annotated[str | None, Option(help="Such as 1,256 or 1-16; by default 1 and m.")]
+Alpha = Annotated[float | None, Option(help="The significance level.")]
+Overlap = Annotated[bool, Option("--overlap", help="Use the problems in common.")]
+PairBy = Annotated[str | None, Option(help="Pair problems by id or by text.")]
+Metric = Annotated[str | None, Option(help="Where files have their verdicts.")]
+Threshold = Annotated[float | None, Option(help="A file's lowest correct score.")]
+Encoding = Annotated[str | None, Option(help="The files' encoding, such as cp1250.")]
+Seeds = Annotated[
+    str | None, Option(help="What a `seed` column of samples holds: training or sampling.")
+]
+_MOST_KS = 4096
+
+
 def compare(
     runs: Annotated[
         list[str] | None,
@@ -27,26 +39,37 @@ def compare(
             "NAME=PATH names a file, and files of one name are training seeds.",
         ),
     ] = None,
-    k: Annotated[str | None, Option(help="Such as 1,256; by default 1 and m.")] = None,
+    k: Ks = None,
     m: Annotated[int | None, Option(help="The subsample's size; by default n / 4.")] = None,
-    alpha: Annotated[float | None, Option(help="The significance level.")] = None,
+    alpha: Alpha = None,
     pairs: Annotated[bool, Option("--pairs", help="Read BASELINE RUN BASELINE RUN...")] = False,
     average: Annotated[
         list[str] | None, Option(metavar="NAME=A,B", help="An average over benchmarks.")
+    ] = None,
+    method: Annotated[
+        list[str] | None, Option(metavar="NAME=A,B", help="The runs on one method's frontier.")
+    ] = None,
+    match: Annotated[
+        float | None, Option(help="The pass@1, in %, at which methods are compared.")
     ] = None,
     holm: Annotated[bool, Option("--holm", help="Correct p for the number of rows.")] = False,
     monte_carlo: Annotated[
         bool, Option("--monte-carlo", help="Subsample literally, 50,000 times.")
     ] = False,
     underline: Annotated[
-        str | None, Option(help="The test that marks scores: subsampling, problems or seeds.")
+        str | None, Option(help="The test that marks scores: all, subsampling, problems or seeds.")
     ] = None,
-    overlap: Annotated[bool, Option("--overlap", help="Use the problems in common.")] = False,
-    pair_by: Annotated[str | None, Option(help="Pair problems by id or by text.")] = None,
-    metric: Annotated[str | None, Option(help="Where files have their verdicts.")] = None,
-    threshold: Annotated[float | None, Option(help="A file's lowest correct score.")] = None,
+    overlap: Overlap = False,
+    pair_by: PairBy = None,
+    metric: Metric = None,
+    threshold: Threshold = None,
+    encoding: Encoding = None,
+    seeds: Seeds = None,
+    details: Annotated[
+        bool, Option("--details", help="Print every table, with intervals, and not a summary.")
+    ] = False,
     forgotten: Annotated[
-        bool, Option("--forgotten", help="List lost and gained problems, and change by difficulty.")
+        bool, Option("--forgotten", help="As --details, with the problems lost and gained.")
     ] = False,
     report: Annotated[
         Path | None, Option(metavar="DIR", help="Write an HTML report, figures and tables.")
@@ -57,44 +80,57 @@ def compare(
     spec: SpecOption = None,
 ) -> None:
     """Test whether a run's pass@k differs from a baseline's, and show what it forgot."""
-    from fgrpo.formats.scores import Scoring
-    from fgrpo_cli.commands.compare_routes import compare_named, compare_planned, run_compare_job
+    from fgrpo_cli.commands.compare_routes import (
+        compare_named,
+        compare_planned,
+        run_compare_job,
+        scoring_of,
+    )
     from fgrpo_cli.output.comparison import print_comparison
     from fgrpo_cli.workspace.params_file import parse_overrides
 
-    flags = {"k": _whole_numbers(k), "m": m, "alpha": alpha, "averages": _averages(average)}
+    flags: dict[str, object] = {"k": whole_numbers(k), "m": m, "alpha": alpha, "match": match}
+    flags |= {"averages": _groups("--average", average), "methods": _groups("--method", method)}
     flags |= {"holm": holm or None, "monte_carlo": monte_carlo or None, "overlap": overlap or None}
     given = flags | {"underline": underline, "pair_by": pair_by}
     overrides = parse_overrides(assignments, {f"compare.{key}": given[key] for key in given})
-    if threshold is not None and not math.isfinite(threshold):
-        raise InputError(f"--threshold takes a number, not {threshold}.")
+    scoring = scoring_of(metric, threshold, encoding, seeds)
     if report and any(path.is_file() for path in (report, *report.parents)):
         raise InputError(f"--report takes a folder, and a file is in the way of {report}.")
     if spec:
         comparison = run_compare_job(spec)
     elif runs:
-        scoring = Scoring(metric, threshold)
         comparison = compare_named(runs, pairs, scoring, overrides, report, dry_run)
-    elif pairs or metric or threshold is not None:
-        raise InputError("--pairs, --metric and --threshold apply to runs and files that you name.")
+    elif pairs or any(choice is not None for choice in scoring):
+        raise InputError(
+            "--pairs, --metric, --threshold, --encoding and --seeds apply to runs and files "
+            "that you name."
+        )
     else:
         comparison = compare_planned(overrides, report, dry_run)
     if comparison:
-        print_comparison(comparison, form, forgotten)
+        print_comparison(comparison, form, details, forgotten)
 
 
-def _whole_numbers(text: str | None) -> list[int] | None:
+def whole_numbers(text: str | None) -> list[int] | None:
+    if text is None:
+        return None
     try:
-        return None if text is None else [int(part) for part in text.split(",")]
+        ends = [[int(end) for end in part.split("-", 1)] for part in text.split(",")]
     except ValueError:
-        raise InputError(f"--k takes whole numbers such as 1,256, not {text!r}.") from None
+        raise InputError(f"--k takes whole numbers such as 1,256 or 1-16, not {text!r}.") from None
+    if any(part[0] > part[-1] for part in ends):
+        raise InputError(f"--k takes a range from low to high, such as 1-16, not {text!r}.")
+    if sum(part[-1] - part[0] + 1 for part in ends) > _MOST_KS:
+        raise InputError(f"--k takes at most {_MOST_KS:,} values.")
+    return [k for part in ends for k in range(part[0], part[-1] + 1)]
 
 
-def _averages(texts: list[str] | None) -> dict[str, list[str]] | None:
-    averages = {}
+def _groups(flag: str, texts: list[str] | None) -> dict[str, list[str]] | None:
+    groups = {}
     for text in texts or []:
         name, _, members = text.partition("=")
-        if not name or not members or name in averages:
-            raise InputError(f"--average takes NAME=A,B, and each name once; not {text!r}.")
-        averages[name] = [member.strip() for member in members.split(",")]
-    return averages or None
+        if not name or not members or name in groups:
+            raise InputError(f"{flag} takes NAME=A,B, and each name once; not {text!r}.")
+        groups[name] = [member.strip() for member in members.split(",")]
+    return groups or None

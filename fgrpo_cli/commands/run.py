@@ -1,4 +1,3 @@
-import os
 from typing import Annotated
 
 import typer
@@ -26,11 +25,7 @@ def run(
         return
     driver.record_plan()
 
-    from fgrpo.compare.stage import read_comparison
-    from fgrpo.pipeline import layout
+    from fgrpo_cli.commands.compare_routes import stored_comparison
     from fgrpo_cli.output.comparison import print_comparison
-    from fgrpo_cli.output.console import say
 
-    root = driver.workspace.root
-    print_comparison(read_comparison(root), form, False)
-    say(f"The report is {os.path.relpath(root / layout.COMPARISON / 'report.html')}.")
+    print_comparison(stored_comparison(driver), form)

@@ -13,40 +13,74 @@ from rich.text import Text
 
 from fgrpo.compare import render
 from fgrpo.compare.build import Comparison
-from fgrpo.compare.tables import Cell, Table, paper_table
+from fgrpo.compare.question_tables import band_tables, summary_table
+from fgrpo.compare.score_tables import MOST_KS, matched_tables, paper_table
+from fgrpo.compare.tables import Cell, Table, columns_of
 from fgrpo_cli.commands.compare import Output
 from fgrpo_cli.output.console import literal, say
 
 _LONGEST_HEADER = 20
 _WRAPPED_HEADER = 14
+_LONGEST_WORDS = 30
+_FEW_PAIRS = 3
 
 
-def print_comparison(comparison: Comparison, form: Output, details: bool) -> None:
-    for warning in comparison["warnings"]:
-        say(f"Warning: {warning}")
+def print_comparison(
+    comparison: Comparison,
+    form: Output = Output.TABLE,
+    details: bool = False,
+    forgotten: bool = False,
+) -> None:
+    if form != Output.TABLE or not sys.stdout.isatty():  # else they are seen below the scores
+        for warning in comparison["warnings"]:
+            say(f"Warning: {warning}")
     if isinstance(sys.stdout, io.TextIOWrapper):  # names may lie outside the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     match form:
         case Output.JSON:
             print(json.dumps(comparison, indent=2))
         case Output.MARKDOWN:
-            print(render.markdown(comparison, details), end="")
+            print(render.markdown(comparison, forgotten), end="")
         case Output.LATEX:
             print(render.latex(comparison), end="")
         case Output.CSV:
             print(render.flat_csv(comparison), end="")
         case Output.TABLE:
             console = Console(highlight=False, markup=False, emoji=False)
-            scores = _fitted(paper_table(comparison), console.width)
-            for table in (*scores, *render.all_tables(comparison, details)):
-                _print(table, console)
+            if details or forgotten:
+                scores, others = (
+                    paper_table(comparison),
+                    list(render.all_tables(comparison, forgotten)),
+                )
+            else:
+                scores, *others = _summary(comparison)
+            for table in (*_fitted(scores, console.width), *others):
+                print_table(table, console)
+            if not (details or forgotten):
+                console.print(
+                    literal("`fgrpo compare --details` prints intervals and more.", "dim")
+                )
+
+
+def _summary(comparison: Comparison) -> Iterator[Table]:
+    """What fits a screen. A sweep gets its scores alone, with their spread over seeds."""
+    few = len(comparison["pairs"]) <= _FEW_PAIRS
+    yield paper_table(comparison, spread=not few, brief=not few)
+    if few and max(map(len, columns_of(comparison).values())) > MOST_KS:
+        yield from band_tables(comparison, brief=True)
+    elif few and comparison["pairs"]:
+        yield summary_table(comparison)
+    # The runs of a sweep over learning rates may be too far apart to match.
+    scored = {entry["method"] for entry in comparison["matched"] if entry["value"] is not None}
+    if len(scored) > 1:
+        yield from matched_tables(comparison, brief=True)
 
 
 def _fitted(table: Table, width: int) -> Iterator[Table]:
     """Split by columns, so that no score is broken over two lines."""
     lines = [line for section in table.sections for line in section]
     needs = [
-        2 + max(min(cell_len(name), _LONGEST_HEADER), *(_text(c).cell_len for c in column))
+        2 + max(min(cell_len(name), _LONGEST_HEADER), *(_width(cell) for cell in column))
         for name, column in zip(table.header, zip(*lines, strict=True), strict=True)
     ]
     room = width - min(needs[0], width // 3) - 2
@@ -55,17 +89,19 @@ def _fitted(table: Table, width: int) -> Iterator[Table]:
         if parts[-1] and sum(needs[j] for j in parts[-1]) + need > room:
             parts.append([])
         parts[-1].append(i)
+    notes = [note.replace("Bold is best. Underlined", "Starred", 1) for note in table.notes]
     for part in parts:
-        notes = [note.replace("Underlined", "Starred", 1) for note in table.notes[:1]]
+        last = part is parts[-1]
         yield Table(
             table.title,
             [table.header[i] for i in (0, *part)],
             [[[line[i] for i in (0, *part)] for line in section] for section in table.sections],
-            [*notes, *table.notes[1:]] if part is parts[-1] else [],
+            notes if last else [],
+            warnings=table.warnings if last else [],
         )
 
 
-def _print(table: Table, console: Console) -> None:
+def print_table(table: Table, console: Console) -> None:
     shown = RichTable(box=box.HORIZONTALS, pad_edge=False, collapse_padding=True, show_edge=False)
     lines = [line for section in table.sections for line in section]
     for i, (name, column) in enumerate(zip(table.header, zip(*lines, strict=True), strict=True)):
@@ -73,9 +109,8 @@ def _print(table: Table, console: Console) -> None:
             shown.add_column(literal(name), overflow="fold")
             continue
         # Names and headers give way, and numbers do not.
-        parts = [part for cell in column for part in _text(cell).plain.split("\n")]
         heading = min(cell_len(name), _LONGEST_HEADER if " " not in name else _WRAPPED_HEADER)
-        width = min(max(heading, *map(cell_len, parts)), console.width // 2)
+        width = min(max(heading, *map(_width, column)), console.width // 2)
         shown.add_column(literal(name), justify="right", width=width, overflow="fold")
     for section in table.sections:
         for line in section:
@@ -84,10 +119,22 @@ def _print(table: Table, console: Console) -> None:
     console.print(literal(table.title, "bold"), shown, sep="\n")
     for note in table.notes:
         console.print(literal(note, "dim"))
+    for warning in table.warnings:
+        console.print(literal(warning, "yellow"))
     console.print()
+
+
+def _width(cell: Cell) -> int:
+    """Lists of settings wrap, and scores do not."""
+    text = _text(cell).plain
+    longest = max(map(cell_len, text.split("\n")))
+    return min(longest, _LONGEST_WORDS) if len(cell) == 1 else longest
 
 
 def _text(cell: Cell) -> Text:
     """A star survives a pipe, which an underline does not."""
-    spans = (literal(s.text + "*" * s.underline, "bold" if s.bold else "") for s in cell)
-    return Text.assemble(*spans)
+    parts = []
+    for text, bold, underline, spread in cell:
+        parts.append(literal(text + "*" * underline, "bold" if bold else ""))
+        parts += [literal(f"{' ' * (not underline)}±{spread}", "dim")] * bool(spread)
+    return Text.assemble(*parts)

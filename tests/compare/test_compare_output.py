@@ -19,7 +19,8 @@ from fgrpo.compare.build import compare
 from fgrpo.compare.report.curves import curves
 from fgrpo.compare.report.dynamics import ema, over_seeds
 from fgrpo.compare.report.page import write_report
-from fgrpo.compare.stage import load_evaluations, mean_drift
+from fgrpo.compare.stored import load_evaluations, mean_drift
+from fgrpo.compare.wording import points
 from fgrpo.config.compare import Compare
 from fgrpo_cli.commands.compare import Output
 from fgrpo_cli.output.comparison import print_comparison
@@ -50,7 +51,7 @@ def odd():
 
 def test_markdown_renders_names_as_text(odd):
     page = Page(MarkdownIt("commonmark").enable("table").render(render.markdown(odd.comparison)))
-    assert page.texts.count(ODD) == 7
+    assert page.texts.count(ODD) == 9
     assert page.tags == {"h3", "p", "table", "thead", "tbody", "tr", "th", "td", "strong", "ins"}
 
 
@@ -75,7 +76,7 @@ def test_the_terminal_shows_names_as_text(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     name = "[/x]\x1b[2J"
     print_comparison(
-        compared(run_of(**{name: BEFORE}), run_of(**{name: AFTER})), Output.TABLE, True
+        compared(run_of(**{name: BEFORE}), run_of(**{name: AFTER})), Output.TABLE, forgotten=True
     )
     output = capsys.readouterr().out
     assert r"[/x]\x1b[2J" in output
@@ -88,13 +89,13 @@ def test_the_papers_table_fits_80_columns_with_every_number_whole(capsys, monkey
     names = ["aime24", "aime25", "math500", "olympiadbench", "gpqa_diamond", "ifeval"]
     runs = (run_of(1024, **{b: rng.integers(0, top, (2, 9)) for b in names}) for top in (3, 9))
     comparison = compared(*runs)
-    print_comparison(comparison, Output.TABLE, False)
+    print_comparison(comparison, Output.TABLE, details=True)
     output = capsys.readouterr().out
     assert max(map(len, output.splitlines())) <= 80
     for row in comparison["rows"]:
         assert f"\n{row['benchmark']} " in output
         assert f"{100 * row['value']:.1f}" in output
-        assert f"{100 * row['seeds']['low']:+.1f}, {100 * row['seeds']['high']:+.1f}]" in output
+        assert f"{points(row['seeds']['low'])}, {points(row['seeds']['high'])}]" in output
 
 
 def test_drift_is_a_column_of_means_over_seeds(tmp_path):
@@ -141,7 +142,7 @@ def test_the_report_is_self_contained_and_repeatable(odd, tmp_path):
         written.append({path.name: path.read_bytes() for path in folder.rglob("*.*")})
     assert written[0] == written[1]
     page = Page(written[0]["report.html"].decode())
-    assert page.texts.count(ODD) == 7
+    assert page.texts.count(ODD) == 9
     names = ("pass_at_k", "change", "difficulty", "dynamics")
     images = [base64.b64decode(link.removeprefix("data:image/png;base64,")) for link in page.links]
     assert images == [written[0][f"{name}.png"] for name in names]

@@ -4,11 +4,15 @@ from math import comb
 
 import numpy as np
 import pytest
+from scipy.stats import fisher_exact
 
+from comparisons import compared
 from fgrpo import pass_at_k
+from fgrpo.formats.counts import ProblemCounts
+from fgrpo.formats.results import Results
 from fgrpo.stats.passk import doubling_ks
-from fgrpo.stats.result import Counts
-from fgrpo.stats.subsampling import average, subsample
+from fgrpo.stats.result import Counts, Significance
+from fgrpo.stats.subsampling import average, draw, of_draws, shuffle, subsample
 
 
 def exact(n, c, k):
@@ -20,7 +24,11 @@ def counts(n, correct):
 
 
 def subsampling_test(baseline, run, k, m, alpha=0.05, literal=False):
-    return subsample(baseline, run, k, m, literal).test(alpha)
+    if k in (1, m):
+        return subsample(baseline, run, k, m).test(alpha)
+    rng = np.random.default_rng(0)
+    before, after = (draw(side, [k], m, rng, literal)[0] for side in (baseline, run))
+    return of_draws(after - before).test(alpha)
 
 
 def assert_agrees(result, draws):
@@ -128,14 +136,29 @@ def test_it_agrees_with_literal_resampling(k, literal):
 @pytest.mark.parametrize(("k", "method"), [(1, "grid"), (4, "draws"), (16, "grid")])
 def test_an_average_with_unequal_n_agrees_with_literal_resampling(k, method):
     rng = np.random.default_rng(2)
-    spreads, draws = [], []
-    for problems in (7, 7, 20):
+    runs, draws = (Results(), Results()), []
+    for name, problems in zip("xyz", (7, 7, 20), strict=True):
         rates, sizes = rng.beta(0.4, 3, problems), rng.integers(40, 90, (2, problems))
         baseline, run = ([counts(n, rng.binomial(n, rates))] for n in sizes)
-        spreads.append(subsample(baseline, run, k, 16))
+        for results, (seed,) in zip(runs, (baseline, run), strict=True):
+            cells = enumerate(zip(seed.n, seed.correct, strict=True))
+            results.counts += [ProblemCounts(name, str(i), "", *cell) for i, cell in cells]
         draws.append(resampled(run, k, rng) - resampled(baseline, k, rng))
-    assert average(spreads).method == method
-    assert_agrees(average(spreads).test(0.05), np.mean(draws, axis=0))
+    row = compared(*runs, k=[k], m=16)["rows"][-1]
+    assert row["subsampling_method"] == method
+    assert_agrees(Significance(**row["subsampling"]), np.mean(draws, axis=0))
+
+
+def test_many_k_get_the_draws_that_each_gets_alone():
+    side = [counts(32, [0, 1, 5, 17, 32]), counts(40, [2, 2, 9, 40, 39])]
+    together = draw(side, range(1, 9), 8, np.random.default_rng(0))
+    for k in (1, 3, 8):
+        np.testing.assert_allclose(together[k - 1], draw(side, [k], 8, np.random.default_rng(0))[0])
+
+
+def test_shuffling_is_fishers_exact_test():
+    found = shuffle([counts(6, [1, 0, 6])], [counts(6, [5, 0, 6])], 1).test(0.05)
+    assert found.p == pytest.approx(fisher_exact([[1, 5], [5, 1]]).pvalue)
 
 
 def test_the_grid_keeps_ties_and_its_stated_error():

@@ -1,74 +1,130 @@
 """The comparison, as `--format json` prints it. Every table is made from this."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from fgrpo.compare import doubts
 from fgrpo.compare.averages import averages_of
-from fgrpo.compare.forgetting import forgetting
-from fgrpo.compare.pairing import Benchmark, pair
-from fgrpo.compare.rows import Pair, Row, Rows, subsample_size
-from fgrpo.compare.wording import QUESTIONS, disagreement
+from fgrpo.compare.bands import bands
+from fgrpo.compare.forgetting import earlier_first, forgetting
+from fgrpo.compare.matched import distinct_checkpoints, matched
+from fgrpo.compare.methods import differing, methods_of
+from fgrpo.compare.pairing import Benchmark, Pair, pair
+from fgrpo.compare.rows import Row, rows_of
+from fgrpo.compare.scores import scores_of
+from fgrpo.compare.study import RunRecord, Study, checkpoint_of
+from fgrpo.compare.wording import QUESTIONS, disagreement, marked
 from fgrpo.config.compare import Compare
 from fgrpo.errors import InputError
 from fgrpo.formats.results import Results
+from fgrpo.progress import Reporter
 from fgrpo.stats.holm import holm
 
 Comparison = dict[str, Any]
 
+_QUICK_ROWS = 40
+
 
 class Compared(NamedTuple):
     comparison: Comparison
-    benchmarks: list[Benchmark]
+    study: Study
     """The paired counts, from which the report draws its curves."""
+    records: Mapping[str, RunRecord]
 
 
-def compare(runs: Mapping[str, Results], pairs: Sequence[Pair], settings: Compare) -> Compared:
+def study_of(
+    runs: Mapping[str, Results], pairs: Sequence[Pair], settings: Compare
+) -> tuple[Study, list[str]]:
+    """The runs lined up, and the reasons to doubt what they show."""
     for baseline, run in pairs:
         if baseline == run:
             raise InputError(f"{run} is paired with itself.")
-    runs = {name: runs[name] for both in pairs for name in both}
-    warnings = list(_differing_settings(runs))
+    runs = {name: runs[name] for both in pairs for name in both} | dict(runs)
+    warnings = list(dict.fromkeys(text for results in runs.values() for text in results.warnings))
+    warnings += doubts.differing_settings(runs)
     benchmarks = pair(runs, settings, warnings)
-    averages = averages_of([benchmark.name for benchmark in benchmarks], settings.averages)
+    averaged = settings.averages or all(results.averaged for results in runs.values())
+    averages = averages_of([b.name for b in benchmarks], settings.averages) if averaged else {}
     starts = [name for name, results in runs.items() if results.start_model]
-    rows = list(Rows(benchmarks, averages, pairs, starts, settings))
+    study = Study(benchmarks, averages, pairs, starts, settings)
+    return study, [*warnings, *doubts.failures(study)]
+
+
+def compare(
+    runs: Mapping[str, Results],
+    pairs: Sequence[Pair],
+    settings: Compare,
+    known: Mapping[str, RunRecord] | None = None,
+    report: Reporter | None = None,
+) -> Compared:
+    """Runs that are in no pair, such as checkpoints, are scored and not tested."""
+    study, warnings = study_of(runs, pairs, settings)
+    records = {run: (known or {}).get(run, RunRecord()) for run in study.runs}
+    facts = _runs(study, records)
+    trained = [run for run in study.runs if run not in study.start_models]
+    steps = {run: facts[run]["step"] for run in trained}
+    methods = methods_of(distinct_checkpoints(trained, steps), records, settings.methods)
+
+    size = len(pairs) * sum(map(len, study.ks.values()))
+    rows = rows_of(study, report if size > _QUICK_ROWS else None)
     if settings.holm:
         _correct(rows)
-    if 2 * (len(rows) if settings.holm else 1) / (settings.resamples + 1) >= settings.alpha:
-        warnings.append("The bootstrap has too few draws to reach alpha. Raise compare.resamples.")
     for row in rows:
         row["disagreement"] = disagreement(row, settings.alpha)
-    facts = {benchmark.name: _facts(benchmark, settings) for benchmark in benchmarks}
-    warnings += [
-        f"With m over n / 2, the subsampling test understates the noise in {name}."
-        for name, fact in facts.items()
-        if 2 * fact["m"] > fact["n"] > fact["m"]
-    ]
+        row["significant"] = marked(row, settings.underline, settings.alpha)
+        row["settings"] = facts[row["run"]]["settings"]
+        row["baseline_settings"] = facts[row["against"]]["settings"]
+    at_equal_pass_at_1 = list(matched(study, methods))
+    warnings += [*doubts.differing_graders(records), *doubts.weak_tests(study, len(rows))]
+    if (settings.match or settings.methods) and not at_equal_pass_at_1:
+        warnings.append("No method has a frontier, which takes two runs or checkpoints, and k > 1.")
+    starts = {run: fact["start"] for run, fact in facts.items() if fact["start"]}
     comparison = {
-        "baseline": pairs[0][0],
+        "baseline": study.runs[0],
         "pairs": [{"against": baseline, "run": run} for baseline, run in pairs],
         **settings.model_dump(include={"alpha", "holm", "underline"}),
-        "benchmarks": facts,
-        "averages": averages,
+        "benchmarks": {b.name: _sizes(study, b) for b in study.benchmarks},
+        "averages": study.averages,
         "rows": rows,
         "forgetting": [
-            forgetting(b, both, max(settings.k or [facts[b.name]["m"]]))
-            for b in benchmarks
-            for both in pairs
+            forgetting(b, both, max(study.ks[b.name]))
+            for b in study.benchmarks
+            for both in earlier_first(pairs, starts, study.start_models)
         ],
         "drift": {},
         "warnings": warnings,
+        "runs": facts,
+        "scores": list(scores_of(study, records)),
+        "bands": [entry for both in pairs for entry in bands(study, both)],
+        "methods": methods,
+        "matched": at_equal_pass_at_1,
     }
-    return Compared(comparison, benchmarks)
+    return Compared(comparison, study, records)
 
 
-def _facts(benchmark: Benchmark, settings: Compare) -> dict[str, Any]:
+def _runs(study: Study, records: Mapping[str, RunRecord]) -> dict[str, dict[str, Any]]:
+    starts = {records[run].start: run for run in study.start_models if records[run].start}
+    settings = differing(records)
+    return {
+        run: {
+            "settings": settings[run],
+            "training": record.training,
+            "step": checkpoint_of(run)[1] or record.step,
+            "start": None if run in study.start_models else starts.get(record.start),
+            "graders": record.graders,
+            "failures": {b.name: b.failures[run] for b in study.benchmarks},
+            "stops_early": any(s.stops_early for b in study.benchmarks for s in b.sides[run]),
+        }
+        for run, record in records.items()
+    }
+
+
+def _sizes(study: Study, benchmark: Benchmark) -> dict[str, Any]:
     return {
         "problems": len(benchmark.problems),
         "n": benchmark.n,
-        "m": subsample_size(benchmark, settings),
-        "seeds": {run: len(side) for run, side in benchmark.sides.items()},
+        "m": study.m[benchmark.name],
+        "seeds": {run: len(benchmark.sides[run]) for run in study.tested},
     }
 
 
@@ -80,20 +136,3 @@ def _correct(rows: Sequence[Row]) -> None:
             results, holm([r["p"] for r in results]) if results else [], strict=True
         ):
             result |= {"p": p, "p_uncorrected": result["p"]}
-
-
-def _differing_settings(runs: Mapping[str, Results]) -> Iterator[str]:
-    # A lone benchmark's name may be a guess, and differ between runs.
-    several = any(len(results.benchmarks) > 1 for results in runs.values())
-    users: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for run, results in runs.items():
-        for (benchmark, setting), values in results.settings.items():
-            for value in sorted(values):
-                users[benchmark if several else "", setting][value].append(run)
-    yield from dict.fromkeys(
-        f"The results differ in {setting}: "
-        + "; ".join(f"{value} in {', '.join(names)}" for value, names in by_value.items())
-        + "."
-        for (_, setting), by_value in users.items()
-        if len(by_value) > 1
-    )

@@ -1,20 +1,28 @@
-"""What a run lost and gained against its baseline, problem by problem."""
+"""What a run lost and gained against its start model or baseline, problem by problem."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from fgrpo.compare.pairing import Benchmark
-from fgrpo.compare.rows import Pair
+from fgrpo.compare.pairing import Benchmark, Pair
 from fgrpo.stats.passk import doubling_ks
-from fgrpo.stats.result import Floats, SeedCounts, scores
+from fgrpo.stats.result import Floats
 
 LEVELS = {"0": 0.0, "0-1%": 0.01, "1-10%": 0.1, "10-50%": 0.5, "50-90%": 0.9, "90-100%": 1.0}
 """Levels of difficulty, each with the highest pass@1 of the baseline that it holds."""
 _TIE = 1e-12
+
+
+def earlier_first(
+    pairs: Sequence[Pair], starts: Mapping[str, str], start_models: Collection[str]
+) -> list[Pair]:
+    """Each run after its own start model, then the pairs. A start model never comes second."""
+    own = [(starts[run], run) for both in pairs for run in both if run in starts]
+    turned = [(b, a) if b in start_models and a not in start_models else (a, b) for a, b in pairs]
+    return list(dict.fromkeys(own + turned))
 
 
 def forgetting(benchmark: Benchmark, pair: Pair, k: int) -> dict[str, Any]:
@@ -22,9 +30,8 @@ def forgetting(benchmark: Benchmark, pair: Pair, k: int) -> dict[str, Any]:
 
     That is a chance where there are several seeds or more than n samples, and the totals are means.
     """
-    sides = [benchmark.sides[run] for run in pair]
-    before, after = (scores(side, benchmark.n).mean(axis=0) for side in sides)
-    rates = [scores(side, 1).mean(axis=0) for side in sides]
+    before, after = (benchmark.scores(run, benchmark.n).mean(axis=0) for run in pair)
+    rates = [benchmark.scores(run, 1).mean(axis=0) for run in pair]
     lost, gained = before * (1 - after), after * (1 - before)
     return {
         "run": pair[1],
@@ -35,23 +42,23 @@ def forgetting(benchmark: Benchmark, pair: Pair, k: int) -> dict[str, Any]:
         "lost": float(lost.sum()),
         "gained": float(gained.sum()),
         "neither": float((1 - before) @ (1 - after)),
-        "crossings": crossings(sides[0], sides[1], benchmark.n),
-        "by_difficulty": list(_by_difficulty(sides, rates, k)),
+        "crossings": crossings([benchmark], pair),
+        "by_difficulty": list(_by_difficulty(benchmark, pair, k)),
         "lost_problems": _listed(benchmark, lost, rates),
         "gained_problems": _listed(benchmark, gained, rates),
     }
 
 
-def crossings(baseline: SeedCounts, run: SeedCounts, n: int) -> list[dict[str, Any]]:
+def crossings(benchmarks: Sequence[Benchmark], pair: Pair) -> list[dict[str, Any]]:
     """Each first k at which the lead has changed, searched between k = 1, 2, 4 ... n."""
 
     @cache
     def lead(k: int) -> int:
-        delta = scores(run, k).mean() - scores(baseline, k).mean()
+        delta = np.mean([benchmark.change(pair, k).mean() for benchmark in benchmarks])
         return int(np.sign(delta)) if abs(delta) > _TIE else 0
 
     found = []
-    for low, high in pairwise(filter(lead, doubling_ks(n))):
+    for low, high in pairwise(filter(lead, doubling_ks(min(b.n for b in benchmarks)))):
         if lead(low) != (after := lead(high)):
             while high - low > 1:
                 middle = (low + high) // 2
@@ -60,14 +67,10 @@ def crossings(baseline: SeedCounts, run: SeedCounts, n: int) -> list[dict[str, A
     return found
 
 
-def _by_difficulty(
-    sides: list[SeedCounts], rates: list[Floats], k: int
-) -> Iterator[dict[str, Any]]:
-    levels = np.searchsorted(np.array(list(LEVELS.values())) + _TIE, rates[0])
-    changes = {
-        size: scores(sides[1], size).mean(axis=0) - scores(sides[0], size).mean(axis=0)
-        for size in sorted({1, k})
-    }
+def _by_difficulty(benchmark: Benchmark, pair: Pair, k: int) -> Iterator[dict[str, Any]]:
+    rates = benchmark.scores(pair[0], 1).mean(axis=0)
+    levels = np.searchsorted(np.array(list(LEVELS.values())) + _TIE, rates)
+    changes = {size: benchmark.change(pair, size) for size in sorted({1, k})}
     for level, name in enumerate(LEVELS):
         if (inside := levels == level).any():
             deltas = {f"pass@{size}": float(d[inside].mean()) for size, d in changes.items()}

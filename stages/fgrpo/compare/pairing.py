@@ -2,21 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from fgrpo.config.compare import Compare
 from fgrpo.errors import InputError
-from fgrpo.formats.counts import ProblemCounts
+from fgrpo.formats.counts import FAILURES, ProblemCounts
 from fgrpo.formats.results import Results
-from fgrpo.stats.result import Counts, SeedCounts
+from fgrpo.stats.result import Counts, Floats, SeedCounts, scores
 
+Pair = tuple[str, str]
+"""A baseline and a run."""
 _Problems = dict[str, ProblemCounts]
 """One seed's counts, by id or by the hash of the text."""
 
 
-class Benchmark(NamedTuple):
+@dataclass(frozen=True)
+class Benchmark:
     """Every run's counts over the same problems, in the same order."""
 
     name: str
@@ -24,8 +28,23 @@ class Benchmark(NamedTuple):
     """As the first run has them."""
     sides: dict[str, SeedCounts]
     seeds: dict[str, list[str]]
+    failures: dict[str, dict[str, float]] = field(default_factory=dict)
+    """For each run, the shares of its responses that were cut off, timed out or failed."""
+    _scores: dict[tuple[str, int], Floats] = field(default_factory=dict)
 
-    @property
+    def scores(self, run: str, k: int) -> Floats:
+        """pass@k as [seed, problem]."""
+        if (run, k) not in self._scores:
+            self._scores[run, k] = scores(self.sides[run], k)
+        return self._scores[run, k]
+
+    def change(self, pair: Pair, k: int) -> Floats:
+        """Each problem's change in pass@k, between the means over seeds."""
+        before, after = (self.scores(run, k).mean(axis=0) for run in pair)
+        change: Floats = after - before
+        return change
+
+    @cached_property
     def n(self) -> int:
         """The most samples that every problem has, or would have had without stopping early."""
         return min(seed.largest_k for side in self.sides.values() for seed in side)
@@ -76,7 +95,16 @@ def _pair(
     }
     first = next(iter(labelled.values()))
     labels = {name: list(found) for name, found in seeds.items()}
-    return Benchmark(benchmark, [first[key] for key in keys], sides, labels)
+    failures = {
+        name: _failures([problems[key] for problems in found.values() for key in keys])
+        for name, found in seeds.items()
+    }
+    return Benchmark(benchmark, [first[key] for key in keys], sides, labels, failures)
+
+
+def _failures(rows: list[ProblemCounts]) -> dict[str, float]:
+    samples = sum(count.n for count in rows)
+    return {kind: sum(getattr(count, kind) for count in rows) / samples for kind in FAILURES}
 
 
 def _counts(rows: list[ProblemCounts]) -> Counts:
@@ -130,7 +158,8 @@ def _by_seed(
                     f"Problems {old.problem_id} and {count.problem_id} of {name} are the same, and "
                     "samples that stop early cannot be added up. Use --pair-by id."
                 )
-            count = old._replace(n=old.n + count.n, correct=old.correct + count.correct)
+            added = ("n", "correct", *FAILURES)
+            count = old._replace(**{f: getattr(old, f) + getattr(count, f) for f in added})
         seeds[count.seed][key] = count
     if "" in seeds and len(seeds) > 1:
         raise InputError(f"{name} gives a seed on some rows of {rows[0].benchmark} and not on all.")

@@ -6,16 +6,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from fgrpo.compare.build import Comparison
-from fgrpo.compare.forgetting_tables import detail_tables, solved_table
-from fgrpo.compare.tables import (
-    Cell,
-    Table,
-    method_notes,
-    paper_table,
-    question_tables,
-    size_table,
-)
+from fgrpo.compare.forgetting_tables import detail_tables, shown_forgetting, solved_table
+from fgrpo.compare.question_tables import band_tables, method_notes, question_tables, size_table
+from fgrpo.compare.score_tables import matched_tables, paper_table, run_tables, vote_tables
+from fgrpo.compare.tables import Cell, Table
 from fgrpo.compare.wording import QUESTIONS
+from fgrpo.formats.counts import FAILURES
 
 _LATEX = {c: f"\\{c}" for c in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
@@ -29,18 +25,25 @@ _LATEX = {c: f"\\{c}" for c in "#$%&_{}"} | {
     "]": "{]}",
     "*": "{*}",
     "γ": r"$\gamma$",
+    "±": r"$\pm$",
 }
 _FITS_A_PAGE = 5
+_PLAIN = ("run", "against", "benchmark", "k", "baseline", "value", "delta")
 
 
 def all_tables(comparison: Comparison, details: bool) -> Iterator[Table]:
     """What follows the paper's table."""
-    *others, last = question_tables(comparison)
-    yield from others
-    yield last._replace(notes=[*last.notes, *method_notes(comparison)])
-    yield solved_table(comparison)
-    for entry in comparison["forgetting"] if details else []:
+    yield from matched_tables(comparison)
+    if comparison["pairs"]:
+        *others, last = question_tables(comparison)
+        yield from others
+        yield last._replace(notes=[*last.notes, *method_notes(comparison)])
+        yield from band_tables(comparison)
+        yield solved_table(comparison)
+    for entry in shown_forgetting(comparison) if details else []:
         yield from detail_tables(entry)
+    yield from vote_tables(comparison)
+    yield from run_tables(comparison)
     yield size_table(comparison)
 
 
@@ -55,21 +58,28 @@ def markdown(comparison: Comparison, details: bool = False) -> str:
         ]
         grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
         # A note may begin with a name such as `1.` or `-`, which would start a list.
-        notes = (re.sub(r"^(\d*)([-+.)])", r"\1\\\2", _markdown(note)) for note in table.notes)
+        texts = map(_markdown, [*table.notes, *table.warnings])
+        notes = (re.sub(r"^(\d*)([-+.)])", r"\1\\\2", text) for text in texts)
         blocks += [f"### {_markdown(table.title)}", grid, *notes]
     return "\n\n".join(blocks) + "\n"
 
 
 def latex(comparison: Comparison) -> str:
-    table = paper_table(comparison)
+    scores = _latex_table(paper_table(comparison, spread=True), "pass-at-k")
+    return "\n".join([scores, *(_latex_table(t, "matched") for t in matched_tables(comparison))])
+
+
+def _latex_table(table: Table, label: str) -> str:
     wide = len(table.header) > _FITS_A_PAGE
+    caption = " ".join([f"{table.title}.", *table.notes, *table.warnings])
     lines = [
         rf"% \usepackage{{booktabs{',graphicx' if wide else ''}}}",
         r"\begin{table}",
         r"\centering",
-        rf"\caption{{{_latex(' '.join([f'{table.title}.', *table.notes]))}}}",
+        rf"\caption{{{_latex(caption)}}}",
+        rf"\label{{tab:{label}}}",
         *[r"\resizebox{\linewidth}{!}{%"] * wide,
-        rf"\begin{{tabular}}{{l{'c' * (len(table.header) - 1)}}}",
+        rf"\begin{{tabular}}{{{('l' * table.labels).ljust(len(table.header), 'c')}}}",
         r"\toprule",
         " & ".join(map(_latex, table.header)) + r" \\",
     ]
@@ -83,17 +93,25 @@ def latex(comparison: Comparison) -> str:
 
 
 def flat_csv(comparison: Comparison) -> str:
-    """The JSON's rows, with three columns for each test."""
-    plain = ("run", "against", "benchmark", "k", "baseline", "value", "delta")
+    return to_csv(rows) if (rows := flat_rows(comparison)) else ",".join(_PLAIN) + "\n"
+
+
+def flat_rows(comparison: Comparison) -> list[dict[str, object]]:
+    """The JSON's rows, with three columns for each test and one for each setting that differs."""
     parts = ("p", "low", "high", *["p_uncorrected"] * comparison["holm"])
-    return to_csv(
-        [
-            {key: row[key] for key in plain}
-            | {f"{t}_{part}": row[t] and row[t][part] for t in QUESTIONS for part in parts}
-            | {"disagreement": row["disagreement"]}
-            for row in comparison["rows"]
-        ]
+    beside = [prefix + key for prefix in ("", "baseline_") for key in ("sd", *FAILURES)]
+    settings = dict.fromkeys(
+        name for run in comparison["runs"].values() for name in run["settings"]
     )
+    return [
+        {key: row[key] for key in _PLAIN}
+        | {f"{t}_{part}": row[t] and row[t][part] for t in QUESTIONS for part in parts}
+        | {key: row[key] for key in ("disagreement", "significant", *beside)}
+        | {f"setting_{name}": row["settings"].get(name) for name in settings}
+        | {f"baseline_setting_{name}": row["baseline_settings"].get(name) for name in settings}
+        | {"warnings": " ".join(comparison["warnings"])}
+        for row in comparison["rows"]
+    ]
 
 
 def to_csv(rows: Sequence[Mapping[str, object]]) -> str:
@@ -114,6 +132,7 @@ def _marked(cell: Cell, escape: Callable[[str], str], bold: str, underline: str)
         text = span.text if span.text == " / " else escape(span.text)
         text = bold.format(text) if span.bold else text
         parts.append(underline.format(text) if span.underline else text)
+        parts += [f" {escape('±')} {span.spread}"] * bool(span.spread)
     return "".join(parts)
 
 
@@ -129,7 +148,7 @@ def _latex(text: str) -> str:
 
 def _csv(value: object) -> object:
     """A spreadsheet would run text that begins like a formula."""
-    if not isinstance(value, str):
+    if value is None or isinstance(value, int | float):
         return value
-    text = printable(value)
+    text = printable(str(value))
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text

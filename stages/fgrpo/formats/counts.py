@@ -16,11 +16,9 @@ COUNTS = "counts.csv"
 COLUMNS = ("benchmark", "problem_id", "n", "correct")
 FAILURES = ("cut_off", "timeouts", "errors")
 """How many of the n responses got no ordinary verdict."""
-SETTINGS = ("temperature", "top_p", "top_k", "max_new_tokens", "dtype", "sampler", "grader")
-"""Columns that say how the samples were made."""
 MAX_SAMPLES = 1_000_000
 _NUMBERS = (*FAILURES, "stop_after_correct", "max_n")
-_OPTIONAL = ("seed", "text_hash", *_NUMBERS, *SETTINGS)
+_OPTIONAL = ("seed", "text_hash", *_NUMBERS)
 
 
 class ProblemCounts(NamedTuple):
@@ -41,7 +39,6 @@ class ProblemCounts(NamedTuple):
     """Where `correct` equals this, sampling stopped early, and `n` is the draw that stopped it."""
     max_n: int = 0
     """With early stopping, the most samples that a problem could have had."""
-    settings: tuple[tuple[str, str], ...] = ()
 
 
 def read_counts(path: Path) -> "pl.DataFrame":
@@ -49,8 +46,7 @@ def read_counts(path: Path) -> "pl.DataFrame":
 
     if not (counts := checked_counts(read_records(path, COLUMNS))):
         raise InputError(f"{path} holds no counts.")
-    table = pl.DataFrame([c[:-1] for c in counts], ProblemCounts._fields[:-1], orient="row")
-    return table.drop("excerpt")
+    return pl.DataFrame(counts, schema=ProblemCounts._fields, orient="row").drop("excerpt")
 
 
 def checked_counts(records: Iterable[Record]) -> list[ProblemCounts]:
@@ -92,11 +88,8 @@ def _count(record: Record) -> ProblemCounts:
         )
     if not n <= (max_n := numbers.get("max_n") or n) <= MAX_SAMPLES:
         raise InputError(f"{record.place}: max_n = {max_n} must lie from n to {MAX_SAMPLES:,}.")
-    optional: dict[str, Any] = numbers | {
-        "text_hash": given.get("text_hash", ""),
-        "settings": tuple((name, given[name]) for name in SETTINGS if name in given),
-    }
-    return ProblemCounts(benchmark, problem, given.get("seed", ""), n, correct, **optional)
+    optional: dict[str, Any] = given | numbers
+    return ProblemCounts(benchmark, problem, optional.pop("seed", ""), n, correct, **optional)
 
 
 def _whole(record: Record, name: str) -> int:

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import repeat
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from fgrpo.stats.lattice import Lattice, hypergeometric, total
-from fgrpo.stats.passk import pass_at_k
+from fgrpo.stats.passk import Ints, pass_at_k
 from fgrpo.stats.result import Floats, SeedCounts, Significance, scores
 
 DRAWS = 50_000
@@ -15,6 +17,7 @@ GRID = 2**16
 SMALLEST_P = 1e-12
 """Tails are trimmed while convolving, so a smaller p is reported as this bound."""
 _TIE = 1e-12
+_SHUFFLE_STEPS = 60
 
 
 class Spread(NamedTuple):
@@ -22,7 +25,7 @@ class Spread(NamedTuple):
 
     values: Floats
     mass: Floats
-    method: Literal["exact", "grid", "draws"]
+    method: Literal["exact", "grid", "draws", "shuffled"]
     error: float = 0.0
     """How far the grid may have moved a value."""
 
@@ -37,14 +40,8 @@ class Spread(NamedTuple):
         return Significance(float(np.clip(2 * tail, floor, 1.0)), float(low), float(high))
 
 
-def subsample(
-    baseline: SeedCounts, run: SeedCounts, k: int, m: int, literal: bool = False
-) -> Spread:
-    """On one benchmark. Seeds are subsampled independently and averaged."""
-    if literal or k not in (1, m):
-        rng = np.random.default_rng(0)
-        before, after = (_draw(side, k, m, rng, literal) for side in (baseline, run))
-        return _of_draws(after - before)
+def subsample(baseline: SeedCounts, run: SeedCounts, k: int, m: int) -> Spread:
+    """Exact, for k = 1 or m, on one benchmark. Seeds are subsampled independently and averaged."""
     # Whole-number weights keep the difference on a lattice, and so keep ties at 0 exact.
     seeds = math.lcm(len(baseline), len(run))
     weighted = ((baseline, -seeds // len(baseline)), (run, seeds // len(run)))
@@ -55,13 +52,8 @@ def subsample(
 
 def average(spreads: Sequence[Spread]) -> Spread:
     """The unweighted mean of independent benchmarks."""
-    if any(spread.method == "draws" for spread in spreads):
-        rng = np.random.default_rng(1)
-        draws = [
-            rng.permutation(values) if method == "draws" else rng.choice(values, DRAWS, p=mass)
-            for values, mass, method, _ in spreads
-        ]
-        return _of_draws(np.mean(draws, axis=0))
+    if len(spreads) == 1:
+        return spreads[0]
     step = sum(np.ptp(spread.values) for spread in spreads) / GRID or _TIE
     terms = []
     for spread in spreads:
@@ -70,6 +62,51 @@ def average(spreads: Sequence[Spread]) -> Spread:
         terms.append(Lattice(int(cells[0]), mass))
     summed = total(terms)
     return Spread(summed.values * step / len(spreads), summed.mass, "grid", float(step / 2))
+
+
+def draw(
+    side: SeedCounts, ks: Sequence[int], m: int, rng: np.random.Generator, literal: bool = False
+) -> Floats:
+    """A run's pass@k in random subsamples, as [k, draw]. The same draws serve every k."""
+    by_count = pass_at_k(m, np.arange(m + 1), np.array(ks)[:, None])
+    drawn = (_correct_in_subsamples(n, correct, m, rng, literal) for n, correct in _cells(side))
+    if len(ks) <= 4 or m > 1024:
+        summed = sum((by_count[:, correct] for correct in drawn), np.zeros((len(ks), DRAWS)))
+    else:  # tallying how many problems have each count costs the same for any number of k
+        times, each = np.zeros((m + 1, DRAWS), np.int32), np.arange(DRAWS)
+        for correct in drawn:
+            times[correct, each] += 1
+        summed = np.hstack([by_count @ part.astype(float) for part in np.hsplit(times, 10)])
+    means: Floats = summed / (len(side) * len(side[0].n))
+    return means
+
+
+def of_draws(changes: Floats) -> Spread:
+    return Spread(np.sort(changes).round(13), np.full(DRAWS, 1 / DRAWS), "draws")
+
+
+def shuffle(baseline: SeedCounts, run: SeedCounts, k: int) -> Spread:
+    """The change, less what dealing each problem's samples out to the two runs at random gives.
+
+    Its test is Fisher's exact one, stratified by problem. Unlike a subsample, it knows that 0 of 2
+    against 2 of 2 can be chance. Seeds are pooled.
+    """
+    sizes, counts = (
+        [np.sum([seed[part] for seed in side], axis=0).tolist() for side in (baseline, run)]
+        for part in (0, 1)
+    )
+    summed = total(map(_shuffled, *sizes, *counts, repeat(k)))
+    return Spread(summed.values / _SHUFFLE_STEPS / len(run[0].n), summed.mass, "shuffled")
+
+
+@lru_cache(maxsize=4096)
+def _shuffled(n_before: int, n_after: int, before: int, after: int, k: int) -> Lattice:
+    dealt = hypergeometric(n_before + n_after, before + after, n_after)
+    ours = np.append(dealt.values, after)
+    changes = pass_at_k(n_after, ours, k) - pass_at_k(n_before, before + after - ours, k)
+    *cells, seen = np.rint(changes * _SHUFFLE_STEPS).astype(int).tolist()
+    excess = seen - np.array(cells)
+    return Lattice(int(excess.min()), np.bincount(excess - excess.min(), dealt.mass).astype(float))
 
 
 def _terms(side: SeedCounts, k: int, m: int) -> Iterator[Lattice]:
@@ -82,26 +119,18 @@ def _terms(side: SeedCounts, k: int, m: int) -> Iterator[Lattice]:
         yield Lattice(int(hit), np.ones(1)) if certain else Lattice(0, np.array([1 - hit, hit]))
 
 
-def _draw(side: SeedCounts, k: int, m: int, rng: np.random.Generator, literal: bool) -> Floats:
-    by_count = pass_at_k(m, np.arange(m + 1), k)
-    summed = np.zeros(DRAWS)
-    for n, correct in _cells(side):
-        if literal:
-            summed += by_count[rng.hypergeometric(correct, n - correct, m, DRAWS)]
-            continue
-        first, mass = hypergeometric(n, correct, m)
-        values = by_count[first : first + len(mass)]
-        if values[0] == values[-1]:
-            summed += values[0]
-        else:  # how often each value comes up, and then in what order: the same law, faster
-            summed += rng.permutation(values.repeat(rng.multinomial(DRAWS, mass)))
-    return summed / (len(side) * len(side[0].n))
+def _correct_in_subsamples(
+    n: int, correct: int, m: int, rng: np.random.Generator, literal: bool
+) -> Ints:
+    if correct in (0, n):
+        return np.array([correct and m])
+    if literal:
+        return rng.hypergeometric(correct, n - correct, m, DRAWS)
+    first, mass = hypergeometric(n, correct, m)
+    # How often each count comes up, and then in what order: the same law, faster.
+    return rng.permutation(np.arange(first, first + len(mass)).repeat(rng.multinomial(DRAWS, mass)))
 
 
 def _cells(side: SeedCounts) -> Iterator[tuple[int, int]]:
     for seed in side:
         yield from zip(seed.n.tolist(), seed.correct.tolist(), strict=True)
-
-
-def _of_draws(draws: Floats) -> Spread:
-    return Spread(np.sort(draws), np.full(DRAWS, 1 / DRAWS), "draws")

@@ -9,7 +9,7 @@ import numpy as np
 from fgrpo.compare.build import Compared
 from fgrpo.stats.bootstrap import problem_test, resample
 from fgrpo.stats.passk import doubling_ks
-from fgrpo.stats.result import Floats, scores
+from fgrpo.stats.result import Floats
 
 BAND_DRAWS = 2000
 
@@ -23,21 +23,29 @@ class Point(NamedTuple):
     value: float
     low: float
     high: float
+    band_low: float | None = None
+    band_high: float | None = None
+    """For a change, the band that holds for all k at once."""
 
 
 def curves(compared: Compared) -> Iterator[Point]:
-    comparison, alpha = compared.comparison, compared.comparison["alpha"]
-    benchmarks = {benchmark.name: benchmark for benchmark in compared.benchmarks}
-    members = {name: [name] for name in benchmarks} | comparison["averages"]
-    ks = {name: doubling_ks(min(benchmarks[b].n for b in of)) for name, of in members.items()}
-    runs = list(compared.benchmarks[0].sides)
+    comparison, study, _ = compared
+    alpha, runs = comparison["alpha"], study.tested
+    benchmarks = {benchmark.name: benchmark for benchmark in study.benchmarks}
+    members = {name: [b.name for b in of] for name, of in study.members.items()}
+    ks = {name: doubling_ks(min(b.n for b in of)) for name, of in study.members.items()}
+    bands = {
+        (e["benchmark"], e["run"], e["against"], k): ends
+        for e in comparison["bands"]
+        for k, *ends in zip(e["k"], e["low"], e["high"], strict=True)
+    }
     lines = [(run, "") for run in runs] + [(p["run"], p["against"]) for p in comparison["pairs"]]
 
     @cache
     def resampled(name: str) -> dict[tuple[str, int], tuple[float, Floats]]:
         sizes = {k for other, of in members.items() if name in of for k in ks[other]}
         cases = [(run, k) for run in runs for k in sizes]
-        values = [scores(benchmarks[name].sides[run], k).mean(axis=0) for run, k in cases]
+        values = [benchmarks[name].scores(run, k).mean(axis=0) for run, k in cases]
         means = resample(
             np.column_stack(values), name, max(BAND_DRAWS, round(4 / max(alpha, 1e-4)))
         )
@@ -56,4 +64,5 @@ def curves(compared: Compared) -> Iterator[Point]:
                     value, draws = value - before, draws - its_draws
                 band = problem_test(draws, alpha)
                 low = band.low if against else max(0.0, band.low)
-                yield Point(name, run, against, k, value, low, band.high)
+                at = name, run, against, k
+                yield Point(*at, value, low, band.high, *bands.get(at, ()))

@@ -8,7 +8,7 @@ import polars as pl
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fgrpo.compare.report.panels import Styles, panels
+from fgrpo.compare.report.panels import Groups, panels
 
 EMA = 0.08
 _TITLES = {"reward": "reward", "entropy": "entropy", "response_length": "response length (tokens)"}
@@ -33,26 +33,32 @@ def over_seeds(paths: Sequence[Path]) -> dict[str, pl.DataFrame]:
     return {name: series.sort("step") for name, series in found.items() if len(series)}
 
 
-def dynamics_figure(steps: Mapping[str, Sequence[Path]], styles: Styles) -> Figure | None:
-    runs = {run: over_seeds(steps[run]) for run in styles if steps.get(run)}
+def dynamics_figure(steps: Mapping[str, Sequence[Path]], groups: Groups) -> Figure | None:
+    trained = {run for styles in groups.values() for run in styles if steps.get(run)}
+    runs = {run: over_seeds(paths) for run, paths in steps.items() if run in trained}
     logged = dict.fromkeys(name for found in runs.values() for name in found)
-    if not (names := [name for name in _TITLES | logged if name in logged]):
+    names = {
+        _TITLES.get(name, f"pass@1 on {name.removeprefix(_PERIODIC)} (%)"): name
+        for name in _TITLES | logged
+        if name in logged
+    }
+    if not names:
         return None
-    titles = [_TITLES.get(name, f"pass@1 on {name.removeprefix(_PERIODIC)} (%)") for name in names]
-    figure, axes = panels(titles, {run: styles[run] for run in runs})
-    for ax, name in zip(axes, names, strict=True):
-        for run, found in runs.items():
-            if name not in found:
+    kept = {group: {run: own[run] for run in own if run in runs} for group, own in groups.items()}
+    figure, found = panels(list(names), {group: own for group, own in kept.items() if own})
+    for ax, title, styles in found:
+        name = names[title]
+        for run, style in styles.items():
+            if name not in runs[run]:
                 continue
-            step, mean, low, high = (column.to_list() for column in found[name])
-            colour = styles[run]["color"]
+            step, mean, low, high = (column.to_list() for column in runs[run][name])
             if name == "reward":
-                ax.plot(step, mean, color=colour, alpha=0.25, linewidth=0.6)
-                ax.plot(step, ema(mean), **styles[run])
+                ax.plot(step, mean, color=style["color"], alpha=0.25, linewidth=0.6)
+                ax.plot(step, ema(mean), **style)
             else:
                 look = {"linewidth": 0.9} if name in _TITLES else {"marker": "o"}
-                ax.plot(step, mean, **styles[run] | look)
-                ax.fill_between(step, low, high, color=colour, alpha=0.15, linewidth=0)
+                ax.plot(step, mean, **style | look)
+                ax.fill_between(step, low, high, color=style["color"], alpha=0.15, linewidth=0)
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         ax.set_xlabel("step")
     return figure

@@ -5,48 +5,45 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
+from typing import TypeVar
 
 from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 
 from fgrpo.compare import render
 from fgrpo.compare.build import Compared, Comparison
-from fgrpo.compare.forgetting_tables import detail_tables, solved_table
+from fgrpo.compare.forgetting_tables import detail_tables, shown_forgetting, solved_table
+from fgrpo.compare.question_tables import band_tables, method_notes, question_tables, size_table
 from fgrpo.compare.report.curves import Point, curves
 from fgrpo.compare.report.dynamics import EMA, dynamics_figure
-from fgrpo.compare.report.panels import styles_of
+from fgrpo.compare.report.panels import grouped_runs
 from fgrpo.compare.report.plots import curve_figure, difficulty_figure
-from fgrpo.compare.tables import (
-    groups_of,
-    method_notes,
-    paper_table,
-    question_tables,
-    size_table,
-)
-from fgrpo.compare.wording import QUESTIONS, TEST_NAMES
+from fgrpo.compare.report.responses import examples
+from fgrpo.compare.report.trends import frontier_figure, step_figure, sweep_figures
+from fgrpo.compare.score_tables import matched_tables, paper_table, run_tables, vote_tables
+from fgrpo.compare.tables import columns_of, groups_of, headlines
+from fgrpo.compare.wording import QUESTIONS, TEST_NAMES, level
 from fgrpo.files import to_json, write_text
 from fgrpo.formats.figures import paper_style, save
 
 Steps = Mapping[str, Sequence[Path]]
 """Each trained run's tables of per-step metrics."""
 
+_T = TypeVar("_T")
 _MOST_PROBLEMS = 50
 
 
 def write_report(compared: Compared, steps: Steps, folder: Path) -> None:
     comparison, points = compared.comparison, list(curves(compared))
-    groups = groups_of(comparison)
     images = defaultdict(list)
     with paper_style():
-        for number, (baseline, runs) in enumerate(groups.items(), 1):
-            for kind, figure in _figures(comparison, points, steps, baseline, runs):
-                # Numbered, since a baseline's name may be a path.
-                name = f"{kind}-{number}" if len(groups) > 1 else kind
+        for kind, name, figure in _figures(comparison, points, steps):
+            if figure:
                 save(figure, folder / "figures" / name)
                 png = base64.b64encode((folder / "figures" / f"{name}.png").read_bytes()).decode()
                 images[kind].append({"name": name, "png": png, "inches": figure.get_figwidth()})
     texts = {
-        "report.html": _page(comparison, images),
+        "report.html": _page(compared, images),
         "comparison.json": to_json(comparison),
         "comparison.csv": render.flat_csv(comparison),
         "comparison.md": render.markdown(comparison),
@@ -58,18 +55,37 @@ def write_report(compared: Compared, steps: Steps, folder: Path) -> None:
 
 
 def _figures(
-    comparison: Comparison, points: Sequence[Point], steps: Steps, baseline: str, runs: list[str]
-) -> Iterator[tuple[str, Figure]]:
-    styles = styles_of(baseline, runs)
-    yield "pass_at_k", curve_figure(points, styles)
-    yield "change", curve_figure(points, styles, baseline)
-    entries = [entry for entry in comparison["forgetting"] if entry["against"] == baseline]
-    yield "difficulty", difficulty_figure(entries, styles)
-    if figure := dynamics_figure(steps, styles):
-        yield "dynamics", figure
+    comparison: Comparison, points: Sequence[Point], steps: Steps
+) -> Iterator[tuple[str, str, Figure | None]]:
+    """Each with its kind, and the name of its file."""
+    yield "frontier", "frontier", frontier_figure(comparison)
+    for setting, figure in sweep_figures(comparison):
+        yield "sweep", f"sweep_{setting}", figure
+    yield "by_step", "by_step", step_figure(comparison)
+    for suffix, baseline, runs in _numbered(groups_of(comparison)):
+        groups = grouped_runs(comparison, [baseline, *runs], baseline)
+        names = headlines(comparison) if len(groups) > 1 else list(columns_of(comparison))
+        yield "pass_at_k", f"pass_at_k{suffix}", curve_figure(points, names, groups)
+        if runs:
+            yield "change", f"change{suffix}", curve_figure(points, names, groups, baseline)
+        yield "dynamics", f"dynamics{suffix}", dynamics_figure(steps, groups)
+    forgetting = defaultdict(list)
+    for entry in shown_forgetting(comparison):
+        forgetting[entry["against"]].append(entry)
+    for suffix, before, entries in _numbered(forgetting):
+        runs = list(dict.fromkeys(entry["run"] for entry in entries))
+        groups = grouped_runs(comparison, runs, before)
+        yield "difficulty", f"difficulty{suffix}", difficulty_figure(entries, groups)
 
 
-def _page(comparison: Comparison, images: Mapping[str, object]) -> str:
+def _numbered(groups: Mapping[str, _T]) -> Iterator[tuple[str, str, _T]]:
+    """Files are told apart by number, since a baseline's name may be a path."""
+    for number, (name, members) in enumerate(groups.items(), 1):
+        yield f"-{number}" * (len(groups) > 1), name, members
+
+
+def _page(compared: Compared, images: Mapping[str, object]) -> str:
+    comparison = compared.comparison
     options = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -78,12 +94,18 @@ def _page(comparison: Comparison, images: Mapping[str, object]) -> str:
         comparison=comparison,
         groups=groups_of(comparison),
         images=images,
-        paper=paper_table(comparison),
+        level=level(comparison["alpha"]),
+        paper=paper_table(comparison, spread=True),
+        matched=matched_tables(comparison),
+        bands=band_tables(comparison),
+        votes=vote_tables(comparison),
+        runs=list(run_tables(comparison)),
+        examples=list(examples(compared)),
         tests={question: TEST_NAMES[test] for test, question in QUESTIONS.items()},
         questions=question_tables(comparison),
         notes=method_notes(comparison),
         solved=solved_table(comparison),
-        details=[(e, detail_tables(e, _MOST_PROBLEMS)) for e in comparison["forgetting"]],
+        details=[(e, detail_tables(e, _MOST_PROBLEMS)) for e in shown_forgetting(comparison)],
         sizes=size_table(comparison),
         ema=EMA,
     )

@@ -1,44 +1,114 @@
-"""A figure of small panels with one legend. A baseline is grey, and its runs have colours."""
+"""A figure of small panels. A baseline is grey, and its runs have colours.
+
+More lines than there are colours are split into groups, each with panels and a legend of its own.
+"""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from fgrpo.compare.build import Comparison
+from fgrpo.compare.methods import settings_text
+from fgrpo.compare.study import checkpoint_of
 from fgrpo.formats.figures import COLOURS, GREY, plain
 
 Styles = Mapping[str, dict[str, Any]]
+Groups = Mapping[str, Styles]
+"""By the group's name, which may be empty."""
 
+BASELINE: dict[str, Any] = {"color": GREY, "linestyle": "--"}
 _COLUMNS = 4
 _LONGEST_NAME = 36
 
 
-def styles_of(baseline: str, runs: Sequence[str]) -> Styles:
-    looks = [{"color": c, "linestyle": s} for s, c in product(("-", "-.", ":"), COLOURS)]
-    own = {run: looks[i % len(looks)] for i, run in enumerate(runs)}
-    return {baseline: {"color": GREY, "linestyle": "--"}} | own
+class Panel(NamedTuple):
+    ax: Axes
+    subject: str
+    styles: Styles
 
 
-def panels(titles: Sequence[str], styles: Styles) -> tuple[Figure, list[Axes]]:
-    rows = math.ceil(len(titles) / _COLUMNS)
-    columns = math.ceil(len(titles) / rows)
-    width, height = (4.2, 2.7) if len(titles) == 1 else (2.5, 2.0)
-    labels = [label(run) for run in styles]
-    across = max(1, int(columns * width / (0.6 + 0.065 * max(map(len, labels)))))
-    figure = Figure((columns * width, rows * height + 0.2 * math.ceil(len(labels) / across)))
-    axes = [figure.add_subplot(rows, columns, i + 1) for i in range(len(titles))]
-    for ax, title in zip(axes, titles, strict=True):
-        ax.set_title(label(title))
-    handles = [Line2D([], [], **style) for style in styles.values()]
-    figure.legend(handles, labels, loc="outside lower center", ncols=across)
-    return figure, axes
+def grouped(
+    lines: Sequence[str], labels: Sequence[Mapping[str, str]] = (), baseline: str = ""
+) -> Groups:
+    """Split by the first of `labels`, each a label for every line, that gives legible groups."""
+    own = [line for line in lines if line != baseline]
+    groups: Mapping[str, Sequence[str]] = {"": own}
+    if len(own) > len(COLOURS):
+        size = math.ceil(len(own) / math.ceil(len(own) / 6))
+        chunks = {line: f"part {i // size + 1}" for i, line in enumerate(own)}
+        for label_of in (*labels, chunks):
+            groups = found = defaultdict(list)
+            for line in lines:
+                if line in label_of:
+                    found[label_of[line]].append(line)
+            if 2 * len(found) <= len(own) and max(map(len, found.values())) <= len(COLOURS):
+                break
+    # A baseline comes first. Within a group it uses up a colour, so that the groups match.
+    grey = {baseline: BASELINE} if baseline else {}
+    return {
+        name: grey | {line: {"color": c} for line, c in zip(members, COLOURS, strict=False)} | grey
+        for name, members in groups.items()
+    }
+
+
+def grouped_runs(comparison: Comparison, runs: Sequence[str], baseline: str = "") -> Groups:
+    """By method, by a setting, or by the run that checkpoints are of."""
+    method_of = {checkpoint_of(r)[0]: m for m, of in comparison["methods"].items() for r in of}
+    settings = {run: comparison["runs"].get(run, {}).get("settings", {}) for run in runs}
+    trained = [run for run in runs if checkpoint_of(run)[0] in method_of]
+    # Start models go with the baseline, since they are what every group began from.
+    starts = [run for run in runs if run not in trained and run != baseline]
+    starts = starts if len(starts) == 1 and len(runs) > len(COLOURS) + 1 else []
+    lines = [run for run in runs if run not in starts]
+    labels = [{run: method_of.get(checkpoint_of(run)[0], "others") for run in lines}]
+    for name in dict.fromkeys(name for own in settings.values() for name in own):
+        labels.append({run: settings_text({name: settings[run].get(name)}) for run in lines})
+    labels.append({run: checkpoint_of(run)[0] for run in lines})
+    dotted = {run: {"color": GREY, "linestyle": ":"} for run in starts}
+    return {name: {**own, **dotted} for name, own in grouped(lines, labels, baseline).items()}
+
+
+def panels(subjects: Sequence[str], groups: Groups) -> tuple[Figure, list[Panel]]:
+    """A panel for each subject and group. Those of one subject share their scales."""
+    count, several = len(subjects) * len(groups), len(groups) > 1
+    across = len(groups) if several else len(subjects)
+    columns = math.ceil(across / math.ceil(across / _COLUMNS))
+    rows_each = math.ceil(across / columns)
+    rows = rows_each * (len(subjects) if several else 1)
+    width, height = (4.2, 2.7) if count == 1 else (3.2, 2.4) if count == 2 else (2.5, 2.0)
+    longest = max(len(label(line)) for styles in groups.values() for line in styles)
+    most = max(map(len, groups.values()))
+    entries = max(1, int((1 if several else columns) * width / (0.6 + 0.065 * longest)))
+    legends = 0.17 * math.ceil(most / entries) * (rows_each if several else 1)
+    figure = Figure((columns * width, rows * height + legends))
+    found: list[Panel] = []
+    for i, subject in enumerate(subjects):
+        for j, (name, styles) in enumerate(groups.items()):
+            # With several groups, a group's subjects stand in one column, above its legend.
+            row = j // columns * len(subjects) + i if several else i // columns
+            place = row * columns + (j if several else i) % columns + 1
+            first = found[-j].ax if j else None
+            ax = figure.add_subplot(rows, columns, place, sharex=first, sharey=first)
+            ax.set_title(f"{label(name)}\n" * (several and i == 0) + label(subject))
+            if several and i == len(subjects) - 1:
+                below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.3)}
+                ax.legend(*_legend(styles), ncols=entries, columnspacing=1, fontsize=7, **below)
+            found.append(Panel(ax, subject, styles))
+    if not several and most > (0 if any(found[0].styles) else 1):
+        figure.legend(*_legend(found[0].styles), loc="outside lower center", ncols=entries)
+    return figure, found
 
 
 def label(name: str) -> str:
     """Paths differ at their ends. Older matplotlib hides a label that begins with `_`."""
     text = plain(name if len(name) <= _LONGEST_NAME else f"…{name[1 - _LONGEST_NAME :]}")
     return f" {text}" if text.startswith("_") else text
+
+
+def _legend(styles: Styles) -> tuple[list[Line2D], list[str]]:
+    return [Line2D([], [], **style) for style in styles.values()], list(map(label, styles))

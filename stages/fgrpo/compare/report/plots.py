@@ -1,5 +1,6 @@
 """The figures of one baseline and its runs."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,19 +9,23 @@ from matplotlib.figure import Figure
 
 from fgrpo.compare.forgetting import LEVELS
 from fgrpo.compare.report.curves import Point
-from fgrpo.compare.report.panels import Styles, panels
-from fgrpo.formats.figures import GREY
+from fgrpo.compare.report.panels import BASELINE, Groups, panels
 
 _MOST_TICKS = 6
 
 
-def curve_figure(points: Sequence[Point], styles: Styles, against: str = "") -> Figure:
+def curve_figure(
+    points: Sequence[Point], names: Sequence[str], groups: Groups, against: str = ""
+) -> Figure:
     """pass@k, or with `against` its change from that baseline."""
-    names = list(dict.fromkeys(point.benchmark for point in points))
-    figure, axes = panels(names, styles)
-    for ax, name in zip(axes, names, strict=True):
+    lines = defaultdict(list)
+    for p in points:
+        ends = (p.low, p.high) if p.band_low is None else (p.band_low, p.band_high)
+        lines[p.benchmark, p.run, p.against].append((p.k, p.value, *ends))
+    figure, found = panels(names, groups)
+    for ax, name, styles in found:
         for run, style in styles.items():
-            if line := [point[3:] for point in points if point[:3] == (name, run, against)]:
+            if line := lines.get((name, run, against)):
                 ks, value, low, high = np.array(line).T
                 ax.plot(ks, 100 * value, marker="o", **style)
                 band = {"color": style["color"], "alpha": 0.15}
@@ -29,7 +34,7 @@ def curve_figure(points: Sequence[Point], styles: Styles, against: str = "") -> 
                 else:
                     ax.vlines(ks, 100 * low, 100 * high, linewidth=8, **band)
         if against:
-            ax.axhline(0, **styles[against])
+            ax.axhline(0, **BASELINE)
         ax.set_xscale("log", base=2)
         ticks = ks[:: -(-len(ks) // _MOST_TICKS)]
         ax.set_xticks(ticks, [f"{k:.0f}" for k in ticks])
@@ -38,12 +43,11 @@ def curve_figure(points: Sequence[Point], styles: Styles, against: str = "") -> 
     return figure
 
 
-def difficulty_figure(entries: Sequence[Mapping[str, Any]], styles: Styles) -> Figure:
-    """The change at the table's largest k, by how often the baseline is right."""
-    names = list(dict.fromkeys(entry["benchmark"] for entry in entries))
-    figure, axes = panels(names, styles)
-    for ax, name in zip(axes, names, strict=True):
-        here = [entry for entry in entries if entry["benchmark"] == name]
+def difficulty_figure(entries: Sequence[Mapping[str, Any]], groups: Groups) -> Figure:
+    """The change at the table's largest k, by how often the earlier model is right."""
+    figure, found = panels(list(dict.fromkeys(entry["benchmark"] for entry in entries)), groups)
+    for ax, name, styles in found:
+        here = [e for e in entries if e["benchmark"] == name and e["run"] in styles]
         levels = here[0]["by_difficulty"]
         *_, unit = levels[0]["delta"]
         width, places = 0.8 / len(here), np.arange(len(levels))
@@ -51,11 +55,13 @@ def difficulty_figure(entries: Sequence[Mapping[str, Any]], styles: Styles) -> F
             changes = [100 * level["delta"][unit] for level in entry["by_difficulty"]]
             middles = places - 0.4 + width * (i + 0.5)
             ax.bar(middles, changes, width, color=styles[entry["run"]]["color"])
-        ax.axhline(0, color=GREY, linestyle="--")
+        ax.axhline(0, **BASELINE)
         ticks = [f"{_upper_end(level['level'])}\n({level['problems']})" for level in levels]
         ax.set_xticks(places, ticks, fontsize=7)
         ax.grid(False, axis="x")
-        ax.set(xlabel="baseline's pass@1, % (problems)", ylabel=f"change in {unit} (points)")
+        ax.set(xlabel="pass@1 before, % (problems)", ylabel=f"change in {unit} (points)")
+        if legend := ax.get_legend():
+            legend.set_bbox_to_anchor((0.5, -0.4))
     return figure
 
 

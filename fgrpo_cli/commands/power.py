@@ -1,0 +1,117 @@
+import json
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from fgrpo.errors import InputError
+from fgrpo_cli.commands.compare import (
+    Alpha,
+    Encoding,
+    Ks,
+    Metric,
+    Overlap,
+    PairBy,
+    Seeds,
+    Threshold,
+    whole_numbers,
+)
+from fgrpo_cli.commands.options import DryRun, Format, FormatOption, SetOption
+
+_LEVERS = ("problems", "samples", "seeds")
+
+
+def power(
+    runs: Annotated[
+        list[str],
+        Argument(metavar="BASELINE RUN", help="Two runs, files or folders, as compare takes them."),
+    ],
+    delta: Annotated[float | None, Option(help="The change to detect, in points.")] = None,
+    wanted: Annotated[
+        float, Option("--power", help="The chance with which a change is to be detected.")
+    ] = 0.8,
+    k: Ks = None,
+    alpha: Alpha = None,
+    overlap: Overlap = False,
+    pair_by: PairBy = None,
+    metric: Metric = None,
+    threshold: Threshold = None,
+    encoding: Encoding = None,
+    seeds: Seeds = None,
+    assignments: SetOption = None,
+    dry_run: DryRun = False,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Say what change two runs could show, and how many problems, samples or seeds one needs."""
+    from fgrpo.compare.build import study_of
+    from fgrpo.compare.power import power_rows, rough_estimates
+    from fgrpo.compare.sources import sources_of
+    from fgrpo_cli.commands.compare_routes import load_named, scoring_of
+    from fgrpo_cli.output.console import say
+    from fgrpo_cli.workspace.params_file import parse_overrides
+
+    if delta is not None and not 0 < delta < 100:
+        raise InputError(f"--delta is in points, above 0 and below 100, and not {delta:g}.")
+    if not 0.5 <= wanted < 1:
+        raise InputError(f"--power is a chance, at least 0.5 and below 1, and not {wanted:g}.")
+    if len(names := set(sources_of(runs).names)) != 2 or any(n.endswith(":all") for n in names):
+        raise InputError("Name two different runs or files: a baseline, and a run.")
+    given = {"k": whole_numbers(k), "alpha": alpha, "overlap": overlap or None, "pair_by": pair_by}
+    overrides = parse_overrides(assignments, {f"compare.{key}": given[key] for key in given})
+    scoring = scoring_of(metric, threshold, encoding, seeds)
+    if loaded := load_named(runs, False, scoring, overrides, dry_run, counts_only=True):
+        study, warnings = study_of(loaded.runs, loaded.pairs, loaded.settings)
+        rows = list(power_rows(study, delta and delta / 100, wanted))
+        warnings += rough_estimates(study)
+        for warning in warnings:
+            say(f"Warning: {warning}")
+        if form is Format.JSON:
+            facts = {"alpha": study.settings.alpha, "power": wanted, "warnings": warnings}
+            print(json.dumps({"rows": rows} | facts, indent=2))
+        else:
+            _print(rows, delta, f"{100 * wanted:g}% power at p < {study.settings.alpha:g}")
+
+
+def _print(rows: Sequence[Mapping[str, Any]], delta: float | None, aim: str) -> None:
+    from rich.console import Console
+
+    from fgrpo.compare.tables import Table, cells
+    from fgrpo_cli.output.comparison import print_table
+
+    lines = [
+        cells(row["benchmark"], str(row["k"]), _points(row["detectable"]))
+        + cells(*(_needed(row, name) if delta else _doubled(row, name) for name in _LEVERS))
+        + cells(row["buy"] or "")
+        for row in rows
+    ]
+    if delta:
+        title = f"What would show a change of {delta:g} points, with {aim}"
+        header = [f"{name}: now, needed" for name in _LEVERS]
+        notes = ["Each is enough alone, with the other two as they are. Never: no number is."]
+        notes += [
+            "{benchmark} pass@{k} needs both {problems:,} problems and {seeds:,} seeds.".format_map(
+                {**row, **row["together"]}
+            )
+            for row in rows
+            if row["together"]
+        ]
+    else:
+        title = f"The smallest change that would show, in points, with {aim}"
+        header = [f"with twice the {name}" for name in _LEVERS]
+        notes = ["`--delta POINTS` gives the problems, samples and seeds that a change needs."]
+    header = ["benchmark", "k", "shows now", *header, "worth buying"]
+    print_table(Table(title, header, [lines], notes), Console(highlight=False, markup=False))
+
+
+def _points(change: float | None) -> str:
+    return "unknown" if change is None else f"{100 * change:.{1 if change >= 0.01 else 2}f}"
+
+
+def _doubled(row: Mapping[str, Any], name: str) -> str:
+    return _points(row[f"detectable_with_twice_the_{name}"])
+
+
+def _needed(row: Mapping[str, Any], name: str) -> str:
+    unknown = row["power"] is None or (name == "seeds" and not row["over_seeds"])
+    needed = row[f"{name}_needed"]
+    return f"{row[name]:,}, " + ("unknown" if unknown else f"{needed:,}" if needed else "never")

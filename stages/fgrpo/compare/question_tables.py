@@ -1,0 +1,122 @@
+"""The tables that say whether a change is real."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from fgrpo.compare.build import Comparison
+from fgrpo.compare.tables import Table, by_pair, cells, headlines, significance_level
+from fgrpo.compare.wording import QUESTIONS, answer, level, points
+
+_NO_SEEDS = "Unknown: that takes two or more training seeds of each trained run."
+
+
+def question_tables(comparison: Comparison) -> Iterator[Table]:
+    for baseline, run, rows in by_pair(comparison, "rows"):
+        lines = [
+            cells(
+                row["benchmark"],
+                str(row["k"]),
+                points(row["delta"]),
+                *(answer(row, test, comparison["alpha"]) for test in QUESTIONS),
+            )
+            for row in rows
+        ]
+        places = defaultdict(list)
+        for row in rows:
+            places[row["disagreement"]].append(f"{row['benchmark']} pass@{row['k']}")
+        notes = [f"{', '.join(where)}: {meaning}" for meaning, where in places.items() if meaning]
+        notes += [_NO_SEEDS] * any(row["seeds"] is None for row in rows)
+        header = ["benchmark", "k", "change", *QUESTIONS.values()]
+        yield Table(f"{run} against {baseline}", header, [lines], notes)
+
+
+def summary_table(comparison: Comparison) -> Table:
+    """The three answers on one line each, for the averages where there are any."""
+    names, sections = headlines(comparison), []
+    baselines = {pair["against"] for pair in comparison["pairs"]}
+    for baseline, run, rows in by_pair(comparison, "rows"):
+        who = run if len(baselines) == 1 else f"{run} against {baseline}"
+        sections.append(
+            [
+                cells(
+                    who + f", {row['benchmark']}" * (len(names) > 1),
+                    str(row["k"]),
+                    points(row["delta"]),
+                    *(answer(row, test, comparison["alpha"], interval=False) for test in QUESTIONS),
+                )
+                for row in rows
+                if row["benchmark"] in names
+            ]
+        )
+    start = comparison["baseline"] if len(baselines) == 1 else "the baseline"
+    title = f"Would the change from {start} hold" + f", on {names[0]}," * (
+        len(names) == 1 < len(comparison["benchmarks"])
+    )
+    header = ["run", "k", "change", "on resampling?", "on other problems?", "with other seeds?"]
+    notes = [_NO_SEEDS] * any(row["seeds"] is None for row in comparison["rows"])
+    return Table(title, header, sections, [*notes, *_untested(comparison)])
+
+
+def method_notes(comparison: Comparison) -> list[str]:
+    """What holds for every table of tests."""
+    rows = comparison["rows"]
+    notes = [
+        f"Changes and {level(comparison['alpha'])} intervals are in points. "
+        f"Answers are at {significance_level(comparison)}.",
+        *_untested(comparison),
+    ]
+    if any(row["subsampling_method"] == "shuffled" for row in rows):
+        notes.append("Where a few samples can differ by chance, resampling is Fisher's exact test.")
+    if errors := [row["grid_error"] for row in rows if row["grid_error"]]:
+        notes.append(f"Averages are resampled on a grid, to within {100 * max(errors):.1g} points.")
+    return notes
+
+
+def band_tables(comparison: Comparison, brief: bool = False) -> Iterator[Table]:
+    names = headlines(comparison)
+    lines = [
+        cells(
+            e["run"],
+            e["against"],
+            e["benchmark"],
+            *(", ".join(map(_stretch, e[side])) or "none" for side in ("ahead", "behind")),
+            ",\n".join(map(_crossing, e["crossings"])) or "no",
+        )
+        for e in comparison["bands"]
+        if not brief or e["benchmark"] in names
+    ]
+    header = ["run", "against", "benchmark", "ahead at k", "behind at k", "curves cross at k"]
+    note = (
+        f"By a {level(comparison['alpha'])} band over problems that holds for all k at once. "
+        "A ? is an end of a crossing's interval that the band does not settle."
+    )
+    if lines:
+        yield Table("Where each run leads", header, [lines], [note], labels=3)
+
+
+def size_table(comparison: Comparison) -> Table:
+    lines = []
+    for name, facts in comparison["benchmarks"].items():
+        seeds = facts["seeds"]
+        usual = max(seeds.values(), key=list(seeds.values()).count)
+        others = [f"{run}: {count}" for run, count in seeds.items() if count != usual]
+        shown = ",\n".join([*others, f"others: {usual}"]) if others else str(usual)
+        lines.append(cells(name, *(f"{facts[key]:,}" for key in ("problems", "n", "m")), shown))
+    return Table("What was compared", ["benchmark", "problems", "n", "m", "seeds"], [lines])
+
+
+def _untested(comparison: Comparison) -> list[str]:
+    if any(run["stops_early"] for run in comparison["runs"].values()):
+        return ["No test: resampling needs a fixed n, and this sampling stopped early."]
+    if any(row["subsampling"] is None or row["problems"] is None for row in comparison["rows"]):
+        return ["No test: resampling needs k <= m < n, and the bootstrap two problems."]
+    return []
+
+
+def _stretch(ends: list[int]) -> str:
+    return "-".join(map(str, dict.fromkeys(ends)))
+
+
+def _crossing(crossing: Mapping[str, Any]) -> str:
+    return f"{crossing['k']} ({crossing['low'] or '?'} to {crossing['high'] or '?'})"

@@ -1,0 +1,144 @@
+"""Figures across runs: scores by setting and by step, and each method's frontier."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from fgrpo.compare.build import Comparison
+from fgrpo.compare.methods import setting_text, settings_text
+from fgrpo.compare.report.panels import BASELINE, Groups, grouped, grouped_runs, label, panels
+from fgrpo.compare.study import checkpoint_of
+from fgrpo.compare.tables import columns_of, headlines
+from fgrpo.stats.frontier import value_at
+
+_Lines = Mapping[str, Mapping[float, str]]
+"""For each line, the run at each place on the x axis."""
+
+
+def sweep_figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
+    """One for each setting in which alone some runs differ. A line holds the others fixed."""
+    runs = _latest(comparison)
+    settings = {run: own for run in runs if (own := comparison["runs"][run]["settings"])}
+    for name in next(iter(settings.values()), ()) if len(settings) > 2 else ():
+        others = {run: {n: v for n, v in own.items() if n != name} for run, own in settings.items()}
+        found: dict[str, dict[str, str]] = defaultdict(dict)
+        for run, own in settings.items():
+            found[settings_text(others[run])].setdefault(setting_text(own[name]), run)
+        if not (lines := [line for line in found.values() if len(line) > 1]):
+            continue
+        values = {text: settings[run][name] for line in lines for text, run in line.items()}
+        numeric = all(type(value) in (int, float) for value in values.values())
+        places = values if numeric else {text: i for i, text in enumerate(values)}
+        fixed = [others[next(iter(line.values()))] for line in lines]
+        varied = [n for n in fixed[0] if any(own[n] != fixed[0][n] for own in fixed)]
+        names = _line_names(comparison, lines, [{n: own[n] for n in varied} for own in fixed])
+        labels = [
+            {line: settings_text({n: own[n]}) for line, own in zip(names, fixed, strict=True)}
+            for n in varied
+        ]
+        placed = [{places[text]: run for text, run in line.items()} for line in lines]
+        by_name = dict(zip(names, placed, strict=True))
+        figure, axes = _trend(comparison, by_name, grouped(names, labels), name, joined=numeric)
+        for ax in axes:
+            if numeric and 0 < 4 * min(places.values()) <= max(places.values()):
+                ax.set_xscale("log")
+            slanted: dict[str, Any] = {} if numeric else {"rotation": 30, "ha": "right"}
+            ax.set_xticks(list(places.values()), list(map(label, places)), **slanted)
+            ax.minorticks_off()
+        yield name, figure
+
+
+def step_figure(comparison: Comparison) -> Figure | None:
+    lines: dict[str, dict[float, str]] = defaultdict(dict)
+    for name, run in comparison["runs"].items():
+        if run["step"] is not None:
+            lines[checkpoint_of(name)[0]].setdefault(run["step"], name)
+    if not (shown := {run: line for run, line in lines.items() if len(line) > 1}):
+        return None
+    figure, axes = _trend(comparison, shown, grouped_runs(comparison, list(shown)), "step")
+    for ax in axes:
+        ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    return figure
+
+
+def frontier_figure(comparison: Comparison) -> Figure | None:
+    names = headlines(comparison)
+    entries = {(e["benchmark"], e["method"]): e for e in comparison["matched"]}
+    if not (shown := [name for name in names if any(key[0] == name for key in entries)]):
+        return None
+    scores = {(e["run"], e["benchmark"], e["k"]): 100 * e["value"] for e in comparison["scores"]}
+    figure, found = panels(shown, grouped(list(comparison["methods"])))
+    if len(found) == 1:
+        figure.set_size_inches(6, 4.2)
+    for ax, name, styles in found:
+        for method, style in styles.items():
+            entry = entries[name, method]
+            runs, k, target = comparison["methods"][method], entry["k"], 100 * entry["pass_at_1"]
+            points = ([scores[run, name, size] for run in runs] for size in (1, k))
+            ax.plot(*points, linestyle="", marker="o", alpha=0.45, markeredgewidth=0, **style)
+            if entry["reach"]:
+                xs, hulls = (
+                    np.linspace(entry["reach"][0], entry["reach"][1]),
+                    entry["frontiers"].values(),
+                )
+                ys = np.array([[100 * value_at(hull, x) for x in xs] for hull in hulls])
+                _line(ax, 100 * xs, ys.mean(axis=0), ys.min(axis=0), ys.max(axis=0), style)
+        ax.axvline(target, linewidth=0.8, **BASELINE)
+        ax.set(xlabel="pass@1 (%)", ylabel=f"pass@{k} (%)")
+    return figure
+
+
+def _trend(
+    comparison: Comparison, lines: _Lines, groups: Groups, x_label: str, joined: bool = True
+) -> tuple[Figure, list[Axes]]:
+    """pass@1 and the table's largest k, on each headline benchmark."""
+    ks = columns_of(comparison)
+    subjects = {
+        f"pass@{k} on {name}": (name, k)
+        for name in headlines(comparison)
+        for k in sorted({1, max(ks[name])})
+    }
+    scores = {(e["run"], e["benchmark"], e["k"]): e for e in comparison["scores"]}
+    figure, found = panels(list(subjects), groups)
+    for ax, subject, styles in found:
+        for i, (line, style) in enumerate(styles.items()):
+            xs = np.array(sorted(lines[line]))
+            entries = [scores[lines[line][x], *subjects[subject]] for x in xs.tolist()]
+            spans = [e["seeds"].values() or [e["value"]] for e in entries]
+            value = 100 * np.array([entry["value"] for entry in entries])
+            low, high = (100 * np.array(list(map(end, spans))) for end in (min, max))
+            if joined:
+                _line(ax, xs, value, low, high, {"marker": "o", **style})
+            else:
+                xs = xs + 0.5 * (i - (len(styles) - 1) / 2) / len(styles)
+                ax.plot(xs, value, linestyle="", marker="o", **style)
+                ax.vlines(xs, low, high, **style)
+        ax.set(xlabel=x_label, ylabel=f"pass@{subjects[subject][1]} (%)")
+    return figure, [panel.ax for panel in found]
+
+
+def _line(ax: Axes, xs: Any, mean: Any, low: Any, high: Any, style: Mapping[str, Any]) -> None:
+    ax.plot(xs, mean, **style)
+    ax.fill_between(xs, low, high, color=style["color"], alpha=0.12, linewidth=0)
+
+
+def _latest(comparison: Comparison) -> list[str]:
+    """Each run itself, or else its last checkpoint."""
+    names = sorted(comparison["runs"], key=lambda name: checkpoint_of(name)[1] or float("inf"))
+    latest = {checkpoint_of(name)[0]: name for name in names}
+    return [name for name in comparison["runs"] if name in latest.values()]
+
+
+def _line_names(
+    comparison: Comparison, lines: Sequence[Mapping[str, str]], fixed: Sequence[Mapping[str, Any]]
+) -> list[str]:
+    """The methods' names where each line is one method, and otherwise the settings held fixed."""
+    method_of = {run: method for method, runs in comparison["methods"].items() for run in runs}
+    methods = [{method_of.get(run, "") for run in line.values()} for line in lines]
+    names = [min(found) for found in methods if len(found) == 1]
+    return names if len(set(names)) == len(lines) > 1 else list(map(settings_text, fixed))

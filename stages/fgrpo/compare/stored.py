@@ -1,0 +1,164 @@
+"""Reading a workspace's evaluations, and what its manifests say of the runs."""
+
+import csv
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import polars as pl
+
+from fgrpo.compare.study import Evaluation, RunRecord
+from fgrpo.config.names import BASE, JobKey, job_key
+from fgrpo.config.rollout import Rollout, Sampling
+from fgrpo.config.train import Train
+from fgrpo.files import files_under
+from fgrpo.formats.counts import COUNTS, checked_counts
+from fgrpo.formats.problems import GOLDS, read_table
+from fgrpo.formats.record import Record
+from fgrpo.formats.results import Results
+from fgrpo.pipeline import layout
+from fgrpo.pipeline.manifest import read_manifest
+from fgrpo.stats.votes import Answers
+from fgrpo.tasks.registry import TASKS
+
+
+def load_runs(
+    root: Path, keys: Mapping[str, Sequence[str]], voted: Collection[str] = ()
+) -> tuple[dict[str, Results], dict[str, RunRecord]]:
+    """From each run's evaluations. The answers are read only for the runs in `voted`."""
+    runs = {name: load_evaluations(root, own) for name, own in keys.items()}
+    records = {name: _record(root, own) for name, own in keys.items()}
+    for name in voted:
+        if not any(count.stop_after_correct for count in runs[name].counts):
+            records[name] = replace(records[name], answers=_answers(records[name].evaluations))
+    return runs, records
+
+
+def load_evaluations(root: Path, keys: Iterable[str]) -> Results:
+    results = Results()
+    for key in keys:
+        path = root / layout.evaluation(key) / COUNTS
+        with path.open(encoding="utf-8", newline="") as file:
+            counts = checked_counts(Record(str(path), row) for row in csv.DictReader(file))
+        results.counts += counts
+        for setting, value in _how_made(root, key).items():
+            results.settings[counts[0].benchmark, setting].add(str(value))
+    results.start_model = not any(count.seed for count in results.counts)
+    return results
+
+
+def mean_drift(files: Mapping[str, Iterable[Path]]) -> dict[str, dict[str, float]]:
+    """By run and data set, over the seeds that have a value."""
+    found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for name, paths in files.items():
+        for measured in (json.loads(path.read_bytes()) for path in paths):
+            if measured["drift"] is not None:
+                found[name][measured["data"]].append(measured["drift"])
+    return {name: {data: fmean(v) for data, v in by.items()} for name, by in found.items()}
+
+
+def _how_made(root: Path, key: str) -> dict[str, object]:
+    """Devices, dtypes, samplers and libraries are in no cache key, so cached runs can differ."""
+    rollout, graded = (read_manifest(root / layout.manifest(s, key)) for s in ("rollout", "eval"))
+    used = Rollout.model_validate(rollout["spec"]["rollout"]).model_dump() | rollout["details"]
+    spec = graded["spec"]
+    grading = (spec["judging"] or {}) | spec["eval"]
+    if spec["judging"]:
+        grading["math-verify"] = graded["versions"]["math-verify"]
+        grading["code"] = " ".join(checksum[:8] for checksum in spec["sources"].values())
+    return {
+        **{name: str(used[name]).removesuffix(".0") for name in Sampling.model_fields},
+        **{name: str(used[name]).partition(":")[0] for name in ("device", "dtype", "sampler")},
+        **{f"the grader's {name}": value for name, value in grading.items()},
+    }
+
+
+def _record(root: Path, keys: Sequence[str]) -> RunRecord:
+    parts = [JobKey.parse(key) for key in keys]
+    evaluations = [
+        Evaluation(
+            part.data,
+            root / layout.problems(part.data),
+            root / layout.rollouts(key),
+            root / layout.evaluation(key) / "verdicts",
+        )
+        for key, part in zip(keys, parts, strict=True)
+    ]
+    if parts[0].seed is None:
+        return RunRecord(start=parts[0].policy, evaluations=evaluations)
+    trained = list(dict.fromkeys(job_key(part.run, str(part.seed)) for part in parts))
+    selected = [_stored(root, "select", part.policy).get("details", {}) for part in parts]
+    steps = {details.get("step") for details in selected}
+    record = RunRecord(step=steps.pop() if len(steps) == 1 else None, evaluations=evaluations)
+    if not (spec := _stored(root, "train", trained[0]).get("spec")):
+        return record
+    train = Train.model_validate(spec["train"])
+    return replace(
+        record,
+        training=train.model_dump(mode="json"),
+        implied=frozenset(filter(lambda name: _implied(train, name), Train.model_fields)),
+        start=job_key(BASE, train.model),
+    )
+
+
+def _stored(root: Path, stage: str, key: str) -> dict[str, Any]:
+    """The job's manifest. One that is unfinished has only its spec."""
+    manifest, spec = root / layout.manifest(stage, key), root / layout.spec(stage, key)
+    if manifest.exists():
+        return read_manifest(manifest)
+    return {"spec": json.loads(spec.read_bytes())} if spec.exists() else {}
+
+
+def _implied(train: Train, name: str) -> bool:
+    """Whether leaving the setting out would give the same value."""
+    if (field := Train.model_fields[name]).is_required():
+        return False
+    without = train.model_copy(update={name: field.get_default(call_default_factory=True)})
+    return bool(getattr(without.resolved(), name) == getattr(train, name))
+
+
+def _answers(evaluations: Iterable[Evaluation]) -> dict[str, list[dict[str, Answers]]]:
+    found = defaultdict(list)
+    for evaluation in evaluations:
+        if (golds := evaluation.problems / GOLDS).exists():
+            found[evaluation.benchmark].append(_given(read_table(golds), evaluation.verdicts))
+    return {
+        benchmark: seeds
+        for benchmark, seeds in found.items()
+        if all(seeds) and any(a.correct or a.wrong for seed in seeds for a in seed.values())
+    }
+
+
+def _given(golds: pl.DataFrame, verdicts: Path) -> dict[str, Answers]:
+    """Empty where the task has no answers to count."""
+    kinds = {
+        problem: getattr(TASKS[task], "answers", "one")
+        for problem, task in golds["problem_id", "task"].rows()
+    }
+    if "none" in kinds.values():
+        return {}
+    answer = pl.when(pl.col("status") == "graded").then("extracted")  # else it is a message
+    counted = (
+        pl.scan_parquet(files_under(verdicts), glob=False)
+        .group_by("problem_id", "correct", answer=answer)
+        .len()
+        .group_by("problem_id", "correct", pl.col("answer").str.replace_all(r"\s", ""))
+        .agg(pl.sum("len"))
+        .sort("len", descending=True)
+        .collect()
+    )
+    n, given = defaultdict[str, int](int), defaultdict[tuple[str, bool], list[int]](list)
+    for problem, correct, text, times in counted.iter_rows():
+        if correct and not text:  # a reward function that names no answer
+            return {}
+        n[problem] += times
+        if text:
+            given[problem, correct].append(times)
+    for problem, kind in kinds.items():
+        if kind == "one" and given[problem, True]:  # however each was spelt
+            given[problem, True] = [sum(given[problem, True])]
+    return {p: Answers(n[p], given[p, True], given[p, False]) for p in n}
