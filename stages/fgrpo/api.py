@@ -1,0 +1,190 @@
+"""For notebooks: a workspace's stored results as polars frames, and comparisons of them.
+
+Nothing here runs a job, so it shows what was last made, whatever params.yaml says now.
+"""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from fgrpo.compare import render
+from fgrpo.compare.build import Compared, compare
+from fgrpo.compare.sources import pairs_of, sources_of, with_repeats
+from fgrpo.compare.stored import load_runs, mean_drift
+from fgrpo.config.compare import Compare
+from fgrpo.config.names import BASE, JobKey
+from fgrpo.config.params import require
+from fgrpo.config.validation import validate
+from fgrpo.errors import InputError
+from fgrpo.files import files_under
+from fgrpo.formats.counts import COUNTS, read_counts
+from fgrpo.formats.results import read_results
+from fgrpo.formats.scores import Scoring
+from fgrpo.pipeline import layout
+
+AnyPath = str | PathLike[str]
+Names = str | Sequence[str] | None
+
+
+class _Stored(NamedTuple):
+    run: str
+    key: str
+    parts: JobKey
+
+
+class Comparison:
+    """What `fgrpo compare` finds. A notebook shows it as tables."""
+
+    def __init__(self, compared: Compared, steps: Mapping[str, Sequence[Path]]) -> None:
+        self._compared, self._steps = compared, steps
+        self.json: dict[str, Any] = compared.comparison
+        """All that `--format json` prints."""
+        self.warnings: list[str] = self.json["warnings"]
+        self.rows = pl.DataFrame(render.flat_rows(self.json), infer_schema_length=None)
+        """The columns of `--format csv`."""
+
+    def write_report(self, folder: AnyPath) -> Path:
+        """Writes the page, figures and tables, and returns the page's path."""
+        from fgrpo.compare.report.page import write_report
+
+        write_report(self._compared, self._steps, Path(folder))
+        return Path(folder) / "report.html"
+
+    def _repr_markdown_(self) -> str:
+        return render.markdown(self.json)
+
+    __str__ = _repr_markdown_
+
+
+def load_counts(
+    workspace: AnyPath = ".", runs: Names = None, benchmarks: Names = None
+) -> pl.DataFrame:
+    """A row for each run, seed and problem, with its `n` and `correct`."""
+    root = _root(workspace)
+    return pl.concat(
+        _labelled(read_counts(root / layout.evaluation(found.key) / COUNTS).drop("seed"), found)
+        for found in _stored(root, "eval", runs, benchmarks)
+    )
+
+
+def load_samples(
+    workspace: AnyPath = ".", runs: Names = None, benchmarks: Names = None
+) -> pl.DataFrame:
+    """A row for each graded response, with its `text` and verdict. Token ids are left out."""
+    root, tables = _root(workspace), []
+    for found in _stored(root, "eval", runs, benchmarks):
+        folders = (
+            root / layout.rollouts(found.key),
+            root / layout.evaluation(found.key) / "verdicts",
+        )
+        if not folders[0].exists():
+            raise InputError(f"{folders[0]} is missing. `dvc pull` or `fgrpo eval` brings it back.")
+        samples, verdicts = (pl.scan_parquet(files_under(f), glob=False) for f in folders)
+        joined = samples.drop("token_ids").join(
+            verdicts, on=["problem_id", "sample"], maintain_order="left"
+        )
+        table = joined.select(pl.lit(found.parts.data).alias("benchmark"), pl.all()).collect()
+        tables.append(_labelled(table, found))
+    return pl.concat(tables, how="diagonal_relaxed")
+
+
+def load_metrics(workspace: AnyPath = ".", runs: Names = None) -> pl.DataFrame:
+    """A row for each run, seed and training step, with its reward, entropy and the rest."""
+    root, tables = _root(workspace), []
+    for found in _stored(root, "train", runs):
+        table = pl.read_csv(root / layout.steps(found.key), glob=False, infer_schema=False)
+        numbers = table.select(pl.col("step").cast(pl.Int64), pl.exclude("step").cast(pl.Float64))
+        tables.append(_labelled(numbers, found))
+    return pl.concat(tables, how="diagonal")
+
+
+def compare_runs(
+    *runs: AnyPath,
+    workspace: AnyPath = ".",
+    k: int | Sequence[int] | None = None,
+    pairs: bool = False,
+    scoring: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> Comparison:
+    """As `fgrpo compare`: the first is the baseline, and each is a run, a path or `NAME=PATH`.
+
+    `settings` are those under `compare` in params.yaml, such as `alpha`. `scoring` may hold the
+    files' `metric`, `threshold`, `encoding` and `seeds`.
+    """
+    if chosen := settings.keys() & {"baseline", "runs"}:
+        raise InputError(f"Name the runs in order, baseline first, and leave out {min(chosen)}.")
+    for name in scoring or {}:
+        require("scoring option", name, Scoring._fields)
+    ks = None if k is None else [k] if isinstance(k, int) else list(k)
+    options = validate(Compare, settings | {"k": ks}, "compare_runs")
+    sources = sources_of(run if isinstance(run, str) else _as_path(run) for run in runs)
+    paired = pairs_of(sources.names, pairs)
+    read = {n: read_results(paths, Scoring(**scoring or {})) for n, paths in sources.files.items()}
+    if not sources.runs:
+        return Comparison(compare(with_repeats(read, paired), paired, options), {})
+
+    root = _root(workspace)
+    stored = {run: _stored(root, "eval", run) for run in sources.runs}
+    shared = set.intersection(*({found.parts.data for found in own} for own in stored.values()))
+    if not shared:
+        raise InputError(f"No data set has been evaluated for all of {', '.join(stored)}.")
+    keys = {run: [f.key for f in own if f.parts.data in shared] for run, own in stored.items()}
+    results, records = load_runs(root, keys, voted=keys)
+    compared = compare(with_repeats(read | results, paired), paired, options, records)
+    policies = {run: sorted({f.parts.policy for f in own}) for run, own in stored.items()}
+    drift = root / layout.metrics("drift", "")
+    compared.comparison["drift"] = mean_drift(
+        {
+            run: [
+                p for p in sorted(drift.parent.glob("*.json")) if JobKey.parse(p.stem).policy in of
+            ]
+            for run, of in policies.items()
+        }
+    )
+    steps = {run: [root / layout.steps(policy) for policy in of] for run, of in policies.items()}
+    return Comparison(compared, {run: [p for p in of if p.exists()] for run, of in steps.items()})
+
+
+def _as_path(path: PathLike[str]) -> str:
+    """A folder's bare name would be taken for a run's."""
+    text = fspath(path)
+    return text if "." in text or "/" in text else f"{text}/"
+
+
+def _root(workspace: AnyPath) -> Path:
+    start = Path(workspace).expanduser().absolute()
+    for folder in (start, *start.parents) if start.is_dir() else ():
+        if (folder / layout.PARAMS).is_file():
+            return folder
+    raise InputError(f"{start} is not in a workspace: there is no {layout.PARAMS} there or above.")
+
+
+def _stored(root: Path, stage: str, runs: Names, benchmarks: Names = None) -> list[_Stored]:
+    """The finished jobs of a stage, for these runs and data sets."""
+    keys = sorted(path.stem for path in (root / layout.manifest(stage, "")).parent.glob("*.json"))
+    if not keys:
+        raise InputError(f"{root} has no finished {stage} job. Run `fgrpo {stage}` there.")
+    form = "{policy}-{data}" if stage == "eval" else "{policy}"
+    parsed = {key: JobKey.parse(key, form) for key in keys}
+    several = len({parts.model for parts in parsed.values() if parts.model}) > 1
+    wanted, data = ([names] if isinstance(names, str) else names for names in (runs, benchmarks))
+    found = []
+    for key, parts in parsed.items():
+        run = f"{parts.run}:{parts.step}" if parts.step else parts.run or f"{BASE}_{parts.model}"
+        found.append(
+            _Stored(run if parts.run or several or run in (wanted or ()) else BASE, key, parts)
+        )
+    for name in wanted or ():
+        require("stored run", name, dict.fromkeys(f.run for f in found))
+    found = [f for f in found if not wanted or f.run in wanted]
+    for name in data or ():
+        require("evaluated data set", name, dict.fromkeys(f.parts.data for f in found))
+    return [f for f in found if not data or f.parts.data in data]
+
+
+def _labelled(table: pl.DataFrame, found: _Stored) -> pl.DataFrame:
+    seed = pl.lit(found.parts.seed, pl.Int64)
+    return table.select(pl.lit(found.run).alias("run"), seed.alias("seed"), pl.all())

@@ -1,0 +1,84 @@
+"""The Python API, on a workspace that the released version made."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import polars as pl
+import pytest
+
+import fgrpo
+from fgrpo.errors import InputError
+from stored import ARCHIVES, unpack
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return unpack(tmp_path_factory.mktemp("api") / "lab [1]", ARCHIVES[0])
+
+
+def test_samples_add_up_to_the_counts(folder):
+    counts, samples = fgrpo.load_counts(folder), fgrpo.load_samples(folder / "artifacts")
+    keys = ["run", "seed", "benchmark", "problem_id"]
+    added = samples.group_by(keys).agg(n=pl.len(), correct=pl.sum("correct"))
+    assert added.sort(keys).rows() == counts.select(added.columns).sort(keys).rows()
+    assert set(counts["run", "seed"].rows()) == {("base", None), ("fgrpo", 0)}
+    assert fgrpo.load_samples(folder, "base", ["maze_test"])["text"].len() == 12 * 64
+
+
+def test_metrics_have_a_row_a_step(folder):
+    metrics = fgrpo.load_metrics(folder)
+    assert metrics["run", "seed", "step"].rows() == [("fgrpo", 0, step) for step in (1, 2, 3)]
+    assert metrics["reward"].is_between(0, 1).all()
+
+
+def test_a_comparison_keeps_the_released_fields(folder):
+    found = fgrpo.compare_runs("base", "fgrpo", workspace=folder)
+    released = json.loads((folder / "expected.json").read_text())
+    for now, then in zip(found.json["rows"], released, strict=True):
+        for key, value in then.items():
+            assert now[key] == pytest.approx(value)
+    assert found.rows["value"].to_list() == [row["value"] for row in released]
+    assert found.json["runs"]["fgrpo"]["training"]["gamma"] == 1
+    assert found.json["drift"]["fgrpo"].keys() == {"maze_train"}
+
+
+def test_the_vote_of_all_samples_goes_to_the_most_frequent_answer(folder):
+    shares = []
+    for _, problem in fgrpo.load_samples(folder, "base").group_by("problem_id"):
+        votes = Counter(row for row in problem["extracted", "correct"].rows() if row[0])
+        shares.append(
+            np.mean([right for (_, right), n in votes.items() if n == max(votes.values())])
+        )
+    scores = fgrpo.compare_runs("base", "fgrpo", workspace=folder, k=64).json["scores"]
+    assert (scores[1]["run"], scores[1]["k"]) == ("base", 64)
+    assert scores[1]["maj"] == pytest.approx(np.mean(shares))
+    assert scores[1]["distinct_correct"] == pytest.approx(scores[1]["value"])
+
+
+@pytest.mark.full
+def test_the_report_states_settings_and_shows_responses(folder, tmp_path):
+    page = fgrpo.compare_runs("base", "fgrpo", workspace=folder).write_report(tmp_path).read_text()
+    assert "gamma=1 " in page
+    first = fgrpo.load_samples(folder).filter(sample=0)
+    shown = first.filter(pl.col("problem_id").map_elements(page.__contains__, pl.Boolean))
+    assert sum(f"<pre>{text}</pre>" in page for text in shown["text"]) >= 6
+
+
+def test_files_need_no_workspace(folder):
+    path = folder / "artifacts/evals/fgrpo-0-maze_test/counts.csv"
+    assert fgrpo.compare_runs(path, f"again={path}", k=[1], alpha=0.1).rows["delta"].item() == 0
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda at: fgrpo.load_counts(at, "fgpro"), "Did you mean 'fgrpo'"),
+        (lambda at: fgrpo.load_samples(at, benchmarks="aime"), "no evaluated data set"),
+        (lambda at: fgrpo.load_metrics(at.parent), "not in a workspace"),
+        (lambda at: fgrpo.compare_runs("base", "fgrpo", workspace=at, alfa=0.1), "alpha"),
+    ],
+)
+def test_mistakes_are_named(folder, call, message):
+    with pytest.raises(InputError, match=message):
+        call(folder)
