@@ -4,7 +4,7 @@
 
 vars:
   # Where the environment is not active, the link that fgrpo leaves in .work stands in.
-  - fgrpo: env PATH="$PATH:.work/bin:.venv/bin" fgrpo
+  - fgrpo: sh -c 'PATH="$PATH:.work/bin:.venv/bin" exec fgrpo "$@"' fgrpo
   - extra: {seeds: {}, steps: {}, rollouts: {}}
     select: {best_on: {}}
     drift: {}

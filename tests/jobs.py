@@ -7,7 +7,9 @@ import torch
 from safetensors.torch import load_file
 
 from commands import TINY_MAZE, edit
-from fgrpo.pipeline.execute import execute
+from fgrpo.files import remove
+from fgrpo.pipeline.execute import execute, input_checksums, sweep
+from fgrpo.pipeline.keys import written
 from fgrpo.pipeline.plan import Plan
 from fgrpo.pipeline.specs import read_spec
 from fgrpo_cli.workspace.folder import Workspace
@@ -25,6 +27,20 @@ class At(Notes):
     def progress(self, done, total, figures):
         if done == self.done:
             self.action()
+
+
+class Counted(Notes):
+    """Counts the steps or samples that a job does itself."""
+
+    first = last = 0
+    begun = False
+
+    def progress(self, done, total, figures):
+        self.first, self.last, self.begun = self.first if self.begun else done, done, True
+
+    @property
+    def worked(self):
+        return self.last - self.first
 
 
 def interrupt():
@@ -94,3 +110,21 @@ def assert_same_training(one, other):
     ours, theirs = (flat_weights(last_checkpoint(folder)) for folder in (one, other))
     assert (ours - flat_weights(one / "artifacts/weights/base-tiny")).abs().max() > 2e-4
     assert (ours - theirs).abs().max() < 1e-5
+
+
+def bring_up_to_date(folder, report=None):
+    """What `dvc repro` does, less its run cache. Gives each job that ran with what it said."""
+    workspace = Workspace(folder)
+    jobs, ran = Plan(workspace.params(), folder).jobs[:-1], {}
+    for job in jobs:
+        workspace.write_spec(job)
+    for job in jobs:
+        manifest = folder / job.manifest
+        made = json.loads(manifest.read_text()) if manifest.exists() else None
+        key = made and (made["spec"], made["checksums"]["inputs"])
+        if key != (written(job), input_checksums(job, folder)):
+            for path in (job.manifest, *job.outputs.values()):
+                remove(folder / path)
+            ran[job.name] = run(folder, job.path, report)
+            sweep(folder, lambda manifest: True)
+    return ran

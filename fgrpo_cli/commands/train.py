@@ -47,6 +47,8 @@ def _train(
     from fgrpo_cli.workspace.listing import extra_seed, find_or_define_run
 
     workspace = Workspace.find()
+    if overrides.get("train.epochs"):
+        overrides = {"train.steps": None} | overrides
     # Training settings define the run, and leave the other runs' defaults alone.
     changes = {k.removeprefix("train."): v for k, v in overrides.items() if k.startswith("train.")}
     others = {key: value for key, value in overrides.items() if not key.startswith("train.")}

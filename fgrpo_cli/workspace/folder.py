@@ -18,6 +18,7 @@ from fgrpo.pipeline.earlier import set_aside
 from fgrpo.pipeline.execute import input_checksums
 from fgrpo.pipeline.manifest import refuse_newer
 from fgrpo.pipeline.specs import KINDS, Spec
+from fgrpo.pipeline.specs.base import Directions
 from fgrpo_cli.workspace.params_file import Overrides, Raw, overridden, read_raw
 
 INDIRECT_STAGES = [stage for stage, kind in KINDS.items() if kind.indirect]
@@ -78,6 +79,8 @@ class Workspace:
         refuse_newer(self.root / job.manifest)
         set_aside(job, self.root)
         self.write(job.path, job.text())
+        if job.directions:
+            self.write(Directions.path(job), job.directions.model_dump_json())
         self.keep_folders(*layout.OPTIONAL_FOLDERS)
 
     def keep_folders(self, *folders: str) -> None:

@@ -1,7 +1,5 @@
 """Which edits to params.yaml make it list the runs and jobs that a command asks for."""
 
-import hashlib
-import json
 import re
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -11,6 +9,7 @@ from fgrpo.config.names import check_name, job_key, step_key
 from fgrpo.config.params import Params
 from fgrpo.config.train import Train
 from fgrpo.errors import InputError
+from fgrpo.files import digest, to_json
 from fgrpo.pipeline.keys import written
 from fgrpo.pipeline.specs import RolloutSpec, SelectSpec, Spec, TrainSpec
 from fgrpo_cli.output.console import say
@@ -25,8 +24,8 @@ def find_or_define_run(
 
     `params.train` must already have the changes applied.
     """
-    wanted = params.train.resolved()
-    twin = next((known for known, run in params.all_runs.items() if run.resolved() == wanted), None)
+    wanted = params.train.acting()
+    twin = next((known for known, run in params.all_runs.items() if run.acting() == wanted), None)
     if name is None:
         if twin:
             return twin, {}
@@ -102,9 +101,9 @@ def _at(raw: Any, section: str) -> Any:
 def _unused_name(params: Params, train: Train, changes: Overrides) -> str:
     """Such as `fdapo_g0p5_steps50`."""
     parts = [f"f{train.method}_g{train.gamma:g}" if train.gamma else train.method]
-    parts += [f"{key}{value}" for key, value in changes.items() if key not in ("gamma", "method")]
+    named = ("gamma", "method", *(["steps"] if train.steps is None else []))
+    parts += [f"{key}{value}" for key, value in changes.items() if key not in named]
     name = re.sub(r"[^a-z0-9_]", "", "_".join(parts).lower().replace(".", "p").replace("-", "m"))
     if len(name) > 40 or name in params.all_runs:
-        digest = hashlib.sha256(json.dumps(written(train, "train")).encode()).hexdigest()
-        name = f"{name[:40]}_{digest[:6]}"
+        name = f"{name[:40]}_{digest(to_json(written(train, 'train')))[:6]}"
     return name

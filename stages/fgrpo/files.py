@@ -84,20 +84,22 @@ class Checksums:
 
     REMEMBER_FROM_BYTES = 2**24
 
-    def __init__(self, memory: Path) -> None:
-        self._memory = memory
+    def __init__(self, memory: Path, strict: bool = False) -> None:
+        """`strict` also sees a change that keeps a file's date, and takes a new link for one."""
+        self._memory, self._strict = memory, strict
 
     def __call__(self, path: Path) -> str:
-        if not path.is_dir():
-            return self._of_file(path)
-        listing = [(f.relative_to(path).as_posix(), self._of_file(f)) for f in files_under(path)]
-        return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
+        return self.of_files(files_under(path), path) if path.is_dir() else self._of_file(path)
+
+    def of_files(self, files: Iterable[Path], folder: Path) -> str:
+        return digest(json.dumps([(os.path.relpath(f, folder), self._of_file(f)) for f in files]))
 
     def _of_file(self, path: Path) -> str:
         stat = path.stat()
         if stat.st_size < self.REMEMBER_FROM_BYTES:
             return _sha256(path)
-        identity = (stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+        changed = stat.st_ctime_ns if self._strict else 0
+        identity = (stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, changed)
         entry = self._memory / "-".join(map(str, identity))
         if entry.exists() and len(known := entry.read_text()) == 64:
             return known
@@ -105,6 +107,10 @@ class Checksums:
         self._memory.mkdir(parents=True, exist_ok=True)
         entry.write_text(checksum)
         return checksum
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _sha256(path: Path) -> str:

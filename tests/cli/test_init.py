@@ -3,6 +3,7 @@ import subprocess
 import pytest
 
 from commands import ROOT, call, fgrpo, stale
+from fgrpo.files import write_text
 
 
 @pytest.mark.parametrize("place", ["own repository", "inside a repository", "ignored folder"])
@@ -15,6 +16,16 @@ def test_a_workspace_works_in_any_relation_to_git(tmp_path, place):
         (tmp_path / ".gitignore").write_text("lab/\n")
     fgrpo("init", folder, cwd=tmp_path)
     assert "compare" in stale(folder)
+
+
+def test_a_repository_made_afterwards_ignores_the_cache(tmp_path):
+    fgrpo("init", cwd=tmp_path)
+    for name in (".dvc/cache/files/md5/00/1", ".dvc/tmp/lock", "artifacts/weights/w"):
+        write_text(tmp_path / name, "large")
+    subprocess.run("git init -q && git add -A", shell=True, cwd=tmp_path, check=True)
+    staged = subprocess.check_output(["git", "ls-files"], cwd=tmp_path, text=True).split()
+    assert "params.yaml" in staged
+    assert [name for name in staged if (tmp_path / name).read_text() == "large"] == []
 
 
 def test_switching_presets_needs_force_and_keeps_the_old_settings(tmp_path):

@@ -4,6 +4,7 @@ import tarfile
 from pathlib import Path
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+WITH_REWARD = Path(__file__).parent / "reward/0.1.0.tar.xz"
 
 
 def unpack(folder, archive=None):

@@ -6,6 +6,7 @@ Once a version is released, its archive never changes.
 """
 
 import json
+import shutil
 import tarfile
 import tempfile
 from importlib.metadata import version
@@ -25,7 +26,28 @@ SETTINGS = TINY_MAZE | {
     "runtime.device": "cpu",
     "runtime.checkpoint_seconds": 0,
 }
-_LEFT_OUT = (".work", ".dvc/tmp")
+REWARD_FILES = {
+    "reward.py": "from helper import rights\n\ndef r(response):\n    return rights(response) > 1\n",
+    "helper.py": "def rights(text):\n    return text.count('R')\n",
+    "model/README.md": "A small model.\n",
+    "sums.csv": "problem,answer\n.,1\n..,2\n",
+    "grids.jsonl": "".join(json.dumps({"prompt": "." * n}) + "\n" for n in range(44, 50)),
+    "params.yaml": """\
+data:
+  grids: {file: grids.jsonl, reward: ./reward.py:r, threshold: 0.5}
+  sums: {file: sums.csv}
+models: {tiny: {source: ./model}}
+train: {model: tiny, data: grids, steps: 4, prompts: 4, max_new_tokens: 16, lr: 3e-3}
+runs: {grpo: {checkpoint_steps: 2, lora_alpha: 16, warmup_steps: 0}}
+seeds: [0]
+benchmarks: [grids, sums]
+rollout: {n: 8, max_new_tokens: 16}
+grading: {timeout: 9}
+runtime: {device: cpu, threads: 1, grading_workers: 1}
+extra: {steps: {grpo-0-s2: {policy: grpo-0, step: 2}}}
+""",
+}
+_LEFT_OUT = (".work", ".dvc/tmp", "__pycache__")
 
 
 def pack(folder, archive):
@@ -41,6 +63,16 @@ def _anonymous(entry):
     return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
 
+def with_reward(folder, model):
+    """The user's own model, data and reward, with settings that later keys leave out."""
+    fgrpo("init", folder, cwd=folder.parent)
+    shutil.copytree(model, folder / "model")
+    for name, text in REWARD_FILES.items():
+        (folder / name).write_text(text)
+    call("dvc", "repro", "eval", "eval_base", "eval_step", cwd=folder)
+    pack(folder, Path(__file__).parent / "reward" / f"{version('fgrpo')}.tar.xz")
+
+
 def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = init(Path(scratch) / "lab", SETTINGS)
@@ -49,6 +81,7 @@ def main():
         said = fgrpo("compare", "base", "fgrpo", "--format", "json", cwd=folder).stdout
         (folder / "expected.json").write_text(json.dumps(json.loads(said)["rows"]))
         pack(folder, Path(__file__).with_name(f"{version('fgrpo')}.tar.xz"))
+        with_reward(Path(scratch) / "reward", folder / "artifacts/weights/base-tiny")
 
 
 if __name__ == "__main__":

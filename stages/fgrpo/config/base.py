@@ -1,6 +1,6 @@
 """The base class and the value types of all settings."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -24,3 +24,8 @@ Distinct = AfterValidator(_no_repeats)
 class Settings(BaseModel):
     # Strict, or `steps: true` would train for one step.
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+    def with_defaults(self, *names: str) -> Self:
+        fields = type(self).model_fields
+        defaults = {name: fields[name].get_default(call_default_factory=True) for name in names}
+        return self.model_copy(update=defaults)

@@ -123,6 +123,10 @@ class Params(Settings):
         data = self.data[name]
         return None if isinstance(data, MazeData) else data.judging(self.grading)
 
+    def task_of(self, name: str) -> str | None:
+        data = self.data[name]
+        return data.task if isinstance(data, MazeData) else data.problem_settings.task
+
     def capped(self, settings: Limited, model: str) -> Limited:
         cap = self.models[model].max_new_tokens or settings.max_new_tokens
         return settings.model_copy(update={"max_new_tokens": min(cap, settings.max_new_tokens)})
@@ -145,7 +149,7 @@ class Params(Settings):
             if not isinstance(section, dict) or not isinstance(section.get("runs"), dict):
                 return section
             runs = {
-                name: defaults | (own or {}) if isinstance(own, dict | None) else own
+                name: inherited(defaults, own or {}) if isinstance(own, dict | None) else own
                 for name, own in section["runs"].items()
             }
             return section | {"runs": runs}
@@ -252,6 +256,11 @@ class Params(Settings):
         for key, value in (("k", max(self.compare.k or [1])), ("m", self.compare.m or 1)):
             if value > self.rollout.n:
                 raise ValueError(f"compare.{key}: {value} exceeds rollout.n, {self.rollout.n}")
+
+
+def inherited(defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """`steps` overrides `epochs`, so a run that sets its epochs does not inherit steps."""
+    return defaults | ({"steps": None} if own.get("epochs") else {}) | own
 
 
 def require(kind: str, name: str, known: Collection[str], where: str = "") -> None:

@@ -123,6 +123,17 @@ class Train(Settings):
             implied |= {"steps": self.steps or DEFAULT_STEPS, "epochs": None}
         return self.model_copy(update=implied)
 
+    def acting(self) -> "Train":
+        """With defaults in place of the settings that change nothing."""
+        unused = [] if self.lora_rank else ["lora_alpha"]
+        unused += [] if self.eval_data else ["eval_steps", "eval_samples"]
+        return self.resolved().with_defaults(*unused)
+
+    @property
+    def reads_correctness(self) -> bool:
+        """Whether an update depends on which responses are correct, beyond their rewards."""
+        return bool(self.ds_positive or self.ds_negative)
+
     @model_validator(mode="after")
     def _check_dual_clip(self) -> Self:
         if self.dual_clip and not METHODS[self.method].takes_dual_clip:

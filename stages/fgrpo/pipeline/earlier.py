@@ -1,79 +1,173 @@
-"""Finished results that a longer run, or a larger n, continues from."""
+"""Work that a job can go on from: results of the same course, finished or not.
 
+Two jobs have one course if they differ only in how far they go, as in `steps` or `n`.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fgrpo.files import Checksums, link, remove, to_json, write_text
+from fgrpo.files import Checksums, digest, files_under, link, remove, to_json, write_text
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.job import Job
 from fgrpo.pipeline.keys import written
 from fgrpo.pipeline.manifest import read_manifest
-from fgrpo.pipeline.specs import Spec
+from fgrpo.pipeline.specs import Spec, parse_spec
 
-_RECORD = "record.json"
-_EXTENT = {"train": ("steps", "epochs", "keep_checkpoints"), "rollout": ("n",)}
-"""By stage, the settings that say how far a job goes, and change nothing on the way."""
+_UNFINISHED = {
+    "train": {"checkpoints": "outputs/checkpoints", "scratch": "scratch"},
+    "rollout": {"rollouts": "scratch/pieces"},
+}
 
 
 class Earlier(NamedTuple):
     manifest: dict[str, Any]
     outputs: dict[str, Path]
 
+    @property
+    def spec(self) -> Spec:
+        return parse_spec(json.dumps(self.manifest["spec"]))
+
+    @property
+    def reach(self) -> int:
+        """Its steps, or its samples a problem. 0 if it is unfinished."""
+        if "outputs" not in self.manifest["checksums"]:
+            return 0
+        return int(self.manifest["details"].get("steps") or self.manifest["spec"]["rollout"]["n"])
+
+    @property
+    def checkpoints(self) -> dict[int, Path]:
+        return layout.by_step(self.outputs["checkpoints"]) if "checkpoints" in self.outputs else {}
+
+    def follows(self, course: str, inputs: Mapping[str, str]) -> bool:
+        """`inputs` has checksums by role."""
+        with suppress(ValueError, KeyError):  # a record that is damaged
+            spec, checksums = self.spec, self.manifest["checksums"]["inputs"]
+            return spec.by_role(checksums) == inputs and spec.course() == course
+        return False
+
+    def only_checkpoints(self) -> "Earlier":
+        return self._replace(outputs={"checkpoints": self.outputs["checkpoints"]})
+
     def take(self, folder: Path, root: Path) -> bool:
         """Links each output into `folder` by its role. False if any is missing or damaged."""
-        checksum, made = Checksums(root / layout.CHECKSUMS), self.manifest["checksums"]["outputs"]
+        checksum, made = Checksums(root / layout.CHECKSUMS), self.manifest["checksums"]
         remove(folder)
         try:
             for role, path in self.outputs.items():
                 link(path, folder / role)
-            paths = self.manifest["spec"]["outputs"].items()
-            return all(checksum(folder / role) == made[path] for role, path in paths)
+            paths = self.manifest["spec"]["outputs"]
+            return "outputs" not in made or all(
+                checksum(folder / role) == made["outputs"][paths[role]] for role in self.outputs
+            )
         except OSError:
             return False
 
 
-def set_aside(spec: Spec, root: Path) -> None:
-    """DVC deletes a job's outputs before it runs, so planning links those that it can use."""
-    if (found := _published(spec, root, root / spec.manifest)) is None:
-        return
-    folder = _aside(spec, root)
-    if found.manifest["spec"] == written(spec):
-        remove(folder)
-    elif found.take(folder, root):
-        write_text(folder / _RECORD, to_json(found.manifest))
-
-
-def forget(spec: Spec, root: Path) -> None:
-    remove(_aside(spec, root))
-
-
 def earlier_results(job: Job) -> list[Earlier]:
-    """Of this job, or of another that differs only in its name and extent."""
-    spec, folder = job.spec, _aside(job.spec, job.root)
-    manifests = sorted((job.root / spec.manifest).parent.glob("*.json"))
-    found = [earlier for path in manifests if (earlier := _published(spec, job.root, path))]
-    if kept := _published(spec, job.root, folder / _RECORD):
-        found.append(kept._replace(outputs={role: folder / role for role in kept.outputs}))
-    return [e for e in found if e.manifest["checksums"]["inputs"] == job.checksums]
+    """Of this job or any other, the furthest first."""
+    spec = job.spec
+    found = of_course(spec.stage, spec.course(), spec.by_role(job.checksums), job.root)
+    return [e for e in found if not any(job.work in path.parents for path in e.outputs.values())]
 
 
-def _published(spec: Spec, root: Path, path: Path) -> Earlier | None:
-    if spec.stage not in _EXTENT:
-        return None
-    try:
+def of_course(stage: str, course: str, inputs: Mapping[str, str], root: Path) -> list[Earlier]:
+    found = (earlier for earlier in _stored(stage, root) if earlier.follows(course, inputs))
+    return sorted(found, key=lambda earlier: -earlier.reach)
+
+
+def set_aside(spec: Spec, root: Path) -> None:
+    """DVC deletes a job's outputs before it runs, so planning links those that it will replace."""
+    if not spec.extent or not (published := _published(root / spec.manifest, root)):
+        return
+    if published.manifest["spec"] == written(spec):
+        forget_overtaken(spec, root)
+        return
+    folder = _aside(spec, root) / digest(to_json(published.manifest))[:16]
+    if not (folder / layout.RECORD).exists():
+        if published.take(folder, root):
+            write_text(folder / layout.RECORD, to_json(published.manifest))
+        else:
+            remove(folder)
+
+
+def forget_overtaken(spec: Spec, root: Path) -> None:
+    """Drops what was set aside, if the published result goes as far. A last checkpoint stays."""
+    records = sorted(_aside(spec, root).glob(f"*/{layout.RECORD}"))
+    if not records or not (published := _published(root / spec.manifest, root)):
+        return
+    inputs = spec.by_role(published.manifest["checksums"]["inputs"])
+    for record in records:
+        old = _in_folder(record)
+        if old and old.follows(spec.course(), inputs) and old.reach <= published.reach:
+            if old.reach in old.checkpoints.keys() - published.checkpoints.keys():
+                spare(old.checkpoints[old.reach], old.manifest, root)
+            remove(record.parent)
+    with suppress(OSError):
+        _aside(spec, root).rmdir()
+
+
+def unusable(spec: Spec, root: Path) -> Iterator[Path]:
+    """The folders of this job's results that were set aside, and belong to another course."""
+    records = [*_aside(spec, root).glob(f"*/{layout.RECORD}")]
+    if spec.stage == "train":
+        records += (root / layout.SPARE / spec.key).glob(f"*/{layout.RECORD}")
+    for record in sorted(records):
+        if not (old := _in_folder(record)) or old.spec.course() != spec.course():
+            yield record.parent
+
+
+def spare(checkpoint: Path, manifest: dict[str, Any], root: Path) -> None:
+    """Keeps a checkpoint that is not among its run's outputs."""
+    record = manifest | {"checksums": {"inputs": manifest["checksums"]["inputs"]}}
+    spec = manifest["spec"]
+    name = digest(to_json([spec, record["checksums"], checkpoint.name]))[:16]
+    folder = root / layout.SPARE / spec["key"] / name
+    remove(folder)
+    link(checkpoint, folder / "checkpoints" / checkpoint.name)
+    write_text(folder / layout.RECORD, to_json(record))
+
+
+def _stored(stage: str, root: Path) -> Iterator[Earlier]:
+    found = [_published(path, root) for path in sorted(root.glob(layout.manifest(stage, "*")))]
+    records = [*root.glob(f"{layout.EARLIER}/{stage}-*/*/{layout.RECORD}")]
+    records += root.glob(f"{layout.SPARE}/*/*/{layout.RECORD}") if stage == "train" else []
+    found += map(_in_folder, sorted(records))
+    found += map(_attempt, sorted(root.glob(f"{layout.WORK}/{stage}/*/*/{layout.RECORD}")))
+    return filter(None, found)
+
+
+def _published(path: Path, root: Path) -> Earlier | None:
+    with suppress(OSError, ValueError, KeyError):
         manifest = read_manifest(path)
-    except (OSError, ValueError):
-        return None
-    if _course(manifest["spec"]) != _course(written(spec)):
-        return None
-    return Earlier(
-        manifest, {role: root / out for role, out in manifest["spec"]["outputs"].items()}
-    )
+        return Earlier(
+            manifest, {role: root / p for role, p in manifest["spec"]["outputs"].items()}
+        )
+    return None
 
 
-def _course(spec: dict[str, Any]) -> dict[str, Any]:
-    stage = spec["stage"]
-    return spec | {"key": "", "outputs": "", stage: spec[stage] | dict.fromkeys(_EXTENT[stage])}
+def _in_folder(record: Path, outputs: str = "") -> Earlier | None:
+    with suppress(OSError, ValueError, KeyError):
+        manifest = read_manifest(record)
+        whole = "outputs" in manifest["checksums"]
+        roles = manifest["spec"]["outputs"] if whole else ["checkpoints"]
+        return Earlier(manifest, {role: record.parent / outputs / role for role in roles})
+    return None
+
+
+def _attempt(record: Path) -> Earlier | None:
+    work = record.parent
+    if (work / layout.DONE).exists():
+        return _in_folder(work / layout.DONE, "outputs")
+    with suppress(OSError, ValueError, KeyError):
+        manifest = read_manifest(record)
+        paths = {role: work / path for role, path in _UNFINISHED[manifest["spec"]["stage"]].items()}
+        for used in files_under(work / "scratch/used") if "rollouts" in paths else ():
+            manifest["details"] = json.loads(used.read_bytes())
+        return Earlier(manifest, {role: path for role, path in paths.items() if path.exists()})
+    return None
 
 
 def _aside(spec: Spec, root: Path) -> Path:

@@ -1,44 +1,39 @@
 """Running one job so that it resumes after a kill, and publishes only what is whole."""
 
-import hashlib
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError, JobError
-from fgrpo.files import Checksums, flush, link, remove, to_json, write_text
+from fgrpo.files import Checksums, digest, flush, link, remove, to_json, write_text
 from fgrpo.pipeline import layout
-from fgrpo.pipeline.earlier import forget
+from fgrpo.pipeline.earlier import forget_overtaken
+from fgrpo.pipeline.graders import present_versions
 from fgrpo.pipeline.job import Job
 from fgrpo.pipeline.launch import run_stage
-from fgrpo.pipeline.manifest import build_manifest
-from fgrpo.pipeline.specs import Spec, read_spec
+from fgrpo.pipeline.manifest import begin_manifest, read_manifest
+from fgrpo.pipeline.sources import source_checksum
+from fgrpo.pipeline.specs import Spec, TrainSpec, read_spec
+from fgrpo.pipeline.specs.base import Directions
 from fgrpo.progress import Reporter
-
-_DONE = "manifest.json"
 
 
 def execute(spec_path: Path, root: Path, runtime: Runtime, report: Reporter) -> None:
     spec = read_spec(spec_path)
-    folder = root / layout.WORK / spec.stage / spec.key
+    folder = root / layout.work(spec.stage, spec.key)
     with _exclusive(folder, report):
+        if isinstance(spec, TrainSpec):
+            spec = _with_present_sources(spec, spec_path, root, report)
         inputs = input_checksums(spec, root)
-        job = Job(spec, root, folder / identity(spec, inputs), runtime, report, inputs)
-        if not (job.work / _DONE).exists():
-            job.scratch.mkdir(parents=True, exist_ok=True)
-            (job.work / "outputs").mkdir(exist_ok=True)
-            details = run_stage(job)
-            if input_checksums(spec, root) != inputs:
-                remove(job.work)  # it may hold a mixture of the old inputs and the new
-                raise JobError(f"The inputs of {spec.name} changed while it ran. Run it again.")
-            flush(job.work / "outputs")
-            checksum = Checksums(root / layout.CHECKSUMS)
-            outputs = {path: checksum(job.output(role)) for role, path in spec.outputs.items()}
-            write_text(job.work / _DONE, to_json(build_manifest(spec, inputs, outputs, details)))
+        limits = dict(Directions.read(folder).grading or {})
+        directed = spec.with_graders(lambda grader: grader.model_copy(update=limits))
+        job = Job(directed, root, folder / identity(spec, inputs), runtime, report, inputs)
+        if not (job.work / layout.DONE).exists():
+            _work(spec, job, {"grading": limits} if limits else {})
         remove(job.scratch)
         # The cache would file these results under whatever spec it finds afterwards.
         if not spec_path.exists() or read_spec(spec_path) != spec:
@@ -48,32 +43,62 @@ def execute(spec_path: Path, root: Path, runtime: Runtime, report: Reporter) -> 
             )
         for role, path in spec.outputs.items():
             _publish(job.output(role), root / path, job.work)
-        _publish(job.work / _DONE, root / spec.manifest, job.work)
-        forget(spec, root)
+        _publish(job.work / layout.DONE, root / spec.manifest, job.work)
+        forget_overtaken(spec, root)
+
+
+def _work(spec: Spec, job: Job, noted: dict[str, object]) -> None:
+    root, record = job.root, job.work / layout.RECORD
+    graders = present_versions(spec.inputs, root) if spec.grades else {}
+    if job.scratch.exists():  # it resumes, perhaps after a grader's correction
+        graders = dict.fromkeys(graders, 1)
+        with suppress(OSError, ValueError):
+            graders = read_manifest(record)["graders"]
+    write_text(record, to_json(begin_manifest(spec, job.checksums, graders, root) | noted))
+    job.scratch.mkdir(exist_ok=True)
+    (job.work / "outputs").mkdir(exist_ok=True)
+    details = run_stage(job)
+    if input_checksums(spec, root) != job.checksums:
+        remove(job.work)  # it may hold a mixture of the old inputs and the new
+        raise JobError(f"The inputs of {spec.name} changed while it ran. Run it again.")
+    flush(job.work / "outputs")
+    checksum, manifest = Checksums(root / layout.CHECKSUMS), read_manifest(record)
+    outputs = {path: checksum(job.output(role)) for role, path in spec.outputs.items()}
+    manifest["checksums"]["outputs"] = outputs
+    write_text(job.work / layout.DONE, to_json(manifest | {"details": details}))
+
+
+def _with_present_sources(spec: Spec, spec_path: Path, root: Path, report: Reporter) -> Spec:
+    """`dvc repro --single-item` does not plan. DVC reads the files that it keys on afterwards."""
+    with suppress(FileNotFoundError):
+        present = {name: source_checksum(name, root) for name in spec.sources}
+        if changed := [name for name in present if present[name] != spec.sources[name]]:
+            report.note(f"{changed[0]} has changed since this job was planned; using it as it is.")
+            spec = spec.model_copy(update={"sources": present})
+            inputs = to_json(input_checksums(spec, root))
+            write_text(spec_path, spec.text())
+            write_text(root / layout.inputs(spec.stage, spec.key), inputs)
+    return spec
 
 
 def identity(spec: Spec, inputs: dict[str, str]) -> str:
-    return hashlib.sha256((spec.text() + to_json(inputs)).encode()).hexdigest()[:16]
+    return digest(spec.text() + to_json(inputs))[:16]
 
 
 def input_checksums(spec: Spec, root: Path) -> dict[str, str]:
-    checksum = Checksums(root / layout.CHECKSUMS)
-    paths = {
-        path: root / Path(path).expanduser() for path in (*spec.inputs.values(), *spec.sources)
-    }
-    for path in paths.values():
-        if not path.exists():
+    for name in (*spec.inputs.values(), *spec.sources):
+        if not (path := root / Path(name).expanduser()).exists():
             raise InputError(f"{spec.name} needs {path}, which is missing. Run `dvc repro`.")
-    found = {name: checksum(path) for name, path in paths.items()}
     for name, planned in spec.sources.items():
-        if found[name] != planned:
+        if source_checksum(name, root) != planned:
             raise JobError(f"{name} has changed since {spec.name} was planned. Run it again.")
-    return found
+    checksum = Checksums(root / layout.CHECKSUMS)
+    return {path: checksum(root / path) for path in spec.inputs.values()} | spec.sources
 
 
 def sweep(root: Path, recorded: Callable[[Path], bool]) -> None:
     """Delete the work of finished jobs whose manifest the cache has recorded."""
-    for manifest in (root / layout.WORK).glob(f"*/*/*/{_DONE}"):
+    for manifest in (root / layout.WORK).glob(f"*/*/*/{layout.DONE}"):
         work = manifest.parent
         try:
             with FileLock(work.parent / "lock", timeout=0):

@@ -46,7 +46,8 @@ def written(value: Any, section: str = "") -> Any:
             name: written(held, name)
             for name, field in type(value).model_fields.items()
             for held in [getattr(value, name)]
-            if name in always or held != field.get_default(call_default_factory=True)
+            if not field.exclude
+            and (name in always or held != field.get_default(call_default_factory=True))
         }
     if isinstance(value, dict):
         return {name: written(held, section) for name, held in value.items()}

@@ -1,5 +1,7 @@
 """Where a workspace keeps things, relative to its root. dvc.yaml names the same paths."""
 
+from pathlib import Path
+
 from fgrpo.formats.problems import GOLDS, PROMPTS
 
 PARAMS = "params.yaml"
@@ -10,6 +12,10 @@ MADE = ("artifacts", "data/prepared")
 CHECKSUMS = f"{WORK}/checksums"
 COMMAND = f"{WORK}/bin/fgrpo"
 EARLIER = f"{WORK}/earlier"
+SPARE = f"{WORK}/checkpoints"
+ADOPTED = "artifacts/adopted.json"
+RECORD, DONE = "record.json", "manifest.json"
+"""In a job's work: its manifest as it starts, and once it has finished."""
 LAUNCH = f"{WORK}/launch.json"
 OPTIONAL_FOLDERS = (
     f"{SPECS}/drift",
@@ -22,6 +28,10 @@ OPTIONAL_FOLDERS = (
 
 def spec(stage: str, key: str) -> str:
     return f"{SPECS}/{stage}/{key}.json"
+
+
+def work(stage: str, key: str) -> str:
+    return f"{WORK}/{stage}/{key}"
 
 
 def inputs(stage: str, key: str) -> str:
@@ -57,8 +67,8 @@ def checkpoint(step: int) -> str:
     return f"step-{step:06}"
 
 
-def checkpoint_step(folder: str) -> int:
-    return int(folder.removeprefix("step-"))
+def by_step(folder: Path) -> dict[int, Path]:
+    return dict(sorted((int(p.name.removeprefix("step-")), p) for p in folder.glob("step-*")))
 
 
 def scores(key: str) -> str:

@@ -9,6 +9,7 @@ from filelock import FileLock, Timeout
 
 from fgrpo.errors import InputError, JobError
 from fgrpo.pipeline import layout
+from fgrpo.pipeline.earlier import unusable
 from fgrpo.pipeline.execute import identity, input_checksums
 from fgrpo.pipeline.manifest import DamagedManifestError, read_manifest
 from fgrpo.pipeline.specs import Spec
@@ -43,9 +44,14 @@ def abandoned_work(root: Path, jobs: Sequence[Spec], locks: ExitStack) -> Iterat
         except (InputError, JobError):  # its inputs are still to come, and may match any attempt
             continue
         yield from (Leftover(p, "other settings") for p in attempts if p.name != current)
+    for job in jobs:
+        yield from (Leftover(path, "other settings") for path in unusable(job, root))
     names = {f"{stage}-{key}" for stage, key in planned}
     for path in sorted((root / layout.EARLIER).glob("*")):
         if path.name not in names:
+            yield Leftover(path, "no longer planned")
+    for path in sorted((root / layout.SPARE).glob("*")):
+        if ("train", path.name) not in planned:
             yield Leftover(path, "no longer planned")
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from fgrpo.errors import InputError
-from fgrpo.pipeline.job import Details
 from fgrpo.pipeline.keys import written
+from fgrpo.pipeline.sources import content_checksum
 from fgrpo.pipeline.specs import Spec
 
 FORMAT = 1
@@ -20,16 +20,19 @@ class DamagedManifestError(InputError):
     pass
 
 
-def build_manifest(
-    spec: Spec, inputs: dict[str, str], outputs: dict[str, str], details: Details
-) -> dict[str, object]:
+def begin_manifest(
+    spec: Spec, inputs: dict[str, str], graders: dict[str, int], root: Path
+) -> dict[str, Any]:
+    """All but the outputs' checksums and the stage's details."""
     versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
     return {
         "format": FORMAT,
         "spec": written(spec),
-        "checksums": {"inputs": inputs, "outputs": outputs},
+        "checksums": {"inputs": inputs},
+        "contents": {name: content_checksum(name, root) for name in spec.sources},
+        "graders": graders,
         "versions": versions,
-        "details": details,
+        "details": {},
     }
 
 

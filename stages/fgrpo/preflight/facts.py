@@ -16,6 +16,7 @@ from fgrpo.pipeline import layout
 from fgrpo.pipeline.manifest import read_manifest
 from fgrpo.pipeline.plan import Plan
 from fgrpo.pipeline.specs import Spec
+from fgrpo.pipeline.specs.base import PARENT
 from fgrpo.preflight import published
 from fgrpo.preflight.findings import Finding
 from fgrpo.preflight.shape import Shape, read_shape
@@ -121,7 +122,7 @@ class Facts:
 def data_of(job: Spec) -> list[str]:
     """The data sets whose prompts or golds a job reads."""
     folder = layout.problems("")
-    paths = (path for path in job.inputs.values() if path.startswith(folder))
+    paths = [p for role, p in job.inputs.items() if p.startswith(folder) and PARENT not in role]
     return list(dict.fromkeys(path.removeprefix(folder).partition("/")[0] for path in paths))
 
 

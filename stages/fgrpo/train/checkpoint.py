@@ -24,6 +24,10 @@ def state_folder(job: Job, step: int) -> Path:
     return job.scratch / STATE / layout.checkpoint(step)
 
 
+def whole_states(folder: Path) -> dict[int, Path]:
+    return {step: state for step, state in layout.by_step(folder).items() if _is_whole(state)}
+
+
 class Checkpointer:
     def __init__(self, job: Job, optimizer: Optimizer) -> None:
         self._job, self._optimizer = job, optimizer
@@ -68,11 +72,9 @@ class Checkpointer:
         job.report.note(f"Resuming after step {index['step']}.")
         return int(index["step"])
 
-    def _saved(self) -> list[Path]:
-        return sorted((self._job.scratch / STATE).glob("*"), reverse=True)
-
     def _make_room(self, target: Path) -> None:
-        for folder in (*self._saved()[1:], target):
+        saved = list(layout.by_step(self._job.scratch / STATE).values())
+        for folder in (*saved[:-1], target):
             remove(folder)
         target.mkdir(parents=True)
 
@@ -82,11 +84,10 @@ class Checkpointer:
         write_text(folder / _INDEX, to_json(index))
 
     def _newest_whole(self) -> Path | None:
-        for folder in self._saved():
+        for step, folder in reversed(layout.by_step(self._job.scratch / STATE).items()):
             if (folder / _INDEX).exists():  # without it, the job was killed while saving
                 if _is_whole(folder):
                     return folder
-                step = layout.checkpoint_step(folder.name)
                 self._job.report.note(f"The checkpoint of step {step} is damaged; going back.")
             remove(folder)
         return None
@@ -99,5 +100,5 @@ def _sizes(folder: Path) -> dict[str, int]:
 def _is_whole(folder: Path) -> bool:
     try:
         return bool(json.loads((folder / _INDEX).read_bytes())["files"] == _sizes(folder))
-    except ValueError:
+    except (FileNotFoundError, ValueError):
         return False

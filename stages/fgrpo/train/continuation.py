@@ -1,30 +1,75 @@
-"""Starting from a finished run that is a shorter version of this one."""
+"""Starting from what exists of this run: a shorter or a longer one, finished or not."""
 
+import shutil
 from collections.abc import Sequence
+from pathlib import Path
 
-from fgrpo.files import link, remove
+from fgrpo.files import link, remove, to_json, write_text
 from fgrpo.pipeline import layout
-from fgrpo.pipeline.earlier import earlier_results
+from fgrpo.pipeline.earlier import Earlier, earlier_results
+from fgrpo.pipeline.graders import recorded_versions
 from fgrpo.pipeline.job import Job
-from fgrpo.train.checkpoint import STATE, state_folder
-from fgrpo.train.log import restore_log
+from fgrpo.pipeline.manifest import read_manifest
+from fgrpo.train.checkpoint import STATE, state_folder, whole_states
+from fgrpo.train.log import LOG, restore_log
 
 
-def continue_earlier(job: Job, kept: Sequence[int]) -> None:
-    """Leaves the job as if it had been killed at the step where that run ended."""
-    if any((job.scratch / STATE).glob("*")):
-        return
-    folder = job.scratch / "earlier"
-    for earlier in sorted(earlier_results(job), key=lambda e: -e.manifest["details"]["steps"]):
-        details = earlier.manifest["details"]
-        needed = [step for step in kept if step <= details["steps"]]
-        fits = details["steps"] <= kept[-1] and set(needed) <= set(details["checkpoints"])
-        if fits and earlier.take(folder, job.root):
-            remove(job.output("checkpoints"))
-            for name in map(layout.checkpoint, needed):
-                link(folder / "checkpoints" / name, job.output("checkpoints") / name)
-            restore_log(job.scratch, folder / "run", folder / "steps")
-            link(folder / "run" / STATE, state_folder(job, details["steps"]))
-            job.report.note(f"Continuing the finished run {earlier.manifest['spec']['key']}.")
-            break
-    remove(folder)
+def continue_earlier(job: Job, kept: Sequence[int]) -> bool:
+    """Leaves the job as if it had been killed at the furthest step that it can go on from.
+
+    True if every kept checkpoint is then in place, without the optimiser's state at the last.
+    """
+    runs, last = _linked_runs(job), kept[-1]
+    own = max(whole_states(job.scratch / STATE), default=0)
+    checkpoints = {step: path for run in runs for step, path in run.checkpoints.items()}
+    starts: list[tuple[int, Path | None, Earlier]] = []
+    for run in runs:
+        states = _states(run)
+        starts += [(step, state, run) for step, state in states.items() if own < step <= last]
+        if own < last <= max([run.reach, *states]) and last in checkpoints:
+            starts.append((last, None, run))
+    # With its state, a step's own checkpoint can be written again.
+    starts = [start for start in starts if all(s in checkpoints for s in kept if s < start[0])]
+    if starts:
+        step, state, run = max(starts, key=lambda start: (start[0], bool(start[1])))
+        _go_on_from(run, job, {s: checkpoints[s] for s in kept if s <= step and s in checkpoints})
+        if state:
+            link(state, state_folder(job, step))
+    remove(job.scratch / "earlier")
+    return bool(starts) and not state
+
+
+def _linked_runs(job: Job) -> list[Earlier]:
+    """Under names of this job's own, since another job may delete them."""
+    graders, runs = read_manifest(job.work / layout.RECORD)["graders"], []
+    for number, run in enumerate(earlier_results(job)):
+        folder = job.scratch / "earlier" / str(number)
+        # A run stays valid after a grader's correction, but a new one does not copy it.
+        ours = run.manifest["spec"]["key"] == job.spec.key
+        valid = ours or recorded_versions(run.manifest, job.root) == graders
+        if valid and run.take(folder, job.root):
+            runs.append(run._replace(outputs={role: folder / role for role in run.outputs}))
+    return runs
+
+
+def _states(run: Earlier) -> dict[int, Path]:
+    if "scratch" in run.outputs:
+        return whole_states(run.outputs["scratch"] / STATE)
+    held = run.reach and (run.outputs["run"] / STATE).exists()
+    return {run.reach: run.outputs["run"] / STATE} if held else {}
+
+
+def _go_on_from(run: Earlier, job: Job, checkpoints: dict[int, Path]) -> None:
+    for folder in (job.scratch / STATE, job.output("checkpoints"), job.scratch / LOG):
+        remove(folder)
+    for step, checkpoint in checkpoints.items():
+        link(checkpoint, job.output("checkpoints") / layout.checkpoint(step))
+    if run.reach:
+        restore_log(job.scratch, run.outputs["run"], run.outputs["steps"])
+    else:
+        shutil.copy(run.outputs["scratch"] / LOG, job.scratch)
+    record = read_manifest(job.work / layout.RECORD)
+    record["graders"] = recorded_versions(run.manifest, job.root)
+    write_text(job.work / layout.RECORD, to_json(record))
+    state = "finished" if run.reach else "unfinished"
+    job.report.note(f"Continuing the {state} run {run.manifest['spec']['key']}.")

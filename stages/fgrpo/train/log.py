@@ -14,7 +14,7 @@ from fgrpo.formats.problems import read_table
 from fgrpo.train.collect import Batch
 
 SAMPLES_A_STEP = 2
-_LOG, _TABLES = "log.jsonl", ("groups", "samples")
+LOG, _TABLES = "log.jsonl", ("groups", "samples")
 
 Metrics = Mapping[str, float | None]
 
@@ -22,7 +22,7 @@ Metrics = Mapping[str, float | None]
 class RunLog:
     def __init__(self, folder: Path, done: int) -> None:
         """Forgets the steps after `done`, which a resumed run will take again."""
-        self._path = folder / _LOG
+        self._path = folder / LOG
         self._path.touch()
         with self._path.open("r+b") as file:
             sizes = [len(line) for line in islice(file, done) if line.endswith(b"\n")]
@@ -74,4 +74,4 @@ def restore_log(folder: Path, run: Path, steps: Path) -> None:
         rows = read_table(run / f"{name}.parquet").group_by("step", maintain_order=True)
         lists = rows.agg(pl.struct(pl.exclude("step")).alias(name))
         log = log.join(lists, on="step", maintain_order="left")
-    write_jsonl(folder / _LOG, log.iter_rows(named=True))
+    write_jsonl(folder / LOG, log.iter_rows(named=True))

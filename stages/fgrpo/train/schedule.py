@@ -23,15 +23,20 @@ def total_steps(train: Train, problems: int) -> int:
     return train.steps or _epoch_end(train.epochs or 1, train, problems)
 
 
-def kept_checkpoints(train: Train, problems: int) -> list[int]:
-    """Known before training, so a checkpoint that retention would remove is never written."""
+def checkpoint_steps(train: Train, problems: int) -> list[int]:
     last = total_steps(train, problems)
     if train.checkpoint_steps:
         steps = set(range(train.checkpoint_steps, last, train.checkpoint_steps))
+    elif train.prompts >= problems:
+        steps = set(range(1, last))
     else:
         epochs = range(1, last * train.prompts // problems + 1)
         steps = {_epoch_end(epoch, train, problems) for epoch in epochs}
-    return sorted(steps | {last})[-(train.keep_checkpoints or 0) :]
+    return sorted(steps | {last})
+
+
+def kept_checkpoints(train: Train, problems: int) -> list[int]:
+    return checkpoint_steps(train, problems)[-(train.keep_checkpoints or 0) :]
 
 
 def _epoch_end(epoch: int, train: Train, problems: int) -> int:

@@ -8,11 +8,14 @@ from statistics import fmean
 from fgrpo.errors import InputError
 from fgrpo.files import link, remove
 from fgrpo.pipeline import layout
+from fgrpo.pipeline.checkpoints import fetch_checkpoint, no_checkpoint
 from fgrpo.pipeline.job import Details, Job
 from fgrpo.pipeline.specs import SelectSpec
 
 
 def run(spec: SelectSpec, job: Job) -> Details:
+    if spec.checkpoint:
+        return {"step": fetch_checkpoint(job, job.output("weights"))}
     steps = kept_steps(job.input("checkpoints"))
     kept = f"It kept the steps {', '.join(map(str, steps))}"
     if "limit" in spec.inputs:
@@ -23,7 +26,7 @@ def run(spec: SelectSpec, job: Job) -> Details:
                 f"{kept}; see train.checkpoint_steps."
             )
     if spec.step and spec.step not in steps:
-        raise InputError(f"The run has no checkpoint at step {spec.step}. {kept}.")
+        raise no_checkpoint("The run", spec.step, steps)
     step = spec.step or _best(steps, spec.scores, job)
     if spec.scores or "limit" in spec.inputs:
         job.report.note(f"Selected step {step}.")
@@ -33,7 +36,7 @@ def run(spec: SelectSpec, job: Job) -> Details:
 
 
 def kept_steps(checkpoints: Path) -> list[int]:
-    return sorted(layout.checkpoint_step(folder.name) for folder in checkpoints.glob("step-*"))
+    return list(layout.by_step(checkpoints))
 
 
 def _best(steps: Sequence[int], scores: Sequence[str], job: Job) -> int:

@@ -9,7 +9,6 @@ from fgrpo.formats.problems import Problem, read_problems
 from fgrpo.grading.grader import Grader
 from fgrpo.model.source import locate
 from fgrpo.objective.regularisers import matched_lr_factor
-from fgrpo.pipeline import layout
 from fgrpo.pipeline.job import Details, Job
 from fgrpo.pipeline.specs import TrainSpec
 from fgrpo.train.checkpoint import STATE, Checkpointer
@@ -18,7 +17,8 @@ from fgrpo.train.continuation import continue_earlier
 from fgrpo.train.graded_sampler import GradedSampler
 from fgrpo.train.learner import Learner
 from fgrpo.train.log import Metrics, RunLog
-from fgrpo.train.schedule import kept_checkpoints, learning_rate
+from fgrpo.train.retention import Retention
+from fgrpo.train.schedule import learning_rate
 from fgrpo.train.tracking import tracking
 
 _SHOWN = ("reward", "entropy", "active_groups")
@@ -56,14 +56,17 @@ def _train(
     tests: dict[str, GradedSampler],
     track: Callable[[int, Metrics], None],
 ) -> Details:
-    train, kept = spec.train, kept_checkpoints(spec.train, len(graded.problems))
+    train, retention = spec.train, Retention(spec, job, len(graded.problems))
+    last, idle = retention.kept[-1], 0
     peak_lr = train.lr * (matched_lr_factor(train.match_gamma) if train.match_gamma else 1)
-    job.ranks.once(lambda: continue_earlier(job, kept))
+    stateless = job.ranks.once(lambda: continue_earlier(job, retention.kept))
     checkpointer = Checkpointer(job, learner.optimizer)
-    if done := checkpointer.restore():
+    done = last if stateless else checkpointer.restore()
+    if done and not stateless:
         learner.refresh_sampler()
+        if retention.due(done) and not retention.has(done):
+            retention.write(done, learner.save)
     log = RunLog(job.scratch, done) if job.ranks.first else None
-    last, idle = kept[-1], 0
     job.report.progress(done, last, {})
     for step in range(done + 1, last + 1):
         began = time.perf_counter()
@@ -82,12 +85,14 @@ def _train(
         track(step, metrics | scores | speed)
         idle = 0 if any(batch.active) else idle + 1
         _warn(job, step, batch, metrics, never_active=idle == step == min(last, _IDLE_STEPS))
-        if step in kept:
-            learner.save(job.output("checkpoints") / layout.checkpoint(step))
-        if checkpointer.due():
+        if retention.due(step):
+            retention.write(step, learner.save)
+        # Also with each checkpoint, so that a run can be made to end there.
+        if checkpointer.due() or (retention.due(step) and step < last):
             if log:
                 log.flush()
             checkpointer.save(step)
+            retention.prune()
         job.report.progress(step, last, {name: metrics[name] for name in _SHOWN} | speed)
 
     graded.grader.require_health(finished=True)
@@ -95,8 +100,10 @@ def _train(
         job.report.note(f"The grader's first failure was on {graded.grader.first_error}")
     if log:
         log.export(job.output("run"), job.output("steps"), job.output("metrics"))
-    checkpointer.save(last, job.output("run") / STATE)
-    return learner.engine.describe() | {"steps": last, "checkpoints": kept}
+    if not stateless:
+        checkpointer.save(last, job.output("run") / STATE)
+    retention.prune()
+    return learner.engine.describe() | {"steps": last, "checkpoints": retention.kept}
 
 
 def _warn(job: Job, step: int, batch: Batch, metrics: dict[str, float], never_active: bool) -> None:

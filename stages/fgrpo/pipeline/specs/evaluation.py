@@ -15,11 +15,13 @@ from fgrpo.errors import InputError
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.sources import Sources
 from fgrpo.pipeline.specs.base import Sizes, Spec, Workload
+from fgrpo.tasks.registry import grader_version
 
 
 class RolloutSpec(Spec):
     module, command, key_form = "fgrpo.rollout.stage", "rollout", "{policy}-{data}"
     uses_model = distributed = samples = True
+    extent = ("n",)
 
     stage: str = "rollout"
     rollout: Rollout
@@ -51,6 +53,7 @@ class EvalSpec(Spec):
     judging: GraderSettings | None
     benchmark: str
     seed: int | None
+    grader_version: int = 1
 
     @classmethod
     def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
@@ -63,6 +66,7 @@ class EvalSpec(Spec):
                 sources=sources.checker_code(data),
                 benchmark=data,
                 seed=policy.seed,
+                grader_version=grader_version(params.task_of(data)),
                 inputs={"rollouts": layout.rollouts(key), "golds": golds},
                 outputs={"eval": layout.evaluation(key), "metrics": layout.metrics("eval", key)},
             )

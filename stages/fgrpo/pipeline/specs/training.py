@@ -14,7 +14,7 @@ from fgrpo.config.rollout import Eval, Rollout
 from fgrpo.config.train import Train
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.sources import Sources
-from fgrpo.pipeline.specs.base import Sizes, Spec, Workload
+from fgrpo.pipeline.specs.base import PARENT, Checkpoint, Sizes, Spec, Workload
 
 
 class StartSpec(Spec):
@@ -40,6 +40,7 @@ class StartSpec(Spec):
 class TrainSpec(Spec):
     module, command, key_form = "fgrpo.train.stage", "train", "{policy}"
     indirect = uses_model = distributed = samples = grades = True
+    extent = ("steps", "epochs", "checkpoint_steps", "keep_checkpoints", "model", "data")
 
     stage: str = "train"
     train: Train
@@ -80,6 +81,18 @@ class TrainSpec(Spec):
                 "metrics": layout.metrics("train", key),
             },
         )
+
+    def acting(self) -> Self:
+        spec = super().acting()
+        judging = spec.judging
+        if judging and not self.train.reads_correctness:
+            judging = judging.with_defaults("threshold")
+        return spec.model_copy(update={"train": self.train.acting(), "judging": judging})
+
+    def at(self, step: int) -> tuple[Checkpoint, dict[str, str]]:
+        """For a job that reads this checkpoint: its name, and the inputs that it came from."""
+        inputs = {PARENT + role: path for role, path in self.inputs.items()}
+        return Checkpoint(policy=self.key, course=self.course(), step=step), inputs
 
     def workload(self, sizes: Sizes) -> Workload:
         train = self.train
@@ -148,7 +161,10 @@ class SelectSpec(Spec):
                 inputs=inputs | {path: path for path in scores + limit_scores},
                 outputs={"weights": layout.weights(policy.key)},
             )
+        trained = {policy.key: policy for policy in params.trained}
         for key, kept in params.extra.steps.items():
-            inputs = {"checkpoints": layout.checkpoints(kept.policy)}
+            checkpoint, inputs = TrainSpec.of(trained[kept.policy], params, sources).at(kept.step)
             outputs = {"weights": layout.weights(key)}
-            yield cls(key=key, step=kept.step, inputs=inputs, outputs=outputs)
+            yield cls(
+                key=key, step=kept.step, checkpoint=checkpoint, inputs=inputs, outputs=outputs
+            )
