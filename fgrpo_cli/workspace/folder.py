@@ -73,7 +73,10 @@ class Workspace:
 
     def params(self, overrides: Overrides | None = None) -> Params:
         source = f"{layout.PARAMS} with this command's overrides" if overrides else layout.PARAMS
-        return validate(Params, overridden(self.raw(), overrides or {}), source)
+        raw = overridden(self.raw(), overrides or {})
+        if overrides and overrides.keys() & {"seeds", "benchmarks"}:
+            _drop_covered_extras(raw)
+        return validate(Params, raw, source)
 
     def write_spec(self, job: Spec) -> None:
         refuse_newer(self.root / job.manifest)
@@ -105,3 +108,14 @@ class Workspace:
         kept = {self.root / path for path in paths}
         for path in set((self.root / folder).rglob("*.json")) - kept:
             path.unlink()
+
+
+def _drop_covered_extras(raw: Raw) -> None:
+    """A command with more seeds or benchmarks lists its jobs under `extra`, and may be repeated."""
+    with suppress(KeyError, TypeError, AttributeError):  # validation names the mistake
+        for key, entry in list(raw["extra"].get("seeds", {}).items()):
+            if entry["run"] in raw["runs"] and entry["seed"] in raw["seeds"]:
+                del raw["extra"]["seeds"][key]
+        for key, entry in list(raw["extra"].get("rollouts", {}).items()):
+            if entry["data"] in raw["benchmarks"]:
+                del raw["extra"]["rollouts"][key]

@@ -56,7 +56,7 @@ def test_presets_plan_and_their_runs_differ_in_gamma_alone(preset):
         ("seeds=[1, 1]", "seeds: 1 is listed twice"),
         ("data.x={file: f, task: mth}", "data.x.task: should be 'math', 'choice'"),
         ("data.x={}", "data.x: give file, or source"),
-        ("data.x={file: f, reward: f.py}", "reward must look like my_file.py:function"),
+        ("data.x={file: f, reward: f.py}", "reward: must look like my_file.py:function"),
         ("data.x={file: f, threshold: 0.5}", "go with reward"),
         ("data.x={file: f, template: {tokenize: true}}", "not a template option"),
         ("data.deepscaler={}", "data.deepscaler.tokenizer: name a pretrained model"),
@@ -151,3 +151,8 @@ def test_every_setting_is_documented():
     models = [m for module in modules for m in vars(module).values() if hasattr(m, "model_fields")]
     names = {name for model in models for name in model.model_fields}
     assert {name for name in names if f"`{name}`" not in page} == set()
+
+
+def test_a_command_with_more_seeds_can_be_repeated_once_it_has_listed_them():
+    listed = "extra.seeds.grpo-7={run: grpo, seed: 7}"
+    assert [p.seed for p in load(listed, "seeds=[7, 8]").policies_of("grpo")] == [7, 8]

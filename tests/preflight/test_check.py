@@ -13,6 +13,7 @@ from commands import call, edit, fgrpo
 from fgrpo.config.runtime import Runtime
 from fgrpo.config.train import Train
 from fgrpo.errors import InputError
+from fgrpo.model.shape import read_shape
 from fgrpo.pipeline.job import Job
 from fgrpo.preflight import gpu
 from fgrpo.preflight.estimates import Estimate
@@ -20,7 +21,6 @@ from fgrpo.preflight.machine import survey
 from fgrpo.preflight.memory import for_training
 from fgrpo.preflight.published import SHAPES
 from fgrpo.preflight.review import check_disk, check_memory
-from fgrpo.preflight.shape import read_shape
 from fgrpo.sampling.torch_sampler import TorchSampler
 from fgrpo.train.learner import Learner
 from fgrpo_cli.commands.check import check

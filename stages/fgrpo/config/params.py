@@ -9,7 +9,7 @@ from fgrpo.config.base import Distinct, PositiveInt, Seed, Settings
 from fgrpo.config.catalogue import with_known_settings
 from fgrpo.config.compare import Compare
 from fgrpo.config.data import Data, Dataset, MazeData
-from fgrpo.config.grading import NEEDS_VERIFIERS, GraderSettings, Grading
+from fgrpo.config.grading import NEEDS_VERIFIERS, GraderSettings, Grading, Shaping
 from fgrpo.config.models import Model
 from fgrpo.config.names import BASE, Name, job_key, step_key
 from fgrpo.config.rollout import Eval, Rollout, Sampling
@@ -122,6 +122,9 @@ class Params(Settings):
         """No grading setting can change a maze's verdict."""
         data = self.data[name]
         return None if isinstance(data, MazeData) else data.judging(self.grading)
+
+    def shaping(self, name: str) -> dict[str, Shaping]:
+        return getattr(self.data[name], "shaping", {})
 
     def task_of(self, name: str) -> str | None:
         data = self.data[name]

@@ -44,8 +44,6 @@ def abandoned_work(root: Path, jobs: Sequence[Spec], locks: ExitStack) -> Iterat
         except (InputError, JobError):  # its inputs are still to come, and may match any attempt
             continue
         yield from (Leftover(p, "other settings") for p in attempts if p.name != current)
-    for job in jobs:
-        yield from (Leftover(path, "other settings") for path in unusable(job, root))
     names = {f"{stage}-{key}" for stage, key in planned}
     for path in sorted((root / layout.EARLIER).glob("*")):
         if path.name not in names:
@@ -56,7 +54,9 @@ def abandoned_work(root: Path, jobs: Sequence[Spec], locks: ExitStack) -> Iterat
 
 
 def unplanned_results(root: Path, jobs: Sequence[Spec]) -> Iterator[Leftover]:
-    """The outputs of finished jobs that params.yaml no longer lists."""
+    """The outputs of jobs that params.yaml no longer lists, or lists with other settings."""
+    for job in jobs:
+        yield from (Leftover(path, "result, other settings") for path in unusable(job, root))
     planned = {root / path for job in jobs for path in (job.manifest, *job.outputs.values())}
     made = [(root / folder).resolve() for folder in layout.MADE]
     for manifest in sorted(root.glob(layout.manifest("*", "*"))):

@@ -4,11 +4,11 @@ from math import log2
 from typing import NamedTuple
 
 from fgrpo.config.data import MazeData
+from fgrpo.model.shape import Shape, missing_weights
 from fgrpo.pipeline.specs import RolloutSpec, Spec, StartSpec, TrainSpec
 from fgrpo.preflight import memory
 from fgrpo.preflight.facts import Facts, data_of
 from fgrpo.preflight.machine import Machine
-from fgrpo.preflight.shape import Shape, missing_weights
 
 COPIES = 2
 """An output, and its copy in DVC's cache."""

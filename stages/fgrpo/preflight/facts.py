@@ -11,6 +11,7 @@ from fgrpo.config.names import BASE, job_key
 from fgrpo.config.train import Train
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import PROMPTS, Prompt, read_prompts
+from fgrpo.model.shape import Shape, read_shape
 from fgrpo.model.source import POINTER
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.manifest import read_manifest
@@ -19,7 +20,6 @@ from fgrpo.pipeline.specs import Spec
 from fgrpo.pipeline.specs.base import PARENT
 from fgrpo.preflight import published
 from fgrpo.preflight.findings import Finding
-from fgrpo.preflight.shape import Shape, read_shape
 from fgrpo.tasks import maze
 from fgrpo.train.schedule import kept_checkpoints
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from fgrpo.errors import InputError
 from fgrpo.model.codec import Codec, load_codec
+from fgrpo.model.shape import missing_weights
 from fgrpo.pipeline.specs import Spec
 from fgrpo.preflight.facts import Facts, data_of
 from fgrpo.preflight.findings import Finding, amount
 from fgrpo.preflight.machine import Machine
-from fgrpo.preflight.shape import missing_weights
 
 
 def check_data(jobs: Sequence[Spec], facts: Facts) -> Iterator[Finding]:

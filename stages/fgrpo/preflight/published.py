@@ -2,7 +2,7 @@
 
 from fgrpo.config.catalogue import CATALOGUE
 from fgrpo.config.data import ProblemSettings
-from fgrpo.preflight.shape import Shape
+from fgrpo.model.shape import Shape
 
 SHAPES = {
     "Qwen/Qwen2.5-7B": Shape(28, 3584, 18_944, 28, 4, 128, 152_064, False, 131_072),

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from fgrpo.errors import JobError
@@ -32,10 +33,10 @@ class RunLog:
 
     def append(self, step: int, metrics: Metrics, batch: Batch) -> None:
         size = batch.train.group_size
-        correct = [verdict.correct for verdict in batch.verdicts]
+        correct = np.reshape([verdict.correct for verdict in batch.verdicts], (-1, size)).sum(1)
         groups = [
-            {"problem_id": p.problem_id, "n": size, "correct": sum(correct[i * size :][:size])}
-            for i, p in enumerate(batch.problems)
+            {"problem_id": p.problem_id, "n": size, "correct": count}
+            for p, count in zip(batch.problems, correct.tolist(), strict=True)
         ]
         samples = [
             {

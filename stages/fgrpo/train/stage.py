@@ -18,7 +18,7 @@ from fgrpo.train.graded_sampler import GradedSampler
 from fgrpo.train.learner import Learner
 from fgrpo.train.log import Metrics, RunLog
 from fgrpo.train.retention import Retention
-from fgrpo.train.schedule import learning_rate
+from fgrpo.train.schedule import learning_rate, total_steps
 from fgrpo.train.tracking import tracking
 
 _SHOWN = ("reward", "entropy", "active_groups")
@@ -31,14 +31,16 @@ def run(spec: TrainSpec, job: Job) -> Details:
 
         def load(role: str, judging: GraderSettings | None) -> tuple[Grader, list[Problem]]:
             problems = read_problems(job.input(f"prompts{role}"), job.input(f"golds{role}"))
-            grader = Grader(judging, job.runtime, job.root, train.cut_off == "grade")
+            shaping = {} if role else spec.shaping
+            grader = Grader(judging, job.runtime, job.root, train.cut_off == "grade", shaping)
             stack.enter_context(grader).load(problem.task for problem in problems)
             return grader, problems
 
         training = load("", spec.judging)
         held_out = {data: load(f"/{data}", spec.eval_judging[data]) for data in train.eval_data}
         track = stack.enter_context(tracking(spec, job))
-        learner = Learner(locate(job.input("weights"), job.root), train, spec.seed, job)
+        steps = total_steps(train, len(training[1]))
+        learner = Learner(locate(job.input("weights"), job.root), train, spec.seed, job, steps)
         engine = stack.enter_context(learner.engine)
         graded = GradedSampler(engine, *training, train.sampling, train.group_size, job.ranks)
         tests = {

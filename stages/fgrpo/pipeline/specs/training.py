@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import Field
 
-from fgrpo.config.grading import GraderSettings
+from fgrpo.config.grading import GraderSettings, Shaping
 from fgrpo.config.models import Model
 from fgrpo.config.names import BASE, job_key
 from fgrpo.config.params import Params, PolicyId
@@ -48,6 +48,7 @@ class TrainSpec(Spec):
     judging: GraderSettings | None
     eval_judging: dict[str, GraderSettings | None] = Field(default_factory=dict)
     """For each of `train.eval_data`, whose inputs are `prompts/<data>` and `golds/<data>`."""
+    shaping: dict[str, Shaping] = Field(default_factory=dict)
 
     @classmethod
     def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
@@ -61,7 +62,9 @@ class TrainSpec(Spec):
             train = train.model_copy(update={"keep_checkpoints": None})
         inputs = {"weights": layout.weights(job_key(BASE, train.model))}
         inputs |= layout.problem_files(train.data)
-        code = sources.checker_code(train.data)
+        code, shaping = sources.checker_code(train.data), params.shaping(train.data)
+        for name, part in shaping.items():
+            code |= sources.checksum(f"data.{train.data}.shaping.{name}", part.reward_file)
         for data in train.eval_data:
             inputs |= {f"{role}/{data}": path for role, path in layout.problem_files(data).items()}
             code |= sources.checker_code(data)
@@ -72,6 +75,7 @@ class TrainSpec(Spec):
             seed=policy.seed,
             judging=params.judging(train.data),
             eval_judging={data: params.judging(data) for data in train.eval_data},
+            shaping=shaping,
             sources=code,
             inputs=inputs,
             outputs={
@@ -85,7 +89,7 @@ class TrainSpec(Spec):
     def acting(self) -> Self:
         spec = super().acting()
         judging = spec.judging
-        if judging and not self.train.reads_correctness:
+        if judging and not (self.train.reads_correctness or self.shaping):
             judging = judging.with_defaults("threshold")
         return spec.model_copy(update={"train": self.train.acting(), "judging": judging})
 
