@@ -26,6 +26,7 @@ from fgrpo_cli.workspace.params_file import Overrides, overridden
 
 if TYPE_CHECKING:
     from fgrpo_cli.workspace.driver import Driver
+    from fgrpo_cli.workspace.folder import Workspace
 
 
 class _FileSettings(Settings):
@@ -121,6 +122,8 @@ def load_named(
     """
     if chosen := overrides.keys() & {"compare.baseline", "compare.runs", "compare.pairs"}:
         raise InputError(f"Give either names or {min(chosen)}, not both.")
+    if any(run.endswith(":all") for run in sources_of(arguments).runs):
+        arguments = _with_checkpoints(arguments, paired, overrides)
     sources = sources_of(arguments)
     pairs = pairs_of(sources.names, paired)
     files = {name: read_results(paths, scoring) for name, paths in sources.files.items()}
@@ -136,14 +139,29 @@ def load_named(
     return loaded and loaded._replace(runs=with_repeats(files | loaded.runs, pairs), pairs=pairs)
 
 
-def _from_workspace(
-    runs: list[str], overrides: Overrides, dry_run: bool, edits: Overrides | None, counts_only: bool
-) -> Loaded | None:
+def _workspace(run: str) -> "Workspace":
     from fgrpo_cli.workspace.folder import Workspace
 
     if (workspace := Workspace.search()) is None:
-        hint = f" For the folder, write {runs[0]}{os.sep}." if Path(runs[0]).is_dir() else ""
-        raise InputError(f"'{runs[0]}' is no file, and there is no workspace here with runs.{hint}")
+        hint = f" For the folder, write {run}{os.sep}." if Path(run).is_dir() else ""
+        raise InputError(f"'{run}' is no file, and there is no workspace here with runs.{hint}")
+    return workspace
+
+
+def _with_checkpoints(arguments: list[str], paired: bool, overrides: Overrides) -> list[str]:
+    from fgrpo_cli.workspace.targets import expanded
+
+    if paired:
+        raise InputError("--pairs takes one checkpoint at a time, as in grpo:200, and not all.")
+    runs = sources_of(arguments).runs
+    names = {run: expanded(_workspace(run), [run], overrides) for run in runs}
+    return [name for argument in arguments for name in names.get(argument, [argument])]
+
+
+def _from_workspace(
+    runs: list[str], overrides: Overrides, dry_run: bool, edits: Overrides | None, counts_only: bool
+) -> Loaded | None:
+    workspace = _workspace(runs[0])
     from fgrpo.compare.stored import load_runs, mean_drift
     from fgrpo.pipeline import layout
     from fgrpo_cli.workspace.driver import Driver

@@ -1,5 +1,6 @@
 import json
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -78,16 +79,20 @@ def _print(rows: Sequence[Mapping[str, Any]], delta: float | None, aim: str) -> 
     from fgrpo.compare.tables import Table, cells
     from fgrpo_cli.output.comparison import print_table
 
-    lines = [
-        cells(row["benchmark"], str(row["k"]), _points(row["detectable"]))
-        + cells(*(_needed(row, name) if delta else _doubled(row, name) for name in _LEVERS))
-        + cells(row["buy"] or "")
-        for row in rows
-    ]
+    sections = []
+    for name, group in groupby(rows, lambda row: row["benchmark"]):
+        own = list(group)
+        lines = [cells(f"{name} now", "", *(f"{own[0][lever]:,}" for lever in _LEVERS), "")]
+        lines += [
+            cells(f"pass@{row['k']}", _points(row["detectable"]))
+            + cells(*(_needed(row, lever) if delta else _doubled(row, lever) for lever in _LEVERS))
+            + cells(row["buy"] or "")
+            for row in own
+        ]
+        sections.append(lines)
     if delta:
-        title = f"What would show a change of {delta:g} points, with {aim}"
-        header = [f"{name}: now, needed" for name in _LEVERS]
-        notes = ["Each is enough alone, with the other two as they are. Never: no number is."]
+        title = f"What a {delta:g}-point change needs, for {aim}"
+        notes = ["Each number is enough alone, with the other two as they are now."]
         notes += [
             "{benchmark} pass@{k} needs both {problems:,} problems and {seeds:,} seeds.".format_map(
                 {**row, **row["together"]}
@@ -97,10 +102,12 @@ def _print(rows: Sequence[Mapping[str, Any]], delta: float | None, aim: str) -> 
         ]
     else:
         title = f"The smallest change that would show, in points, with {aim}"
-        header = [f"with twice the {name}" for name in _LEVERS]
-        notes = ["`--delta POINTS` gives the problems, samples and seeds that a change needs."]
-    header = ["benchmark", "k", "shows now", *header, "worth buying"]
-    print_table(Table(title, header, [lines], notes), Console(highlight=False, markup=False))
+        notes = [
+            "The three middle columns give it with twice the problems, samples or seeds.",
+            "`--delta POINTS` gives the numbers that a change of that size needs.",
+        ]
+    header = ["", "detectable", *_LEVERS, "worth buying"]
+    print_table(Table(title, header, sections, notes), Console(highlight=False, markup=False))
 
 
 def _points(change: float | None) -> str:
@@ -114,4 +121,4 @@ def _doubled(row: Mapping[str, Any], name: str) -> str:
 def _needed(row: Mapping[str, Any], name: str) -> str:
     unknown = row["power"] is None or (name == "seeds" and not row["over_seeds"])
     needed = row[f"{name}_needed"]
-    return f"{row[name]:,}, " + ("unknown" if unknown else f"{needed:,}" if needed else "never")
+    return "unknown" if unknown else f"{needed:,}" if needed else "no number"

@@ -52,7 +52,7 @@ def sweep(
         report = report or workspace.root / REPORT
         comparison = compare_named(runs, False, Scoring(), others, report, False)
         assert comparison
-        print_comparison(comparison, form, False)
+        print_comparison(comparison, form, sweep=True)
 
 
 def grid(axes: list[str]) -> list[dict[str, Any]]:

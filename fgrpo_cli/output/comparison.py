@@ -30,6 +30,7 @@ def print_comparison(
     form: Output = Output.TABLE,
     details: bool = False,
     forgotten: bool = False,
+    sweep: bool = False,
 ) -> None:
     if form != Output.TABLE or not sys.stdout.isatty():  # else they are seen below the scores
         for warning in comparison["warnings"]:
@@ -53,18 +54,16 @@ def print_comparison(
                     list(render.all_tables(comparison, forgotten)),
                 )
             else:
-                scores, *others = _summary(comparison)
+                scores, *others = _summary(comparison, sweep)
             for table in (*_fitted(scores, console.width), *others):
                 print_table(table, console)
-            if not (details or forgotten):
-                console.print(
-                    literal("`fgrpo compare --details` prints intervals and more.", "dim")
-                )
+            if not (details or forgotten or sweep):
+                say("`fgrpo compare --details` prints the intervals, and more tables.", "dim")
 
 
-def _summary(comparison: Comparison) -> Iterator[Table]:
-    """What fits a screen. A sweep gets its scores alone, with their spread over seeds."""
-    few = len(comparison["pairs"]) <= _FEW_PAIRS
+def _summary(comparison: Comparison, sweep: bool) -> Iterator[Table]:
+    """What fits a screen. A sweep, or any long list of runs, gets its scores alone."""
+    few = not sweep and len(comparison["pairs"]) <= _FEW_PAIRS
     yield paper_table(comparison, spread=not few, brief=not few)
     if few and max(map(len, columns_of(comparison).values())) > MOST_KS:
         yield from band_tables(comparison, brief=True)

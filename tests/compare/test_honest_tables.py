@@ -79,10 +79,12 @@ def test_runs_trained_with_different_graders_are_named():
     runs, records = study_runs({"p": 1, "q": 2}, [1e-4], seeds=1)
     for name, version in (("p_lr0", "version 1"), ("q_lr0", "version 2")):
         records[name] = replace(records[name], graders={"math grader": version})
+    records["p_lr0"] = replace(records["p_lr0"], outdated="trained with version 1")
     found = studied(runs, records).comparison
     assert found["warnings"] == [
         "The runs were trained with different graders (math grader): "
-        "version 1 in p_lr0; version 2 in q_lr0."
+        "version 1 in p_lr0; version 2 in q_lr0.",
+        "p_lr0: trained with version 1, which has been corrected since.",
     ]
     assert "math grader version 2" in render.markdown(found)
 

@@ -72,6 +72,12 @@ def test_no_panel_has_two_lines_that_look_alike(sweep):
         assert all(len(set(map(str, own.values()))) == len(own) <= 8 for own in groups.values())
 
 
+def test_one_of_a_few_runs_looks_the_same_in_every_figure():
+    few = studied(*study_runs({"p": 1, "q": 2}, RATES[:1], problems=4), resamples=1000).comparison
+    every, some = (grouped_runs(few, runs)[""] for runs in (list(few["runs"]), ["q_lr0"]))
+    assert some["q_lr0"] == every["q_lr0"] != every["base"]
+
+
 def test_runs_that_differ_in_pace_alone_are_one_method(sweep):
     assert list(sweep["methods"]) == list("pqrstuv")
     assert set(sweep["methods"]["q"]) == {f"q_lr{i}{s}" for i in range(3) for s in ("", ":50")}

@@ -107,7 +107,7 @@ def test_the_power_command_takes_files(tmp_path):
     first, _ = rows("power", "a.csv", "b.csv", "--delta", 5, cwd=tmp_path)
     said = fgrpo("power", "a.csv", "b.csv", "--delta", 5, cwd=tmp_path).stdout
     assert first["delta"] == 0.05
-    assert f"40, {first['problems_needed']}" in said
+    assert f" {first['problems_needed']:,} " in said
     assert (
         "in points" in fgrpo("power", "a.csv", "b.csv", "--delta", 0, cwd=tmp_path, status=2).stderr
     )

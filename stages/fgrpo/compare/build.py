@@ -75,7 +75,10 @@ def compare(
         row["settings"] = facts[row["run"]]["settings"]
         row["baseline_settings"] = facts[row["against"]]["settings"]
     at_equal_pass_at_1 = list(matched(study, methods))
-    warnings += [*doubts.differing_graders(records), *doubts.weak_tests(study, len(rows))]
+    warnings += [
+        *doubts.differing_graders({run: records[run] for run in study.tested}),
+        *doubts.weak_tests(study, len(rows)),
+    ]
     if (settings.match or settings.methods) and not at_equal_pass_at_1:
         warnings.append("No method has a frontier, which takes two runs or checkpoints, and k > 1.")
     starts = {run: fact["start"] for run, fact in facts.items() if fact["start"]}

@@ -32,12 +32,17 @@ def differing_settings(runs: Mapping[str, Results]) -> Iterator[str]:
 
 def differing_graders(records: Mapping[str, RunRecord]) -> Iterator[str]:
     users: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    outdated = defaultdict(list)
     for run, record in records.items():
+        if record.outdated:
+            outdated[record.outdated].append(run)
         for grader, version in record.graders.items():
             users[grader][version].append(run)
     for grader, versions in users.items():
         if len(versions) > 1:
             yield f"The runs were trained with different graders ({grader}): {_by_value(versions)}."
+    for how, runs in outdated.items():
+        yield f"{_some(runs)}: {how}, which has been corrected since."
 
 
 def failures(study: Study) -> Iterator[str]:

@@ -50,9 +50,8 @@ def summary_table(comparison: Comparison) -> Table:
             ]
         )
     start = comparison["baseline"] if len(baselines) == 1 else "the baseline"
-    title = f"Would the change from {start} hold" + f", on {names[0]}," * (
-        len(names) == 1 < len(comparison["benchmarks"])
-    )
+    where = f" on {names[0]}" if len(names) == 1 < len(comparison["benchmarks"]) else ""
+    title = f"Would the change from {start}{where} hold ..."
     header = ["run", "k", "change", "on resampling?", "on other problems?", "with other seeds?"]
     notes = [_NO_SEEDS] * any(row["seeds"] is None for row in comparison["rows"])
     return Table(title, header, sections, [*notes, *_untested(comparison)])
@@ -75,24 +74,27 @@ def method_notes(comparison: Comparison) -> list[str]:
 
 def band_tables(comparison: Comparison, brief: bool = False) -> Iterator[Table]:
     names = headlines(comparison)
+    entries = [e for e in comparison["bands"] if not brief or e["benchmark"] in names]
+    varied = [key for key in ("against", "benchmark") if len({e[key] for e in entries}) > 1]
     lines = [
         cells(
-            e["run"],
-            e["against"],
-            e["benchmark"],
+            *(e[key] for key in ("run", *varied)),
             *(", ".join(map(_stretch, e[side])) or "none" for side in ("ahead", "behind")),
             ",\n".join(map(_crossing, e["crossings"])) or "no",
         )
-        for e in comparison["bands"]
-        if not brief or e["benchmark"] in names
+        for e in entries
     ]
-    header = ["run", "against", "benchmark", "ahead at k", "behind at k", "curves cross at k"]
+    header = ["run", *varied, "ahead at k", "behind at k", "curves cross at k"]
     note = (
         f"By a {level(comparison['alpha'])} band over problems that holds for all k at once. "
         "A ? is an end of a crossing's interval that the band does not settle."
     )
     if lines:
-        yield Table("Where each run leads", header, [lines], [note], labels=3)
+        title = "Where each run leads " + (
+            "its baseline" if "against" in varied else entries[0]["against"]
+        )
+        title += f", on {entries[0]['benchmark']}" * ("benchmark" not in varied)
+        yield Table(title, header, [lines], [note], labels=1 + len(varied))
 
 
 def size_table(comparison: Comparison) -> Table:

@@ -1,7 +1,7 @@
 """The subsampling test for every cell of the table, sharing the work that cells have in common."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -24,8 +24,9 @@ class Resampled(NamedTuple):
 
 
 class Resampling:
-    def __init__(self, study: Study) -> None:
-        self._study = study
+    def __init__(self, study: Study, advance: Callable[[], None]) -> None:
+        """`advance` is called once for each pair and benchmark."""
+        self._study, self._advance = study, advance
         self._named = {benchmark.name: benchmark for benchmark in study.benchmarks}
         most = max(map(len, study.ks.values()))
         self._baseline_draws = lru_cache(max(1, _KEPT_KS // most))(self._draws)
@@ -59,6 +60,7 @@ class Resampling:
         # Draws are large, so an average keeps a running sum and not its benchmarks' own.
         sums: dict[tuple[str, int], Floats] = {}
         for benchmark in study.benchmarks:
+            self._advance()
             b, names = benchmark.name, study.columns_with(benchmark)
             if not (ks := tuple(sorted({k for name in names for k in drawn[name]}))):
                 continue

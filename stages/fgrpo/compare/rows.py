@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import count
 from statistics import fmean, stdev
 from typing import Any
 
@@ -23,11 +24,15 @@ _CASES_AT_ONCE = 256
 
 
 def rows_of(study: Study, report: Reporter | None = None) -> list[Row]:
-    resampling, found = Resampling(study), {}
+    steps, total = count(), len(study.pairs) * len(study.benchmarks)
+
+    def advance() -> None:
+        if report:
+            report.progress(next(steps), total, {})
+
+    resampling, found = Resampling(study, advance), {}
     at_once = max(1, _CASES_AT_ONCE // max(map(len, study.ks.values())))
     for done, pair in enumerate(study.pairs):
-        if report:
-            report.progress(done, len(study.pairs), {})
         if done % at_once == 0:
             over_problems = _over_problems(study, study.pairs[done : done + at_once])
         resampled = resampling.of(pair)
@@ -35,8 +40,7 @@ def rows_of(study: Study, report: Reporter | None = None) -> list[Row]:
             for k in ks:
                 tests = resampled.get((name, k), Resampled()), over_problems.get((name, pair, k))
                 found[name, pair, k] = _row(study, name, pair, k, *tests)
-    if report:
-        report.progress(len(study.pairs), len(study.pairs), {})
+    advance()
     return [
         found[name, pair, k] for name, ks in study.ks.items() for pair in study.pairs for k in ks
     ]

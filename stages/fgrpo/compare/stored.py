@@ -21,6 +21,7 @@ from fgrpo.formats.problems import GOLDS, read_table
 from fgrpo.formats.record import Record
 from fgrpo.formats.results import Results
 from fgrpo.pipeline import layout
+from fgrpo.pipeline.graders import earlier_grader, trained_with
 from fgrpo.pipeline.manifest import read_manifest
 from fgrpo.stats.votes import Answers
 from fgrpo.tasks.registry import TASKS
@@ -102,7 +103,17 @@ def _record(root: Path, keys: Sequence[str]) -> RunRecord:
         training=train.model_dump(mode="json"),
         implied=frozenset(filter(lambda name: _implied(train, name), Train.model_fields)),
         start=job_key(BASE, train.model),
+        graders=_graders(root, trained),
+        outdated=next(filter(None, (earlier_grader(root, policy) for policy in trained)), None),
     )
+
+
+def _graders(root: Path, policies: Iterable[str]) -> dict[str, str]:
+    versions = defaultdict(set)
+    for policy in policies:
+        for grader, version in trained_with(root, policy).items():
+            versions[grader].add(version)
+    return {grader: " and ".join(sorted(found)) for grader, found in versions.items()}
 
 
 def _stored(root: Path, stage: str, key: str) -> dict[str, Any]:

@@ -35,6 +35,8 @@ class RunRecord:
     step: int | None = None
     graders: dict[str, str] = field(default_factory=dict)
     """The version or checksum of each grader that it was trained with."""
+    outdated: str | None = None
+    """Says so, if one of those has been corrected since."""
     evaluations: list[Evaluation] = field(default_factory=list)
     answers: dict[str, list[dict[str, Answers]]] = field(default_factory=dict)
     """By benchmark, seed and problem."""

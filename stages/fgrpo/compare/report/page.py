@@ -74,8 +74,8 @@ def _figures(
         forgetting[entry["against"]].append(entry)
     for suffix, before, entries in _numbered(forgetting):
         runs = list(dict.fromkeys(entry["run"] for entry in entries))
-        groups = grouped_runs(comparison, runs, before)
-        yield "difficulty", f"difficulty{suffix}", difficulty_figure(entries, groups)
+        figure = difficulty_figure(entries, grouped_runs(comparison, runs), before)
+        yield "difficulty", f"difficulty{suffix}", figure
 
 
 def _numbered(groups: Mapping[str, _T]) -> Iterator[tuple[str, str, _T]]:

@@ -15,6 +15,7 @@ from matplotlib.lines import Line2D
 from fgrpo.compare.build import Comparison
 from fgrpo.compare.methods import settings_text
 from fgrpo.compare.study import checkpoint_of
+from fgrpo.compare.tables import groups_of
 from fgrpo.formats.figures import COLOURS, GREY, plain
 
 Styles = Mapping[str, dict[str, Any]]
@@ -57,7 +58,13 @@ def grouped(
 
 
 def grouped_runs(comparison: Comparison, runs: Sequence[str], baseline: str = "") -> Groups:
-    """By method, by a setting, or by the run that checkpoints are of."""
+    """Many are grouped by method, by a setting, or by the run that checkpoints are of."""
+    first, *others = next(iter(comparison["benchmarks"].values()))["seeds"]
+    if len(others) <= len(COLOURS) and len(groups_of(comparison)) == 1:
+        # Few enough for each to look the same in every figure.
+        looks = grouped(others, baseline=first)[""]
+        if looks.keys() >= set(runs):
+            return {"": {run: looks[run] for run in runs}}
     method_of = {checkpoint_of(r)[0]: m for m, of in comparison["methods"].items() for r in of}
     settings = {run: comparison["runs"].get(run, {}).get("settings", {}) for run in runs}
     trained = [run for run in runs if checkpoint_of(run)[0] in method_of]

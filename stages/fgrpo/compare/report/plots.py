@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from fgrpo.compare.forgetting import LEVELS
 from fgrpo.compare.report.curves import Point
-from fgrpo.compare.report.panels import BASELINE, Groups, panels
+from fgrpo.compare.report.panels import BASELINE, Groups, label, panels
 
 _MOST_TICKS = 6
 
@@ -43,11 +43,13 @@ def curve_figure(
     return figure
 
 
-def difficulty_figure(entries: Sequence[Mapping[str, Any]], groups: Groups) -> Figure:
-    """The change at the table's largest k, by how often the earlier model is right."""
+def difficulty_figure(entries: Sequence[Mapping[str, Any]], groups: Groups, before: str) -> Figure:
+    """The change at the table's largest k, by how often the model `before` is right."""
     figure, found = panels(list(dict.fromkeys(entry["benchmark"] for entry in entries)), groups)
     for ax, name, styles in found:
         here = [e for e in entries if e["benchmark"] == name and e["run"] in styles]
+        if not here:
+            continue
         levels = here[0]["by_difficulty"]
         *_, unit = levels[0]["delta"]
         width, places = 0.8 / len(here), np.arange(len(levels))
@@ -59,7 +61,8 @@ def difficulty_figure(entries: Sequence[Mapping[str, Any]], groups: Groups) -> F
         ticks = [f"{_upper_end(level['level'])}\n({level['problems']})" for level in levels]
         ax.set_xticks(places, ticks, fontsize=7)
         ax.grid(False, axis="x")
-        ax.set(xlabel="pass@1 before, % (problems)", ylabel=f"change in {unit} (points)")
+        whose = f"of {label(before)}" if len(before) < 12 else "before"
+        ax.set(xlabel=f"pass@1 {whose}, % (problems)", ylabel=f"change in {unit} (points)")
         if legend := ax.get_legend():
             legend.set_bbox_to_anchor((0.5, -0.4))
     return figure
