@@ -84,6 +84,18 @@ def test_a_decimal_comma_is_refused_whatever_the_delimiter(tmp_path, delimiter):
         read(path)
 
 
+@pytest.mark.parametrize(("gold", "doubts"), [("(2)", 1), ("2-", 1), ("#N/A", 1), ("(2)(3)", 0)])
+def test_a_spreadsheets_own_spelling_gets_a_warning(tmp_path, gold, doubts):
+    (path := tmp_path / "t.csv").write_text(f"problem,answer\na,{gold}\n")
+    assert len(warnings(path)) == doubts
+
+
+def test_a_last_row_of_totals_is_no_problem(tmp_path):
+    (path := tmp_path / "t.csv").write_text("problem,answer\ntotal,1\nb,2\nTotal:,3\n,\n")
+    assert [problem.answer for problem in read(path).problems] == ["1", "2"]
+    assert warnings(path) == [f"{path}, line 4: a last row of totals is left out."]
+
+
 @pytest.mark.parametrize(("gold", "doubts"), [("2,5", 1), ("1,500", 0), ("2, 5", 0)])
 def test_a_comma_that_is_likelier_a_list_gets_a_warning(tmp_path, gold, doubts):
     path = write_rows(tmp_path / "t.jsonl", [{"problem": "a", "answer": gold}])

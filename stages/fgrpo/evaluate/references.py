@@ -2,16 +2,16 @@
 
 import json
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fgrpo.config.data import ProblemSettings
 from fgrpo.errors import InputError
-from fgrpo.formats.logged import RESPONSES, Logged
+from fgrpo.formats.logged import Logged
 from fgrpo.formats.problems import text_hash
 from fgrpo.formats.record import Record, make_record
 from fgrpo.formats.text import Warn
 from fgrpo.prepare.cleaning import lacks_gold
-from fgrpo.prepare.misreadings import check_commas
+from fgrpo.prepare.misreadings import check_spelling
 from fgrpo.prepare.reading import read_gold, read_row
 from fgrpo.prepare.sources import read_rows
 from fgrpo.tasks.columns import ANSWER_COLUMNS
@@ -33,19 +33,14 @@ class Reference(NamedTuple):
 class OwnGolds:
     """From the samples' own rows."""
 
-    def __init__(self, settings: ProblemSettings, response_column: str | None) -> None:
-        self._settings, self._response_column = settings, response_column
+    def __init__(self, settings: ProblemSettings) -> None:
+        self._settings = settings
         self._known: dict[tuple[str, str], str] = {}
         self._math: list[tuple[Record, str]] = []
-        self._last: tuple[dict[str, Any], Reference] | None = None
 
     def find(self, row: Logged, benchmark: str, problem: str) -> Reference:
         record = row.record if row.gold is None else make_record(row.record.place, row.gold.items())
-        response = self._response_column or next(filter(record.has, RESPONSES), None)
-        fields = {k: v for k, v in record.fields.items() if k not in (response, "finish_reason")}
-        if not self._last or self._last[0] != fields:  # a problem's samples mostly come together
-            self._last = fields, self._read(record._replace(fields=fields))
-        found, where = self._last[1], f"{record.place}: problem {problem}"
+        found, where = self._read(record), f"{record.place}: problem {problem}"
         if (benchmark, problem) not in self._known and found.task == "math":
             self._math.append((record._replace(fields={}), found.answer))
         if (first := self._known.setdefault((benchmark, problem), found.answer)) != found.answer:
@@ -53,7 +48,7 @@ class OwnGolds:
         return _filled(found, where)
 
     def finish(self, warn: Warn) -> None:
-        check_commas(self._math, warn)
+        check_spelling(self._math, warn)
 
     def _read(self, record: Record) -> Reference:
         other = next(filter(record.has, _OTHER_GOLDS), None)
@@ -73,7 +68,7 @@ class ListedGolds:
     def __init__(self, settings: ProblemSettings, by_id: bool, warn: Warn) -> None:
         self._name, self._only_by_id = settings.file or settings.source, by_id
         rows = [read_row(record, settings) for record in read_rows(settings, Path(), warn)]
-        check_commas([(r, p.answer) for r, p, _ in rows if p.task == "math"], warn)
+        check_spelling([(r, p.answer) for r, p, _ in rows if p.task == "math"], warn)
         ids, aliases, self._by_text = (dict[str, Reference | None]() for _ in range(3))
         for record, p, _ in rows:
             text, opening = text_hash(p.text), "".join(p.text.split())[:_OPENING]

@@ -13,7 +13,7 @@ import polars as pl
 
 from fgrpo.config.data import ProblemSettings
 from fgrpo.errors import InputError
-from fgrpo.evaluate.references import ListedGolds, OwnGolds
+from fgrpo.evaluate.references import ListedGolds, OwnGolds, Reference
 from fgrpo.files import atomic
 from fgrpo.formats import samples
 from fgrpo.formats.harnesses import read_logged
@@ -96,47 +96,58 @@ def _pooled(counts: pl.DataFrame, source: Responses, warn: Warn) -> pl.DataFrame
 
 
 def _attempts(source: Responses, stated: _Settings, warn: Warn) -> Iterator[tuple[Key, Attempt]]:
-    settings, scoring = source.settings, source.scoring
-    golds: ListedGolds | OwnGolds = OwnGolds(settings, scoring.response_column)
-    if settings.file or settings.source:
-        golds = ListedGolds(settings, bool(scoring.id_column), warn)
-    texts: dict[tuple[str, str], str] = {}
-    for benchmark, row, text in _rows(source, warn):
+    path, scoring = source.path, source.scoring
+    groups = samples.tables_in(path, warn) if path.is_dir() else [(samples.task_of(path), [path])]
+    problems = _Problems(source, stated, warn)
+    for name, paths in groups:
+        tables = (samples.open_table(path, _KNOWN, scoring, warn) for path in paths)
+        last = None
+        for row, text in samples.checked(chain.from_iterable(map(read_logged, tables))):
+            if row.again:
+                continue
+            fields = row.record.fields.copy()
+            fields.pop(row.response_column, None)
+            fields.pop("finish_reason", None)
+            if last != (last := (row.problem_id, fields)):  # a problem's samples come together
+                rest = row._replace(record=row.record._replace(fields=fields))
+                key, gold = problems.find(rest, text, name, paths[0])
+            for response, stopped in _responses(row, gold.task):
+                yield key, Attempt(key.problem_id, *gold[:3], response, stopped)
+    problems.golds.finish(warn)
+
+
+class _Problems:
+    """Tells which problem a row is of."""
+
+    def __init__(self, source: Responses, stated: _Settings, warn: Warn) -> None:
+        self._source, self._stated, settings = source, stated, source.settings
+        self.golds: ListedGolds | OwnGolds = OwnGolds(settings)
+        if settings.file or settings.source:
+            self.golds = ListedGolds(settings, bool(source.scoring.id_column), warn)
+        self._homes: dict[str, Path] = {}
+        self._texts: dict[tuple[str, str], str] = {}
+
+    def find(self, row: Logged, text: str, guess: str | None, path: Path) -> tuple[Key, Reference]:
+        record, source = row.record, self._source
+        # Beside `problem_id`, a column such as `data_source` may name a puzzle's family.
+        logged = None if record.has("problem_id") else row.benchmark
+        benchmark = record.text("benchmark") or source.benchmark or logged or guess or "responses"
+        if (home := self._homes.setdefault(benchmark, path)) != path:
+            raise InputError(f"{home} and {path} both hold {benchmark}. Name one.")
         # A row number means nothing outside its file, and one problem may stand in several rows.
         by_text = bool(text) and row.row_number
         problem = text if by_text else row.problem_id
-        if texts.setdefault((benchmark, problem), text) != text and not scoring.id_column:
+        first = self._texts.setdefault((benchmark, problem), text)
+        if first != text and not source.scoring.id_column:
             raise InputError(
-                f"{row.record.place}: two problems have the id {problem}. If they are one "
-                "problem, name the ids' column with --id-column."
+                f"{record.place}: two problems have the id {problem}. If they are one problem, "
+                "name the ids' column with --id-column."
             )
-        gold = golds.find(row, benchmark, problem)
-        key = Key(benchmark, problem, row.record.text("seed"), gold.text_hash or text * by_text)
         for name, value in row.settings.items():
             if name != "grader" and (value := samples.setting_text(value)):
-                stated[name][benchmark].add(value)
-        for response, stopped in _responses(row, gold.task):
-            yield key, Attempt(problem, *gold[:3], response, stopped)
-    golds.finish(warn)
-
-
-def _rows(source: Responses, warn: Warn) -> Iterator[tuple[str, Logged, str]]:
-    """Each row with its benchmark, and the hash of its problem's text."""
-    path, scoring = source.path, source.scoring
-    groups = samples.tables_in(path, warn) if path.is_dir() else [(samples.task_of(path), [path])]
-    homes: dict[str, Path] = {}
-    for name, paths in groups:
-        tables = (samples.open_table(path, _KNOWN, scoring, warn) for path in paths)
-        rows = chain.from_iterable(map(read_logged, tables))
-        for row, text in samples.checked(rows):
-            # Beside `problem_id`, a column such as `data_source` may name a puzzle's family.
-            logged = None if row.record.has("problem_id") else row.benchmark
-            own = row.record.text("benchmark")
-            benchmark = own or source.benchmark or logged or name or "responses"
-            if (home := homes.setdefault(benchmark, paths[0])) != paths[0]:
-                raise InputError(f"{home} and {paths[0]} both hold {benchmark}. Name one.")
-            if not row.again:
-                yield benchmark, row, text
+                self._stated[name][benchmark].add(value)
+        gold = self.golds.find(row, benchmark, problem)
+        return Key(benchmark, problem, record.text("seed"), gold.text_hash or text * by_text), gold
 
 
 def _responses(row: Logged, task: str) -> Iterator[tuple[str, bool]]:

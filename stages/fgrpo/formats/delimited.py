@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fgrpo.errors import InputError
 from fgrpo.formats.record import Record, column_key, make_record
-from fgrpo.formats.text import MAX_ROW_CHARACTERS, Reading, lines, open_text
+from fgrpo.formats.text import MAX_ROW_CHARACTERS, Reading, Warn, lines, open_text
 
 HEADER_WITHIN_LINES = 50
 SHEET = "sheet"
@@ -40,12 +40,15 @@ def read_delimited(path: Path, reading: Reading) -> Iterator[Record]:
                 cause = f"badly quoted or too long ({error})"
                 raise InputError(f"{path}, line {line}: {cause}.") from None
 
-        yield from records_under(placed(), delimiter)
+        yield from records_under(placed(), delimiter, reading.warn)
 
 
-def records_under(rows: Iterator[tuple[str, list[str]]], delimiter: str) -> Iterator[Record]:
+def records_under(
+    rows: Iterator[tuple[str, list[str]]], delimiter: str, warn: Warn
+) -> Iterator[Record]:
     """The first of the rows, each of which comes with its place, is the header."""
     header = _trimmed(next(rows)[1])
+    total: list[Record] = []  # held back until it is known whether it is the last row
     for place, row in rows:
         cells = _trimmed(row)
         if not cells or list(map(str.strip, cells)) == list(map(str.strip, header)):
@@ -55,7 +58,13 @@ def records_under(rows: Iterator[tuple[str, list[str]]], delimiter: str) -> Iter
                 f"{place}: {len(row)} cells, but the header has {len(header)}. "
                 f"A cell that holds {delimiter!r} needs quotes."
             )
-        yield make_record(place, zip(header, chain(row, repeat("")), strict=False), delimiter)
+        yield from total
+        record = make_record(place, zip(header, chain(row, repeat("")), strict=False), delimiter)
+        is_total = next(filter(None, cells)).strip(" :").lower() in ("total", "grand total")
+        if not (total := [record] * is_total):
+            yield record
+    for record in total:
+        warn(f"{record.place}: a last row of totals is left out.")
 
 
 def header_score(cells: list[str], known: Set[str]) -> tuple[int, bool]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fgrpo.formats.record import Record, as_text, unpacked
+from fgrpo.formats.record import Record, as_text, column_key, unpacked
 from fgrpo.formats.scores import Scoring
 from fgrpo.formats.text import Warn
 
@@ -42,6 +42,7 @@ class Logged(NamedTuple):
     """The id tells only where the problem stood in its file."""
     benchmark: str | None = None
     responses: Any = None
+    response_column: str = ""
     reasons: Any = None
     """Why the responses ended: one reason, or one for each."""
     gold: Mapping[str, Any] | None = None
@@ -65,9 +66,10 @@ def read_plain(file: Table) -> Iterator[Logged]:
     key = named_id or _present(first, (*IDS, *ROW_NUMBERS))
     response = first.require([named])[0] if named else _present(first, RESPONSES)
     asked, benchmark = _present(first, TEXTS), _present(first, BENCHMARKS)
+    column = column_key(response or "")
     stated = list(filter(first.has, SETTINGS))
     for record in file.records:
-        if key == "problem_id":
+        if key == "problem_id" and key not in record.fields:
             record.require([key], "So the row does not say which problem it belongs to.")
         text = asked_in(record.get(asked), record.place) if asked else ""
         if asked == "input" and (chat := _CHAT.fullmatch(text)):
@@ -79,6 +81,7 @@ def read_plain(file: Table) -> Iterator[Logged]:
             row_number=not named_id and key not in IDS,
             benchmark=record.text(benchmark) if benchmark else None,
             responses=record.get(response) if response else None,
+            response_column=column,
             reasons=record.get("finish_reason"),
             settings={name: record.get(name) for name in stated},
         )

@@ -35,6 +35,8 @@ class Record(NamedTuple):
         """A column, or with dots a part of one. None if there is none."""
         if (key := column_key(path)) in self.fields:
             return self.fields[key]
+        if "." not in path:
+            return None
         column, *parts = path.split(".")
         value = self.fields.get(column_key(column))
         for part in parts:
@@ -45,8 +47,10 @@ class Record(NamedTuple):
     def has(self, path: str) -> bool:
         if column_key(path) in self.fields:
             return True
+        if "." not in path:
+            return False
         parent, _, last = path.rpartition(".")
-        holder = unpacked(self.get(parent)) if parent else None
+        holder = unpacked(self.get(parent))
         return isinstance(holder, dict) and last in holder
 
     def text(self, path: str) -> str:

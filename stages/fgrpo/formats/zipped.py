@@ -75,7 +75,7 @@ def read_workbook(path: Path, reading: Reading) -> Iterator[Record]:
                 "or name a data set's with `subset`."
             )
         places = ((f"{path}, row {n}", cells) for n, cells in enumerate(table, start + 1))
-        yield from records_under(places, SHEET)
+        yield from records_under(places, SHEET, reading.warn)
 
 
 def _text(cell: Any) -> str:

@@ -17,6 +17,7 @@ _PART = re.compile(
 _OPTIONS = re.compile(
     r"(answer_)?(option|choice|distractor|ending|incorrect_answer)s?(_?[a-j\d])?|op[a-e]"
 )
+_ODD = re.compile(r"\(\d+(\.\d+)?\)|\d[\d.,]*-|#[A-Z/0]+[!?]?|NaN|nan|n/a|N/A|NULL")
 _COMMA = re.compile(r"-?(?![1-9]\d{0,2},\d{3}$)(\d+),\d+([eE][+-]?\d+| ?%)?")  # not 58,500
 
 
@@ -48,7 +49,17 @@ def refuse_answered(record: Record, problem: Problem) -> None:
         )
 
 
-def check_commas(golds: Sequence[tuple[Record, str]], warn: Warn) -> None:
+def check_spelling(golds: Sequence[tuple[Record, str]], warn: Warn) -> None:
+    """Of math golds, which a spreadsheet or pandas may have written in its own way."""
+    _check_commas(golds, warn)
+    if odd := [(r, gold) for r, gold in golds if r.delimiter and _ODD.fullmatch(gold)]:
+        warn(
+            f"{odd[0][0].place}: the answer {odd[0][1]} is taken as it stands, but may be a "
+            f"spreadsheet's negative or missing number. Answers like it: {len(odd):,}."
+        )
+
+
+def _check_commas(golds: Sequence[tuple[Record, str]], warn: Warn) -> None:
     """A spreadsheet may write a half as 0,5, unless it shows decimal points elsewhere."""
     if any(re.fullmatch(r"-?\d*\.(?!\d{3}$)\d+", gold) for _, gold in golds):
         return

@@ -33,7 +33,7 @@ def read_problems_from(
             misreadings.refuse_left_out(record, row.problem)
         misreadings.refuse_answered(record, row.problem)
     math = [(record, problem.answer) for record, problem, _ in rows if problem.task == "math"]
-    misreadings.check_commas(math, warn)
+    misreadings.check_spelling(math, warn)
     if settings.system_prompt == BY_TASK:
         misreadings.check_raw_text([row.problem for row in rows], warn)
     if turns := sum(_ends_with_solution(row.record, settings) for row in rows):

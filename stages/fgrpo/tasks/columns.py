@@ -70,6 +70,8 @@ def _chat(value: Any, what: str, templated: bool) -> Chat:
     """The space at the end stays where the model goes on from it: in raw text and in a prefill."""
     messages = unpacked(value)
     if not (isinstance(messages, list) and all(map(_is_message, messages))):
+        if isinstance(value, list):
+            raise InputError(f"{what} must be text, or messages that each have role and content.")
         messages = [{"role": "user", "content": value}]
     chat = [
         {"role": str(m["role"]), "content": as_text(_joined(m["content"]), what)} for m in messages
