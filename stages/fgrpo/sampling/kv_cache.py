@@ -24,7 +24,8 @@ class SharedCache:
         """The unfinished samples, which the rows can never outnumber; the sampler lowers it."""
         self._layout = Ragged(prompt_lengths, device)
         self.prompt_positions = self._layout.positions
-        self._padding = None if self._layout.real.all() else ~self._layout.real[:, None, None]
+        alike = len(set(prompt_lengths)) == 1
+        self._padding = None if alike else ~self._layout.real[:, None, None]
         self._prompts: dict[int, list[Tensor]] = {}  # k and v, [prompts, heads, tokens, size]
         self._rows: dict[int, list[Tensor]] = {}  # k and v, [rows, heads, capacity, size]
         self.length = 0

@@ -54,7 +54,7 @@ def open_sampler(work: Workload) -> Engine:
     if key not in _kept:
         release_engines()
         _kept[key] = _open(work)
-    return replace(_kept[key], owned=False)
+    return replace(_kept[key], owned=False, report=work.report)
 
 
 @contextmanager
@@ -80,7 +80,7 @@ def _open(work: Workload) -> Engine:
     for name, following in zip(names, [*names[1:], None], strict=True):
         work.report.phase(f"Starting the {name} sampler")
         try:
-            return Engine(codec, SAMPLERS[name].start(work, codec))
+            return Engine(codec, SAMPLERS[name].start(work, codec), report=work.report)
         except SamplerError as error:
             failure = f"The {name} sampler cannot run: {error}"
             if following is None:

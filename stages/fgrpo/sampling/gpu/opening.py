@@ -23,6 +23,7 @@ def start(work: Workload, codec: Codec) -> Sampler:
         raise InputError(f"runtime.sampler is triton, but {obstacle}. Set it to auto.")
     runtime = work.runtime
     module = load_module(work.folder, runtime).requires_grad_(False).to(choose_device(runtime))
+    work.report.phase("Building and checking the kernels")
     try:
         from fgrpo.sampling.gpu import self_check
         from fgrpo.sampling.gpu.sampler import ROWS, TritonSampler

@@ -1,0 +1,155 @@
+"""Each path that only a GPU takes, held to its plain reference. `make test-gpu` runs these."""
+
+import copy
+import subprocess
+import time
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+
+from commands import ACTIVE, BIN, fgrpo
+from fgrpo.config.rollout import Sampling
+from fgrpo.config.runtime import Runtime
+from fgrpo.model.language_model import LanguageModel
+from fgrpo.model.scoring import MAX_LOGPROB_GAP
+from fgrpo.model.sequences import Episode
+from fgrpo.model.shape import Shape
+from fgrpo.model.sharding import allow_recomputing
+from fgrpo.pipeline.job import Job
+from fgrpo.sampling.gpu.sampler import TritonSampler
+from fgrpo.sampling.sampler import SampleRequest
+from fgrpo.sampling.torch_sampler import TorchSampler
+from fgrpo.seeds import sample_seeds
+from fgrpo.train.passes import PassPlanner
+from fgrpo.train.update import MiniBatch
+from groups import make_groups, settings
+from jobs import assert_same_training, details, do, planned, steps
+from tiny_models import Notes, plain_logprobs, tokens, varied
+
+pytestmark = pytest.mark.gpu
+SHAPE = {"vocab_size": 1000, "hidden_size": 256, "head_dim": 64, "initializer_range": 0.05}
+SHAPE |= {"max_position_embeddings": 1024}
+STOPS, TRAIN = range(10), "train@fgrpo-0"
+EXACT = {"runtime.dtype": "float32", "train.steps": 12, "train.lr": 3e-5}
+
+
+def requests_of(lengths, n):
+    rng = np.random.default_rng(0)
+    return [SampleRequest(tokens(rng, size), sample_seeds(range(n), size)) for size in lengths]
+
+
+@pytest.fixture(autouse=True)
+def _needs_a_gpu():
+    assert torch.cuda.is_available(), "These tests need a GPU, and FGRPO_TEST_GPU=1."
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "gemma", "olmo2"])
+@pytest.mark.parametrize(
+    ("options", "rows", "pages"),
+    [({}, 300, None), ({"temperature": 0.8, "top_k": 200, "top_p": 0.9}, 16, 24)],
+)
+def test_in_float32_it_draws_the_torch_samplers_tokens(architecture, options, rows, pages):
+    lm, stock = varied(architecture, **SHAPE)
+    requests, sampling = requests_of((200, 1, 65, 30), 100), Sampling(max_new_tokens=200, **options)
+    ours = TritonSampler(stock.cuda(), STOPS, rows, pages).sample(requests, sampling)
+    theirs = TorchSampler(lm, STOPS, 400).sample(requests, sampling)
+    # One draw in some tens of thousands lies within rounding of a boundary.
+    same = np.flatnonzero(list(map(np.array_equal, ours.tokens, theirs.tokens)))
+    assert len(same) >= 0.95 * 400
+    ours, theirs = ours.take(same), theirs.take(same)
+    assert np.abs(ours.token_logprobs - theirs.token_logprobs).mean() < 1e-4
+    assert np.abs(ours.entropy - theirs.entropy).sum() / len(ours.token_ids) < 1e-4
+
+
+def test_in_bfloat16_it_follows_new_weights_and_gives_its_cache_back():
+    _, stock = varied("qwen3", **SHAPE)
+    sampler = TritonSampler(copy.deepcopy(stock).cuda().bfloat16(), STOPS)
+    requests = requests_of((130, 7), 32)
+    for _ in range(2):
+        samples = sampler.sample(requests, Sampling(max_new_tokens=300))
+        episodes = [Episode(requests[i // 32].prompt, t) for i, t in enumerate(samples.tokens)]
+        with torch.no_grad():
+            gap = torch.cat(plain_logprobs(stock, episodes, 1.0)).numpy() - samples.token_logprobs
+            for parameter in stock.parameters():
+                parameter.add_(0.05 * torch.randn_like(parameter))
+        assert np.abs(gap).mean() < MAX_LOGPROB_GAP[torch.bfloat16] / 2
+        held = torch.cuda.memory_allocated()
+        sampler.sleep()
+        assert torch.cuda.memory_allocated() < held
+        sampler.load_weights(stock.state_dict().items())
+
+
+def gradient(lm, groups, budget):
+    lm.module.zero_grad()
+    MiniBatch(lm, groups, settings()).backward(budget)
+    return torch.cat([p.grad.flatten() for p in lm.module.parameters()])
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+@pytest.mark.parametrize("architecture", ["qwen2", "qwen3"])
+def test_flash_passes_give_the_plain_gradient_with_no_wait_or_recompiling(architecture, compiles):
+    torch.compiler.reset()
+    _, stock = varied(architecture, **SHAPE)
+    lm = LanguageModel(copy.deepcopy(stock).cuda(), torch.bfloat16)
+    allow_recomputing(lm)
+    lm.compiles, groups = compiles, make_groups((70, 1, 130, 9), longest=300)
+    plain = gradient(LanguageModel(stock, share_prompt=False), groups, 10_000)
+    gradient(lm, make_groups(), 10_000)
+    for budget, lm.recomputes in [(10_000, False), (400, True)]:
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            with torch.compiler.set_stance("fail_on_recompile"):
+                found = gradient(lm, groups, budget)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        assert (found.cpu() - plain).norm() < 0.05 * plain.norm()
+
+
+def test_a_real_shortage_of_memory_loses_nothing(tmp_path):
+    lm = LanguageModel(varied(**SHAPE, intermediate_size=8192)[1].cuda())
+    groups = make_groups([50] * 40, longest=500)
+    expected = gradient(lm, groups, 10**6)
+    job = Job(None, tmp_path, tmp_path, Runtime(micro_batch_tokens=10**6), Notes())
+    allow_recomputing(lm)
+    planner, found = PassPlanner(lm, Shape(2, 256, 8192, 4, 2, 64, 1000), job, False), []
+    planner.plan(longest=550)
+    torch.cuda.empty_cache()
+    room = torch.cuda.memory_reserved() + 2**30
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
+    try:
+        planner.retrying(lambda n: found.append(gradient(lm, groups, n)), lm.module.zero_grad)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert job.report.notes[0].startswith("Out of memory")
+    assert (found[0] - expected).norm() < 1e-3 * expected.norm()
+
+
+def test_a_killed_run_resumes_to_what_a_cpu_trains(lab):
+    plain, folder = lab(), lab()
+    do(plain, TRAIN, EXACT | {"runtime.device": "cpu"})
+    spec = planned(folder, TRAIN, EXACT | {"runtime.checkpoint_seconds": 0})
+    fgrpo("plan", cwd=folder)
+    with subprocess.Popen([BIN / "fgrpo", "train", "--spec", spec], cwd=folder, env=ACTIVE) as job:
+        while not any(folder.glob(".work/train/*/*/scratch/state/*/state.json")):
+            assert job.poll() is None
+            time.sleep(0.002)
+        job.kill()
+    assert "Resuming after step" in fgrpo("train", "--spec", spec, cwd=folder).stderr
+    assert details(folder, TRAIN)["sampler"] == "triton"
+    assert_same_training(plain, folder)
+
+
+@pytest.mark.parametrize("sampler", ["triton", "vllm", "torch"])
+def test_each_sampler_trains_and_rolls_out_in_bfloat16(lab, sampler):
+    plain, folder, name = lab(), lab(), "rollout@base-tiny-maze_test"
+    do(plain, name, {"runtime.device": "cpu"})
+    for job in (TRAIN, name):
+        spec = planned(folder, job, {"runtime.sampler": sampler, "runtime.sample_batch": 256})
+        fgrpo("plan", cwd=folder)
+        fgrpo(job.partition("@")[0], "--spec", spec, cwd=folder)
+    assert steps(folder)["logprob_gap"].max() < 0.02
+    path = "artifacts/rollouts/base-tiny-maze_test"
+    ours, theirs = (pl.read_parquet(f / path)["logprob"] for f in (folder, plain))
+    assert abs(ours.mean() - theirs.mean()) < 5 * theirs.std() * (2 / len(theirs)) ** 0.5

@@ -1,0 +1,186 @@
+"""What the update does for a GPU's sake, as far as a machine without one can show it."""
+
+import numpy as np
+import pytest
+import torch
+
+from absent_gpu import Calls, absent_gpu
+from fgrpo.config.runtime import Runtime
+from fgrpo.errors import RestartRanks
+from fgrpo.model import compiling, packing
+from fgrpo.model.language_model import LanguageModel
+from fgrpo.model.lora import Adapters
+from fgrpo.model.scoring import response_logprobs
+from fgrpo.model.sequences import Episode
+from fgrpo.model.shape import Shape
+from fgrpo.model.sharding import allow_recomputing
+from fgrpo.model.varlen import Varlen
+from fgrpo.pipeline.job import Job
+from fgrpo.ranks import ALONE, Ranks
+from fgrpo.sampling.kv_cache import SharedCache
+from fgrpo.train.optimizer import Optimizer
+from fgrpo.train.passes import PassPlanner, fit_passes, repays_compiling
+from fgrpo.train.update import MiniBatch, update
+from groups import make_groups, settings
+from tiny_models import VOCAB, Notes, tiny, tokens
+
+SMALL = Shape(28, 1536, 8960, 12, 2, 128, 151_936, tied=True)
+LARGE = Shape(28, 3584, 18944, 28, 4, 128, 152_064)
+
+
+def gradient(lm):
+    return torch.cat([p.grad.flatten() for p in lm.module.parameters() if p.requires_grad])
+
+
+def test_variable_length_attention_aligns_its_mask_to_the_end_of_the_keys():
+    torch.manual_seed(0)
+    q, (k, v) = torch.randn(6, 4, 8), torch.randn(2, 12, 2, 8)
+    found = Varlen([2, 4], [8, 4], q.device).attend(q, k, v, 0.5)
+    for query, keys in enumerate([(0, 7), (0, 8), (8, 9), (8, 10), (8, 11), (8, 12)]):
+        for head in range(4):
+            weights = (0.5 * k[slice(*keys), head // 2] @ q[query, head]).softmax(0)
+            torch.testing.assert_close(found[query, head], weights @ v[slice(*keys), head // 2])
+
+
+@pytest.mark.parametrize("aggregation", ["token_mean", "sequence_mean"])
+def test_no_pass_reads_a_value_from_the_device(aggregation, monkeypatch):
+    """A tensor on the meta device has no values, so reading one raises."""
+    monkeypatch.setattr(packing, "MASK_UP_TO", 0)
+    lm = LanguageModel(tiny(num_hidden_layers=1)[1].to("meta"))
+    monkeypatch.setattr(lm, "autocast", torch.enable_grad)
+    options = {"kl_penalty": 0.1, "entropy_bonus": 0.1, "importance_cap": 2.0, "dual_clip": 3.0}
+    rows = [(e._replace(sampled_logp=-e.response.astype("f4")), a) for e, a in make_groups()[0]]
+    train = settings(aggregation=aggregation, **options)
+    mini = MiniBatch(lm, [rows], train, reference=lambda e: response_logprobs(lm, e, 0.7))
+    mini.backward(1000)
+    assert all(p.grad.is_meta for p in lm.module.parameters())
+
+
+@pytest.fixture
+def lm(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    module = tiny("qwen3", tie_word_embeddings=False)[1]
+    with absent_gpu():
+        for part in module.modules():
+            for store in (part._parameters, part._buffers):
+                store |= {
+                    k: torch.empty(v.shape, device="cuda")
+                    for k, v in store.items()
+                    if v is not None
+                }
+        yield LanguageModel(module, torch.bfloat16)
+
+
+def test_on_a_gpu_each_layer_makes_one_flash_call_in_bfloat16(lm):
+    row = packing.Packed([e for group in make_groups() for e, _ in group], lm.device)
+    with Calls() as calls:
+        lm.hidden_states(row.ids, row.positions, row.attend, row.responses)
+    assert calls.dtypes["_flash_attention_forward"] == [{torch.bfloat16}] * 2
+
+
+def test_on_a_gpu_the_torch_sampler_caches_bfloat16_and_scores_in_float32(lm):
+    cache = SharedCache([3], 1, 4, lm.device)
+    ids = torch.zeros(3, dtype=torch.long, device="cuda")
+    lm.hidden_states(ids, cache.prompt_positions, cache.prefill)
+    with Calls() as calls:
+        lm.hidden_states(ids[:1], ids[:1], cache.decode)
+    assert calls.dtypes["bmm"] == [{torch.float32}, {torch.bfloat16}] * 4
+    assert {x.dtype for pair in cache._rows.values() for x in pair} == {torch.bfloat16}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("architecture", "lora", "backend"),
+    [("qwen3", False, "inductor"), ("gemma", True, "aot_eager"), ("olmo2", False, "aot_eager")],
+)
+def test_compiled_passes_give_the_same_gradient_and_compile_once(
+    architecture, lora, backend, monkeypatch
+):
+    monkeypatch.setattr(compiling, "BACKEND", backend)
+    monkeypatch.setattr(packing, "MASK_UP_TO", 0)
+    compiling.compiled.cache_clear()
+    torch.compiler.reset()
+    eager, fast = (tiny(architecture, num_hidden_layers=4)[1] for _ in range(2))
+    for module in (eager, fast) if lora else ():
+        Adapters(module, 2, 4.0, seed=0)
+    eager, fast = LanguageModel(eager), LanguageModel(fast)
+    allow_recomputing(fast)
+    fast.compiles, fast.logits_at_once = True, 23 * VOCAB
+    MiniBatch(fast, make_groups(), settings()).backward(10_000)
+
+    lone = [[(Episode(*(tokens(np.random.default_rng(0), n) for n in (1, 1))), 1.0)]]
+    for groups, budget in [(make_groups((9, 4, 30), 40), 90), (make_groups(), 1), (lone, 5)]:
+        fast.recomputes = not fast.recomputes
+        for lm in (eager, fast):
+            lm.module.zero_grad()
+            with torch.compiler.set_stance("fail_on_recompile"):
+                MiniBatch(lm, groups, settings()).backward(budget)
+        assert (gradient(fast) - gradient(eager)).abs().max() < 2e-5 * gradient(eager).abs().max()
+
+
+def planner(lm, folder, ranks=ALONE):
+    job = Job(None, folder, folder, Runtime(micro_batch_tokens=200), Notes(), ranks=ranks)
+    allow_recomputing(lm)
+    found = PassPlanner(lm, SMALL, job, compile_it=False)
+    found.plan(longest=16)
+    return found, job.report.notes
+
+
+def short_of_memory(lm, fits):
+    """The failure comes in the backward pass, when a part of the gradient is in already."""
+
+    def fail(_):
+        raise torch.OutOfMemoryError
+
+    def watch(_, __, states):
+        if states.requires_grad and not fits(len(states)):
+            states.register_hook(fail)
+
+    lm.module.get_input_embeddings().register_forward_hook(watch)
+
+
+def test_running_out_of_memory_retries_smaller_and_loses_nothing(tmp_path):
+    (roomy, _), (tight, _), train = tiny(), tiny(), settings(mini_batch_prompts=2)
+    short_of_memory(tight, lambda length: tight.recomputes and length <= 16)
+    passes, notes = planner(tight, tmp_path)
+    figures = [
+        update(lm, Optimizer(lm.module), make_groups(), train, 1e-3, how)
+        for lm, how in ((roomy, 200), (tight, passes.retrying))
+    ]
+    assert figures[1] == pytest.approx(figures[0], rel=1e-4)
+    for ours, theirs in zip(tight.module.parameters(), roomy.module.parameters(), strict=True):
+        assert (ours - theirs).abs().mean() < 1e-6
+    assert notes[0] == "Out of memory; going on with 100 tokens a pass."
+    assert notes[-1] == "Out of memory; going on with activation checkpointing."
+    passes.plan(longest=16)
+    assert (passes.tokens, tight.recomputes) == (16, True)
+
+    short_of_memory(tight, lambda length: False)
+    with pytest.raises(torch.OutOfMemoryError):
+        update(tight, Optimizer(tight.module), make_groups(), train, 1e-3, passes.retrying)
+
+
+def test_ranks_start_again_with_smaller_passes(tmp_path):
+    def work(tokens):
+        raise torch.OutOfMemoryError
+
+    with pytest.raises(RestartRanks, match="100 tokens a pass"):
+        planner(tiny()[0], tmp_path, Ranks(1, 2))[0].retrying(work, undo=None)
+    assert planner(tiny()[0], tmp_path, Ranks(0, 2))[0].tokens == 100
+
+
+def test_passes_follow_the_free_memory():
+    roomy, tight = (fit_passes(SMALL, int(free * 1e9), 2, longest=1152) for free in (110, 12))
+    assert (roomy.recompute, tight.recompute) == (False, True)
+    assert roomy.tokens > 16_000
+    assert fit_passes(LARGE, int(45e9), 2, longest=9216).recompute
+    assert fit_passes(SMALL, int(12e9), 2, 1152, tokens=512)[:2] == (512, False)
+    assert not fit_passes(SMALL, int(12e9), 2, 1152, recompute=False).recompute
+    for free in np.geomspace(4e9, 2e11, 20).astype(int):
+        tokens, recompute, logits = fit_passes(LARGE, free, 2, longest=1024)
+        assert tokens * LARGE.activation_bytes(2, recompute) + 16 * logits < free
+
+
+def test_only_a_long_job_is_compiled():
+    train = settings(prompts=32, max_new_tokens=1024)
+    assert [repays_compiling(SMALL, train, steps, 1) for steps in (5, 100)] == [False, True]
