@@ -2,7 +2,7 @@
 PEERS := .venv-peers
 VLLM_PYTHON ?= .venv-vllm/bin/python
 
-.PHONY: test-trainers bench
+.PHONY: test-trainers bench bench-gpu
 
 # With CI set, a test that would skip fails.
 test-trainers: $(PEERS)/installed
@@ -12,6 +12,10 @@ test-trainers: $(PEERS)/installed
 bench: .venv/installed $(PEERS)/installed
 	@$(BIN)/python benchmarks/speed/run.py \
 		--peers-python $(PEERS)/bin/python --vllm-python $(VLLM_PYTHON) $(BENCH)
+
+# After `make install-gpu`. As in: make bench-gpu BENCH='--only 1.5b-step --format json'
+bench-gpu: .venv/installed
+	@$(BIN)/python benchmarks/speed/gpu.py $(BENCH)
 
 # verl's own requirements are those of a GPU cluster; the tests need few of them.
 $(PEERS)/installed: tests/peers/requirements.txt pyproject.toml

@@ -53,11 +53,13 @@ SMOKE = {
 }
 
 
-def set_up(case: Case, folder: Path, turns: int, threads: int, smoke: bool) -> Work:
+def set_up(
+    case: Case, folder: Path, turns: int, threads: int, smoke: bool, gpu: bool = False
+) -> Work:
     model = subjects.model_folder(case.model, folder.parent, smoke)
     # A turn of training is one epoch, so both sides see the same prompts in any order.
     size, lists = (case.prompts * case.steps, 1) if case.steps else (case.prompts, turns)
-    rows, tokenizer = subjects.problems(case.texts, size * lists), load_tokenizer(model)
+    rows, tokenizer = subjects.problems(case.texts, size * lists, case.model), load_tokenizer(model)
     for row in rows:
         chat = tokenizer.apply_chat_template(row["prompt"], add_generation_prompt=True)
         row["ids"] = chat["input_ids"]
@@ -70,6 +72,7 @@ def set_up(case: Case, folder: Path, turns: int, threads: int, smoke: bool) -> W
         peer_rows=case.peer_rows,
         turns=turns,
         threads=threads,
+        gpu=gpu,
         reward="exact" if case.texts == "maze" else "scattered",
         problems=[rows[i : i + size] for i in range(0, len(rows), size)],
     )
@@ -101,14 +104,18 @@ def _params(case: Case, work: Work) -> dict[str, Any]:
     data = {f"turn{turn}": graded(turn, work.reward) for turn in range(len(work.problems))}
     benchmarks, runs = list(data), {"fgrpo": {}}
     if case.texts == "maze" and case.steps:
-        data |= {"maze": subjects.maze_data(len(work.problems[0])), "busy": graded(0, "scattered")}
+        mazes = subjects.maze_data(len(work.problems[0]), subjects.MAZE_SIZES[case.model])
+        data |= {"maze": mazes, "busy": graded(0, "scattered")}
         runs = {"fgrpo": {"data": "maze"}, IDLE_PAIR[0]: {}, IDLE_PAIR[1]: {"data": "busy"}}
     # The presets' batch sizes, as a user would have them.
-    preset = "small-llm" if case.model == "smol" else "maze"
+    preset = {"smol": "small-llm", "paper-maze": "paper-maze"}.get(case.model, "maze")
     runtime = read_raw(Path(str(files("fgrpo_cli") / "presets" / preset / "params.yaml")))[
         "runtime"
     ]
     fixed = {"device": "cpu", "dtype": "float32", "threads": work.threads, "grading_workers": 1}
+    if work.gpu:
+        # A real run is long enough to be compiled, and these few steps stand for one.
+        runtime, fixed = runtime if case.model == preset else {}, {"compile": True}
     return {
         "data": data,
         "models": {"m": {"source": work.model}},

@@ -20,6 +20,16 @@ def matmul_gflops(threads: int, size: int = 2048) -> float:
     return 2 * size**3 / seconds / 1e9
 
 
+def gpu_gflops() -> float:
+    """The best of ten large bfloat16 products."""
+    if not torch.cuda.is_available():
+        return matmul_gflops(torch.get_num_threads(), size=512)
+    size = 8192
+    a, b = torch.randn(2, size, size, device="cuda", dtype=torch.bfloat16)
+    times = timeit.repeat(lambda: (a @ b)[0, 0].item(), number=1, repeat=10)
+    return 2 * size**3 / min(times) / 1e9
+
+
 def step_gflop(work: Work, prompt: float, response: float, active: float) -> float:
     """From a Llama's shape, the mean lengths, and the share of groups that are active.
 

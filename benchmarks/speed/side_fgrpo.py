@@ -2,7 +2,9 @@
 
 import gc
 import sys
+import time
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 
 import polars as pl
@@ -11,6 +13,8 @@ from work import Side
 from fgrpo.files import remove
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.execute import execute
+from fgrpo.pipeline.manifest import read_manifest
+from fgrpo.sampling.registry import keeping_engines
 from fgrpo_cli.workspace.folder import Workspace
 
 
@@ -18,13 +22,14 @@ class Watcher:
     def __init__(self, on_progress: Callable[[int, int | None], None] | None = None) -> None:
         """Without `on_progress` it is silent."""
         self._on_progress = on_progress
+        self.phase_began = time.perf_counter()
 
     def note(self, text: str) -> None:
         if self._on_progress:
             print(text, file=sys.stderr)
 
     def phase(self, text: str) -> None:
-        pass
+        self.phase_began = time.perf_counter()
 
     def progress(self, done: int, total: int | None, figures: Mapping[str, float]) -> None:
         if self._on_progress:
@@ -45,6 +50,7 @@ def train(side: Side) -> None:
     steps = pl.read_csv(side.folder / layout.steps(key))
     turns = list(steps.iter_slices(work.steps))
     side.report(
+        sampler=_sampler(side, "train", key),
         prompt_tokens=[work.n * sum(len(p["ids"]) for p in work.problems[0])] * work.turns,
         tokens=[round(t["response_length"].sum() * work.prompts * work.n) for t in turns],
         active_groups=[turn["active_groups"].to_numpy().mean() for turn in turns],
@@ -53,22 +59,29 @@ def train(side: Side) -> None:
 
 def roll_out(side: Side) -> None:
     def on_progress(done: int, total: int | None) -> None:
-        if done == 0:
+        if done == 0:  # the last phase began once the weights were loaded
+            starts.append(time.perf_counter() - watcher.phase_began)
             side.start()
         elif done == total:
             side.stop()
 
-    work, tokens = side.work, []
+    work, tokens, starts, watcher = side.work, [], [], Watcher(on_progress)
     for turn in range(work.turns):
         key = f"base-m-turn{turn}"
-        run_job(side.folder, "rollout", key, Watcher(on_progress))
+        run_job(side.folder, "rollout", key, watcher)
         gc.collect()  # each job loads the model again
         shards = (side.folder / layout.rollouts(key)).glob("*.parquet")
         tokens.append(sum(pl.read_parquet(s, columns=["tokens"])["tokens"].sum() for s in shards))
     prompt_tokens = [work.n * sum(len(p["ids"]) for p in turn) for turn in work.problems]
-    side.report(prompt_tokens=prompt_tokens, tokens=tokens)
+    sampler = _sampler(side, "rollout", key)
+    side.report(prompt_tokens=prompt_tokens, tokens=tokens, start_seconds=starts, sampler=sampler)
+
+
+def _sampler(side: Side, stage: str, key: str) -> str:
+    return str(read_manifest(side.folder / layout.manifest(stage, key))["details"]["sampler"])
 
 
 if __name__ == "__main__":
     this = Side()
-    (train if this.work.steps else roll_out)(this)
+    with keeping_engines() if this.work.gpu else nullcontext():  # as under `fgrpo run`
+        (train if this.work.steps else roll_out)(this)

@@ -1,4 +1,4 @@
-"""TRL's GRPOTrainer, with its fastest settings for a CPU."""
+"""TRL's GRPOTrainer, with its fastest settings. On a GPU, vLLM samples for all but mazes."""
 
 from typing import Any
 
@@ -34,8 +34,11 @@ def reward(
 config = GRPOConfig(
     str(side.folder / "trl"),
     model_init_kwargs={"dtype": "float32", "attn_implementation": "sdpa"},
-    use_cpu=True,
-    bf16=False,
+    use_cpu=not work.gpu,
+    bf16=work.gpu,
+    use_vllm=work.gpu and work.reward != "exact",
+    vllm_gpu_memory_utilization=0.2,
+    vllm_max_model_length=len(work.problems[0][0]["ids"]) + work.max_new_tokens + 1,
     gradient_checkpointing=False,
     pad_to_multiple_of=None,  # by default prompts and responses are each padded to 128
     beta=0.0,

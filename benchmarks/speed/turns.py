@@ -54,6 +54,19 @@ class _Process:
         sys.exit(f"{output}\nThe {self._name} side ended with status {self.process.wait()}.")
 
 
+def alone(python: str, name: str, folder: Path, work: Work) -> Result:
+    """All of one side's turns, with no other side in memory."""
+    print(f"{folder.name}: {name}", file=sys.stderr)
+    side = _Process(python, name, folder, work.threads)
+    try:
+        side.until_idle()
+        for _ in range(work.turns):
+            side.take_turn()
+        return side.finish()
+    finally:
+        side.end()
+
+
 def alternate(pythons: dict[str, str], folder: Path, work: Work) -> dict[str, Result]:
     """`pythons` has the interpreter of each side."""
     with ExitStack() as stack:

@@ -29,10 +29,15 @@ class Work:
     """The peer's batch: of its backward pass in training, and of `generate` in a rollout."""
     turns: int
     threads: int
+    gpu: bool
     reward: str
     """A function in rewards.py."""
     problems: list[list[dict[str, Any]]]
     """For each turn: `prompt` (messages), `ids` and `answer`. Training repeats one list."""
+
+    @staticmethod
+    def load(folder: Path) -> "Work":
+        return Work(**json.loads((folder / "work.json").read_text()))
 
     def save(self, folder: Path) -> None:
         (folder / "work.json").write_text(json.dumps(asdict(self)))
@@ -43,7 +48,7 @@ class Side:
 
     def __init__(self) -> None:
         self.folder, self.name = Path(sys.argv[1]).resolve(), sys.argv[2]
-        self.work = Work(**json.loads((self.folder / "work.json").read_text()))
+        self.work = Work.load(self.folder)
         torch.set_num_threads(self.work.threads)
         descriptor = os.environ.pop(CHANNEL, None)
         self._driver = socket.socket(fileno=int(descriptor)) if descriptor else None
@@ -55,6 +60,8 @@ class Side:
         self._began = time.perf_counter()
 
     def stop(self) -> None:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
         self._seconds.append(time.perf_counter() - self._began)
         workers = sum(child.memory_info().rss for child in psutil.Process().children(True))
         self._workers = max(self._workers, workers)
@@ -69,8 +76,8 @@ class Side:
             if done < self.work.steps * self.work.turns:
                 self.start()
 
-    def report(self, **by_turn: list[float]) -> None:
-        result = by_turn | {
+    def report(self, **figures: list[float] | str) -> None:
+        result = figures | {
             "seconds": self._seconds,
             "peak_gb": (_peak_bytes() + self._workers) / 1e9,
             "threads": torch.get_num_threads(),

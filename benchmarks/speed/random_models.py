@@ -1,0 +1,72 @@
+"""Random Llamas in real shapes, so that no benchmark needs a download."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from scipy.optimize import brentq
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
+
+WORDS = 512
+"""Prompts are made of so many."""
+
+
+class Recipe(NamedTuple):
+    vocab_size: int
+    hidden_size: int
+    intermediate_size: int
+    num_hidden_layers: int
+    num_attention_heads: int
+    num_key_value_heads: int
+    tie_word_embeddings: bool = False
+    mean_length: int | None = None
+    """Of a response. Tokens are nearly uniform, so by default it is about `vocab_size`."""
+
+
+RECIPES = {
+    "small": Recipe(WORDS, 128, 512, 2, 4, 2),
+    "thin": Recipe(152_000, 32, 128, 1, 1, 1),
+    # Qwen2.5's.
+    "1.5b": Recipe(151_936, 1536, 8960, 28, 12, 2, tie_word_embeddings=True, mean_length=512),
+    "7b": Recipe(152_064, 3584, 18944, 28, 28, 4, mean_length=1024),
+    "toy": Recipe(WORDS, 64, 128, 2, 2, 1, tie_word_embeddings=True, mean_length=6),
+}
+
+
+def save_random_llama(folder: Path, recipe: Recipe) -> None:
+    shape = recipe._asdict()
+    mean_length = shape.pop("mean_length")
+    config = LlamaConfig(**shape, max_position_embeddings=16_384, bos_token_id=None, eos_token_id=0)
+    gpu = bool(mean_length) and torch.cuda.is_available()
+    torch.manual_seed(0)
+    with torch.device("cuda" if gpu else "cpu"):
+        model = AutoModelForCausalLM.from_config(config, dtype="bfloat16" if gpu else "float32")
+    if mean_length:
+        _stop_at_rate(model, 1 / mean_length)
+    model.save_pretrained(folder)
+    known = recipe.vocab_size if mean_length else WORDS
+    words = Tokenizer(models.WordLevel({f"w{i}": i for i in range(known)}, "w1"))
+    words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    PreTrainedTokenizerFast(
+        tokenizer_object=words,
+        eos_token="w0",
+        pad_token="w0",
+        chat_template="{% for message in messages %}{{ message.content }}{% endfor %}",
+        model_input_names=["input_ids", "attention_mask"],
+    ).save_pretrained(folder)
+
+
+@torch.no_grad()
+def _stop_at_rate(model: Any, rate: float) -> None:
+    """The first channel is made a constant, from which alone the stop token gets its logit."""
+    model.get_input_embeddings().weight[:, 0] = model.config.initializer_range
+    for name, weight in model.named_parameters():
+        if name.endswith(("o_proj.weight", "down_proj.weight")):
+            weight[0] = 0
+    ids = torch.randint(1, model.config.vocab_size, (2, 512), device=model.device)
+    states, head = model.base_model(ids).last_hidden_state[:, 128:], model.lm_head.weight
+    rest, constant = (states @ head[1:].T).float().logsumexp(-1), states[..., 0].float()
+    gain = brentq(lambda g: (g * constant - rest).sigmoid().mean().item() - rate, -1e6, 1e6)
+    head[0] = 0
+    head[0, 0] = gain
