@@ -1,11 +1,11 @@
-"""Killing `dvc repro` again and again, at moments counted in files and not in seconds."""
+"""Killing a command again and again, at moments counted in files and not in seconds."""
 
 import os
-import re
 import signal
 import subprocess
 import time
 from contextlib import suppress
+from itertools import cycle
 from pathlib import Path
 
 import psutil
@@ -14,29 +14,33 @@ from commands import ACTIVE, BIN
 from fgrpo.pipeline import layout
 
 
-def _kill_job(dvc):
-    for job in psutil.Process(dvc.pid).children():
+def _kill_jobs(command):
+    for job in psutil.Process(command.pid).children():
         with suppress(psutil.NoSuchProcess):
             job.kill()
 
 
 BLOWS = {
-    "kill -9 DVC": lambda dvc: dvc.kill(),
-    "kill -9 the job": _kill_job,
-    "kill -9 both": lambda dvc: os.killpg(dvc.pid, signal.SIGKILL),
-    "Ctrl-C": lambda dvc: os.killpg(dvc.pid, signal.SIGINT),
+    "kill -9 the command": lambda command: command.kill(),
+    "kill -9 its jobs": _kill_jobs,
+    "kill -9 both": lambda command: os.killpg(command.pid, signal.SIGKILL),
+    "Ctrl-C": lambda command: os.killpg(command.pid, signal.SIGINT),
 }
 
 
-def repro_under_fire(folder, rng, most_files):
-    """Each round lasts until up to `most_files` new files have appeared. Yields what it hit."""
-    seen, log, blows = _files(folder), folder.with_suffix(".log"), []
-    while True:
-        blows = blows or rng.sample(sorted(BLOWS), len(BLOWS))
-        blow, enough = blows.pop(), len(seen) + rng.randint(1, most_files)
+def under_fire(folder, commands, rng, most_files):
+    """The commands take turns, each until up to `most_files` new files have appeared.
+
+    Yields each command that was stopped, and its blow.
+    """
+    seen, log, blows = _files(folder), folder.with_suffix(".log"), {}
+    for line in cycle(commands):
+        blows[line] = blows.get(line) or rng.sample(sorted(BLOWS), len(BLOWS))
+        blow, enough = blows[line].pop(), len(seen) + rng.randint(1, most_files)
+        program, *arguments = line.split()
         with log.open("w") as output:
-            dvc = subprocess.Popen(
-                [BIN / "dvc", "repro"],
+            command = subprocess.Popen(
+                [BIN / program, *arguments],
                 cwd=folder,
                 env=ACTIVE,
                 stdout=output,
@@ -46,12 +50,12 @@ def repro_under_fire(folder, rng, most_files):
                 preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
         struck = False
-        while (status := dvc.poll()) is None:
+        while (status := command.poll()) is None:
             time.sleep(0.02)
             seen |= _files(folder)
             if len(seen) >= enough:  # again later, if this comes between two jobs and misses
                 with suppress(ProcessLookupError):
-                    BLOWS[blow](dvc)
+                    BLOWS[blow](command)
                 struck, enough = True, len(seen) + most_files
         assert_no_process_in(folder)
         said = log.read_text()
@@ -61,7 +65,7 @@ def repro_under_fire(folder, rng, most_files):
         if status == 0:
             return
         seen |= _files(folder)
-        yield blow, re.findall(r"(?:Running stage|Stage) '(.+?)'", said)[-1:]
+        yield line, blow
 
 
 def assert_no_process_in(folder):

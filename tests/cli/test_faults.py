@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from commands import ACTIVE, BIN, ROOT, call, edit, fgrpo, repro, stale
-from faults import BLOWS, assert_no_process_in, differing, repro_under_fire, results
+from faults import BLOWS, assert_no_process_in, differing, results, under_fire
 from jobs import planned
 from stored import unpack
 
@@ -19,14 +19,27 @@ def folder(tmp_path):
     return unpack(tmp_path / "lab")
 
 
+CHANGES = {"train.lr": 1e-3, "runs.grpo": {"gamma": 0}, "drift": {}}
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    edit(folder := unpack(tmp_path_factory.mktemp("undisturbed")), CHANGES)
+    assert "train@fgrpo-0" in repro(folder)
+    return folder
+
+
 @pytest.mark.full
-def test_kills_at_random_moments_change_no_byte(folder, tmp_path):
-    undisturbed = unpack(tmp_path / "undisturbed")
-    for one in (folder, undisturbed):
-        edit(one, {"train.lr": 1e-3, "drift": {}})
-    assert "train@fgrpo-0" in repro(undisturbed)
-    dealt = [blow for blow, _ in repro_under_fire(folder, random.Random(0), most_files=20)]
-    assert set(dealt) == set(BLOWS)
+@pytest.mark.parametrize(
+    ("commands", "most_files"),
+    [(["fgrpo run --jobs 2"], 50), (["dvc repro", "fgrpo run --jobs 2"], 30)],
+    ids=["scheduler", "in turns with DVC"],
+)
+def test_kills_at_random_moments_change_no_byte(folder, undisturbed, commands, most_files):
+    edit(folder, CHANGES)
+    dealt = set(under_fire(folder, commands, random.Random(0), most_files))
+    assert dealt == {(command, blow) for command in commands for blow in BLOWS}
+    assert repro(folder) == set()
     assert differing(folder, undisturbed) == set()
 
 
