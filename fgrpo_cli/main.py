@@ -20,6 +20,7 @@ from fgrpo_cli.commands import (
     inspect,
     join,
     plan,
+    power,
     prepare,
     rollout,
     run,
@@ -54,6 +55,7 @@ app.command()(train.train)
 app.command()(rollout.rollout)
 app.command("eval")(evaluate.evaluate)
 app.command()(compare.compare)
+app.command()(power.power)
 app.command()(drift.drift)
 app.command()(inspect.inspect)
 app.command()(advise.advise)

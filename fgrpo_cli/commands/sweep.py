@@ -30,11 +30,9 @@ def sweep(
     ] = Output.TABLE,
 ) -> None:
     """Add a run for each combination of the values, run them, and compare them with the first."""
-    from fgrpo.config.names import job_key
     from fgrpo.formats.scores import Scoring
     from fgrpo_cli.commands.compare_routes import compare_named
     from fgrpo_cli.output.comparison import print_comparison
-    from fgrpo_cli.workspace.driver import Driver
     from fgrpo_cli.workspace.folder import Workspace
     from fgrpo_cli.workspace.params_file import parse_overrides
 
@@ -43,16 +41,9 @@ def sweep(
     fixed = {k.removeprefix("train."): v for k, v in given.items() if k.startswith("train.")}
     others = {key: value for key, value in given.items() if not key.startswith("train.")}
     runs, edits = define_runs(workspace, [fixed | point for point in grid(axes)], others)
-    driver = Driver(workspace, others, edits)
-    plan, params = driver.plan, driver.plan.params
-    policies = [policy.key for run in runs for policy in params.policies_of(run)]
-    evals = [plan.job("eval", job_key(key, data)) for key in policies for data in params.benchmarks]
-    driver.ensure([*evals, *(job for run in runs for job in plan.drift_jobs(run))], dry_run)
-    if not dry_run:
-        report = report or workspace.root / REPORT
-        comparison = compare_named(runs, False, Scoring(), others, report, False)
-        assert comparison
-        print_comparison(comparison, form, sweep=True)
+    report = report or workspace.root / REPORT
+    if comparison := compare_named(runs, False, Scoring(), others, report, dry_run, edits):
+        print_comparison(comparison, form)
 
 
 def grid(axes: list[str]) -> list[dict[str, Any]]:

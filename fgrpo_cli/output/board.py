@@ -17,6 +17,7 @@ class Board:
         self._lines: dict[str, ProgressLine] = {}
         self._seconds: list[tuple[str, float]] = []
         self._done, self._width = 0, 1
+        self.aside = ""
         self._live = live_view(self, transient=True)
 
     def __enter__(self) -> Self:
@@ -66,7 +67,8 @@ class Board:
         return max([work / self._width, *going.values()])
 
     def __rich__(self) -> Group:
-        return Group(Text(self._summary(), "bold"), *list(self._lines.values()))
+        lines = list(self._lines.values())
+        return Group(Text.assemble((self._summary(), "bold"), " ", self.aside), *lines)
 
     def _summary(self) -> str:
         text = f"{self._done} of {len(self._jobs)} jobs"

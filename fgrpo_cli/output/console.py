@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from typing import Self
 
@@ -43,6 +44,11 @@ def live_view(view: RenderableType, transient: bool = False) -> Live:
     return Live(
         view, console=_stderr, refresh_per_second=4, transient=transient, redirect_stdout=False
     )
+
+
+def waiting(text: str) -> AbstractContextManager[object]:
+    """A spinner on a terminal, which leaves nothing behind."""
+    return _stderr.status(literal(text)) if is_interactive() else nullcontext()
 
 
 class ProgressLine:

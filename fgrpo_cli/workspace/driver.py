@@ -14,7 +14,7 @@ from fgrpo.pipeline import layout
 from fgrpo.pipeline.keys import written
 from fgrpo.pipeline.manifest import read_manifest
 from fgrpo.pipeline.specs import KINDS, Spec
-from fgrpo_cli.output.console import say
+from fgrpo_cli.output.console import say, waiting
 from fgrpo_cli.workspace import params_file
 from fgrpo_cli.workspace.cache import Cache
 from fgrpo_cli.workspace.checks import Checks
@@ -52,8 +52,9 @@ class Driver:
 
     def ensure(self, targets: Iterable[Spec], dry_run: bool) -> None:
         jobs = self.plan.with_ancestors(targets)
-        cache = self._cache = Cache(self.workspace)
-        reasons = self.stale(jobs, cache) if dry_run else self._claim(jobs, cache)
+        with waiting("Finding what is up to date"):
+            cache = self._cache = Cache(self.workspace)
+            reasons = self.stale(jobs, cache) if dry_run else self._claim(jobs, cache)
         with self._registered(jobs, dry_run):
             if not reasons:
                 say("Nothing to run: everything is up to date.")

@@ -14,8 +14,6 @@ from fgrpo.pipeline.specs import read_spec
 from fgrpo_cli.output.console import ConsoleReporter
 from fgrpo_cli.workspace.folder import Workspace
 
-RUNTIME_VARIABLE = "FGRPO_RUNTIME"
-
 
 def run_job(spec_path: Path, *commands: str) -> None:
     root = Workspace.find().root

@@ -118,7 +118,8 @@ class _Worker:
         status = self.process.poll()
         events = [json.loads(line) for line in self._events.read()]
         if status == -signal.SIGKILL:
-            events.append(["failure", "It was killed, perhaps for lack of memory."])
+            advice = "If it ran beside others, lower runtime.jobs."
+            events.append(["failure", f"It was killed, perhaps for lack of memory. {advice}"])
         elif status is not None:
             events.append(["failure", f"Its process ended with status {status}."])
         printed = (line.rstrip().rpartition("\r")[2] for line in self._output.read())

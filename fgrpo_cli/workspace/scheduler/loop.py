@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from typing import Protocol
 
 from fgrpo.errors import InputError, JobError
@@ -59,6 +59,8 @@ class Scheduler:
 
     def run(self) -> None:
         with ExitStack() as stack:
+            # Outermost, since the two threads' own redirections can end in either order.
+            stack.enter_context(redirect_stdout(sys.stderr))
             earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
             stack.callback(signal.signal, signal.SIGTERM, earlier)
             stack.callback(self._cache.release)
@@ -90,10 +92,11 @@ class Scheduler:
         free = [name for name, before in self._waiting.items() if not before]
         for job in (self._open[name] for name in sorted(free, key=lambda n: -self._urgency[n])):
             if self._check and is_checked(job):
+                self._board.aside = "Checking the models, the data and this machine"
                 self._check(list(self._open.values()))
                 self._check = None
             del self._waiting[job.name]
-            self._at_cache[self._dvc.submit(self._cache.restore, job)] = job
+            self._at_cache[self._dvc.submit(self._restore, job)] = job
 
     def _start(self) -> None:
         ready = sorted(self._ready.values(), key=lambda pair: -self._urgency[pair[0].name])
@@ -115,6 +118,13 @@ class Scheduler:
                 continue
             ended = True
         return ended
+
+    def _restore(self, job: Spec) -> bool:
+        self._board.aside = f"Looking for {job.name} in the cache"
+        try:
+            return self._cache.restore(job)
+        finally:
+            self._board.aside = ""
 
     def _record(self, job: Spec) -> bool:
         self._cache.record(job)

@@ -78,8 +78,8 @@ class SlurmPool:
         """Not the short jobs, those that download, or one whose results only await publishing."""
         if not (loads_model(job, self._runtime) or job.grades or isinstance(job, SimulateSpec)):
             return False
-        work = self._root / layout.WORK / job.stage / job.key / self._identity(job)
-        return not (work / "manifest.json").exists()
+        work = self._root / layout.work(job.stage, job.key) / self._identity(job)
+        return not (work / layout.DONE).exists()
 
     def start(self, ready: Sequence[Spec]) -> list[Spec]:
         found = [job for job in ready if job.name in self._found]
