@@ -2,11 +2,25 @@
 
 import sys
 from collections.abc import Callable
+from importlib.machinery import (
+    EXTENSION_SUFFIXES,
+    ExtensionFileLoader,
+    FileFinder,
+    SourceFileLoader,
+)
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from fgrpo.errors import InputError, suggest
+
+
+class _Source(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        return compile(self.get_data(self.path), self.path, "exec")
+
+
+_LOADERS = ((ExtensionFileLoader, EXTENSION_SUFFIXES), (_Source, [".py"]))
 
 
 def file_of(reference: str) -> str:
@@ -27,8 +41,9 @@ def load_function(reference: str, root: Path) -> Callable[..., Any]:
     module = ModuleType(f"fgrpo_user_{path.stem}")
     module.__file__, sys.modules[module.__name__] = str(path), module
     sys.path.append(str(path.parent))
+    # Python's bytecode cache misses a quick edit, so the neighbours are read as source too.
+    sys.path_importer_cache[str(path.parent)] = FileFinder(str(path.parent), *_LOADERS)
     try:
-        # Not through the import system, whose bytecode cache misses a quick edit.
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
         raise InputError(f"{file} does not load: {type(error).__name__}: {error}") from error
