@@ -8,7 +8,8 @@ import polars as pl
 
 from fgrpo.grading.verdict import Verdict
 from fgrpo.progress import Reporter
-from fgrpo.stats.passk import doubling_ks, pass_at_k
+from fgrpo.stats.passk import doubling_ks
+from fgrpo.stats.result import Counts, scores
 
 COUNTED = ("n", "correct", "cut_off", "timeouts", "errors")
 
@@ -46,8 +47,12 @@ def totals(counts: pl.DataFrame) -> dict[str, Any]:
 
 def curve(counts: pl.DataFrame) -> dict[int, float]:
     """pass@k for k = 1, 2, 4 ... the smallest n."""
-    n, correct = counts["n"].to_numpy(), counts["correct"].to_numpy()
-    return {k: float(np.mean(pass_at_k(n, correct, k))) for k in doubling_ks(int(n.min()))}
+    stop, most = (
+        counts[name].to_numpy() if name in counts else np.zeros(1, int)
+        for name in ("stop_after_correct", "max_n")
+    )
+    found = Counts(counts["n"].to_numpy(), counts["correct"].to_numpy(), stop, int(most.min()))
+    return {k: float(scores([found], k).mean()) for k in doubling_ks(found.largest_k)}
 
 
 def report_failures(total: dict[str, Any], first_error: str | None, report: Reporter) -> None:
