@@ -55,7 +55,7 @@ def _generate(settings: ProblemSettings) -> Iterator[dict[str, Any]]:
 
 def _read_prompt(record: Record, settings: ProblemSettings) -> Chat:
     chat = columns.read_prompt(record, settings)
-    return chat if getattr(settings, "prompt_template", None) else appended(chat, _INSTRUCTION)
+    return chat if settings.prompt_template else appended(chat, _INSTRUCTION)
 
 
 def _read_gold(record: Record, settings: ProblemSettings) -> Gold:
@@ -69,7 +69,10 @@ def _read_gold(record: Record, settings: ProblemSettings) -> Gold:
 def _make_checker(_: GraderSettings, __: Path) -> Checker:
     import_extra("reasoning_gym", "reasoning-gym")
     _guard_scorers()
-    scorer = lru_cache(lambda options: _dataset(json.loads(options), seed=0, size=1).score_answer)
+
+    @lru_cache
+    def scorer(options: str) -> Any:
+        return _dataset(json.loads(options), seed=0, size=1).score_answer
 
     def check(answer: str, gold: Gold) -> Judgement:
         score = scorer(json.dumps(gold.metadata["options"]))
