@@ -24,7 +24,7 @@ import psutil
 
 from fgrpo.formats.problems import text_hash
 from fgrpo.tasks.boxes import final_boxes
-from fgrpo.tasks.math import narrow
+from fgrpo.tasks.math_finding import find_answers
 
 N = 1024
 FGRPO = [sys.executable, "-m", "fgrpo_cli"]
@@ -84,7 +84,9 @@ def against_plain_loop(source: list[Row], count: int, folder: Path) -> None:
     """Whole commands, in turn. Each reads the same file and writes every verdict."""
     write_responses(folder / "r.jsonl", make_problems(source, count))
     answers = {
-        (s["problem_id"], narrow(s["response"])) for p in make_problems(source, count) for s in p
+        (s["problem_id"], find_answers(s["response"]))
+        for p in make_problems(source, count)
+        for s in p
     }
     print(f"{count * N:,} responses, {len(answers) / count:.0f} distinct answers a problem")
     grade = [*FGRPO, "eval", "--responses", "r.jsonl", "--verdicts", "v.jsonl", "--set"]

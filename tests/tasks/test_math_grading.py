@@ -5,11 +5,17 @@ import pytest
 from math_verify import parse, verify
 
 from fgrpo.config.grading import GraderSettings
-from fgrpo.tasks.math import TASK, narrow
+from fgrpo.tasks.math import TASK
 from fgrpo.tasks.task import Gold
 from graders import grader, math
 
 CORRECTED = r"First \boxed{2}. " + "That was wrong, so I start again. " * 3 + r"\boxed{3}"
+PLAIN = [
+    ("7t", r"\boxed{7}"),
+    ("8", r"<think>\boxed{8}</think> 9"),
+    ("4.5e33", r"\boxed{4.5 \times 10^{33}}"),
+    ("1/2", "It is $0.5$."),
+]
 CASES = [
     (r"\frac{1}{2}", r"So it is \boxed{0.5}.", True),
     (r"2\sqrt{2}", r"\boxed{\sqrt{8}}", True),
@@ -22,9 +28,9 @@ CASES = [
     ("27.0", r"\boxed{27}", True),
     ("7", "I do not know ☃\n", False),
     ("7", "", False),
-    # verify is not symmetric
+    # inequalities
     ("1 < x < 2", r"\boxed{(1, 2)}", True),
-    ("(1, 2)", r"\boxed{1 < x < 2}", False),
+    ("(1, 2)", r"\boxed{1 < x < 2}", True),
     # which box counts
     (
         "3",
@@ -97,6 +103,13 @@ def test_e_notation_can_be_switched_off():
         assert not judge.grade([math("4.5e33", r"\boxed{4.5 \times 10^{33}}")])[0].correct
 
 
+def test_plain_math_verify_is_that_library_alone():
+    with grader(math_grader="math-verify") as plain:
+        verdicts = plain.grade([math(gold, response) for gold, response in PLAIN])
+    expected = [verify(parse(f"${gold}$"), parse(response)) for gold, response in PLAIN]
+    assert [verdict.correct for verdict in verdicts] == expected == [True, True, False, True]
+
+
 def test_plain_number_refuses_a_copied_question(judge):
     responses = ["26 + 15", "$26+15$", "26 + 15 = 41", "$26 + 15 = 41$", r"\boxed{41}", "It is 42."]
     with grader(plain_number=True) as strict:
@@ -109,8 +122,8 @@ def test_verdicts_are_the_same_without_the_cache(judge, tmp_path):
     rng, check = random.Random(0), TASK.make_checker(GraderSettings(), tmp_path)
     pairs = [(rng.choice(CASES[:9])[0], rng.choice(CASES[:19])[1]) for _ in range(150)]
     cached = judge.grade([math(gold, response) for gold, response in pairs])
-    fresh = [check(narrow(response), Gold(gold, {})) for gold, response in pairs]
-    assert [(v.correct, v.extracted) for v in cached] == fresh
+    fresh = [check(TASK.narrow(response), Gold(gold, {})) for gold, response in pairs]
+    assert [(v.correct, v.extracted) for v in cached] == [f[:2] for f in fresh]
     assert {verdict.correct for verdict in cached} == {True, False}
 
 
@@ -119,7 +132,7 @@ def test_the_shortcut_for_integers_agrees_with_math_verify(tmp_path):
     numbers = ["0", "-0", "7", "007", "-7", "70", "999999999999999", "999999999999998"]
     for gold, answer in product(numbers, [rf"\boxed{{{n}}}" for n in numbers]):
         expected = verify(parse(f"${gold}$"), parsed := parse(answer))
-        assert check(answer, Gold(gold, {})) == (expected, parsed[1])
+        assert check(TASK.narrow(answer), Gold(gold, {}))[:2] == (expected, parsed[1])
 
 
 def test_responses_with_the_same_final_box_are_one_answer():
@@ -127,4 +140,4 @@ def test_responses_with_the_same_final_box_are_one_answer():
         r"Adding gives $\boxed{\frac{1}{2}}$.",
         "Some {other} way:\n\\[\\fbox{ \\frac{1}{2} }\\]",
     ]
-    assert {narrow(text) for text in texts} == {r"\boxed{\frac{1}{2}}"}
+    assert {TASK.narrow(text) for text in texts} == {r"\frac{1}{2}"}

@@ -1,69 +1,14 @@
-"""Multiple choice, SynLogic's harness and the user's own reward."""
+"""IFEval's rows, SynLogic's harness and the user's own reward."""
 
 import json
 import random
-from collections import Counter
 
 import pytest
 from simpleeval import InvalidExpression
 
 from fgrpo.errors import InputError
 from fgrpo.tasks.arithmetic import evaluate
-from fgrpo.tasks.choice import find_letter
 from graders import answering, grader, read, write_rows
-
-
-def test_options_are_shuffled_evenly_and_the_same_way_every_time(tmp_path):
-    wrong = {f"Incorrect Answer {i}": f"wrong {i}" for i in (1, 2, 3)}
-    rows = [{"Question": f"q{i}", "Correct Answer": "right", **wrong} for i in range(200)]
-    problems = read(write_rows(tmp_path / "a.jsonl", rows)).problems
-    assert all(f"({p.answer}) right" in p.text and p.task == "choice" for p in problems)
-    assert sorted(Counter(p.answer for p in problems)) == list("ABCD")
-    assert min(Counter(p.answer for p in problems).values()) > 30
-
-    reordered = [dict(reversed(row.items())) for row in reversed(rows)]
-    assert read(write_rows(tmp_path / "b.jsonl", reordered)).problems == problems[::-1]
-    with grader() as judge:
-        verdicts = judge.grade([answering(problems[0], rf"\boxed{{{x}}}") for x in "ABCD"])
-    assert [v.extracted for v in verdicts if v.correct] == [problems[0].answer]
-
-
-@pytest.mark.parametrize(
-    ("response", "letter"),
-    [
-        (r"The answer is A, no: \boxed{B}", "B"),
-        (r"\boxed{\text{(C) 4 eV}}", "C"),
-        (r"$\boxed{\textbf{d}}$", "D"),
-        (r"\boxed{A, B}", ""),
-        (r"\boxed{(A) or (B)}", ""),
-        (r"\boxed{4 eV}", ""),
-        ("The answer is (A). Wait.\n**Answer:** C", "C"),
-        ("The answer is option B.", "B"),
-        ("The answer is A neutron", ""),
-        ("B) because", "B"),
-        ("The answer is B because of spin", "B"),
-        (r"\boxed{\text{Option B}}", "B"),
-        (r"\boxed{B\ 10 eV}", "B"),
-        (r"\boxed{(B)(C)}", ""),
-        ("A photon is emitted.", ""),
-    ],
-)
-def test_the_chosen_letter_is_found(response, letter):
-    assert find_letter(response) == letter
-
-
-@pytest.mark.parametrize(
-    "row",
-    [
-        {"choices": ["Rome", "Paris", "Bern"], "answer": "b"},
-        {"options": "['Rome', 'Paris', 'Bern']", "answer": "Paris"},
-        {"A": "Rome", "B": "Paris", "C": "Bern", "answer": "(B)"},
-    ],
-)
-def test_listed_options_reach_the_prompt(tmp_path, row):
-    (problem,) = read(write_rows(tmp_path / "a.jsonl", [{"question": "q"} | row])).problems
-    assert "(A) Rome\n(B) Paris\n(C) Bern" in problem.text
-    assert (problem.task, problem.answer) == ("choice", "B")
 
 
 def test_rows_of_a_custom_task_conflict_unless_only_their_numbering_differs(tmp_path):

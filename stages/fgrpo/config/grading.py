@@ -1,6 +1,6 @@
 """How answers are judged: a data set's part, and the `grading` section."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
@@ -32,6 +32,9 @@ class Rubric(Settings):
     """The lowest and the highest value that `reward` returns."""
     threshold: float | None = None
     """The least reward that counts as correct; by default the top of the range."""
+    math_grader: Literal["strict", "math-verify"] = "strict"
+    """`math-verify` grades math with that library alone, as the paper did. It accepts more wrong
+    answers, and ignores `e_notation`."""
 
     @property
     def reward_file(self) -> str | None:
@@ -42,6 +45,8 @@ class Rubric(Settings):
         wrong, correct = self.reward_range
         if not self.reward and (self.reward_range != [0, 1] or self.threshold is not None):
             raise ValueError("reward_range and threshold go with reward")
+        if self.plain_number and self.math_grader != "strict":
+            raise ValueError("plain_number needs math_grader: strict")
         if wrong >= correct:
             raise ValueError("reward_range must be [lowest, highest]")
         if self.threshold is not None and not wrong < self.threshold <= correct:

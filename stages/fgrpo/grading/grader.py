@@ -33,7 +33,7 @@ class Grader:
         shaping: Mapping[str, Shaping] | None = None,
     ) -> None:
         self.shaping = shaping or {}
-        self.settings = self.judging = settings or GraderSettings()
+        self.settings = settings or GraderSettings()
         self._pool = Pool(self.settings, root, runtime.grading_workers)
         self._grade_cut_off, self._max_error_rate = grade_cut_off, runtime.max_error_rate
         self._known: dict[Hashable, Reply] = {}
@@ -65,7 +65,8 @@ class Grader:
             if not a.stopped and not self._grade_cut_off:
                 verdicts[a] = Verdict(wrong, False)
             elif task.make_checker:
-                due[a] = (a.task, a.answer, a.metadata, task.narrow(a.response))
+                said = a.response if task.reads_all(self.settings) else task.narrow(a.response)
+                due[a] = (a.task, a.answer, a.metadata, said)
             else:
                 correct = (found := task.narrow(a.response)) == a.answer
                 verdicts[a] = Verdict(right if correct else wrong, correct, found)

@@ -16,10 +16,12 @@ _THINKING = re.compile(
 _TAG = re.compile(r"<(/?)answer>", re.IGNORECASE)
 _PLACEHOLDERS = ("", "and", "...", "answer here")
 _LEAD = re.compile(
-    r"(?:<answer>|\banswers?(?:[*\"']{0,3} ?[:=]|(?: to [^.\n]{1,40}?)? (?:is|are|\w{4,6} be)\b:?)"
+    r"(?:<answer>|(?<![a-z])(?<!incorrect )(?<!wrong )(?<!other )answers?"
+    r"(?:[*\"']{0,3} ?[:=]|(?: to [^.\n]{1,40}?)? (?:is|are|(?:should|must|will|would) be)\b:?)"
     r"|^#{0,6} ?\**(?:final )?answer\**$|^####(?= ?[-$\d][^a-z\n]*$))[\s*]{0,20}",
     re.IGNORECASE | re.MULTILINE,
 )
+_JSON_VALUE = re.compile(r"\"([^\"]*)\"|'([^']*)'|([^,}\n]*)")
 _SENTENCE_END = re.compile(r"(?<![ap]\.m)(?<!\.\.)[.!?](?=[\s*]|$)|\n|$")
 _DISPLAY = re.compile(r"\$\$.+?\$\$|\\\[.+?\\\]", re.DOTALL)
 _RESTATED = re.compile(r"\b(?:it(?: is|'s| \w{4,6} be)|should be|I get|I meant?) ", re.IGNORECASE)
@@ -33,11 +35,16 @@ _MOVES_ON = re.compile(r"\b(?:so|thus|hence|therefore|then|which|answer)\b|[.!?]
 _WORD = re.compile(r"(?<![\\a-zA-Z])[a-zA-Z]{2}")
 _LEADS_TO = re.compile(r"(?:[\s$&]|\\[()\[\]])*(?:=|\\(?:approx|implies|Rightarrow))")
 _OR_ELSE = re.compile(
-    r"(?:[\s$(,.]|\\[)\]]){0,8}or (?:(?:maybe|perhaps|possibly) )?(?:\$|\\\()?"
-    r"(-?\d[\d./]*%?(?<!\.)|\(?[A-Z]\)?)\$?(?:\\\))?\s?(?:[.,)](?!\d)|\n|$)"
+    r"(?:[\s$(,.]|\\[)\]]){0,8}[oO]r (?:(?:maybe|perhaps|possibly) )?(?:(?:the answer|it) is )?"
+    r"(?:\$|\\\()?(-?\d[\d./]*%?(?<!\.)|\(?[A-Z]\)?)\$?(?:\\\))?\s?(?:[.,)?](?!\d)|\n|$)"
 )
 TAGGED, BOXED, STATED = range(3)
 _NEAR, _LONGEST, _LAST_MARKS = 200, 2000, 32
+Usable = Callable[[str, int], object]
+
+
+def _any(answer: str, rank: int) -> bool:
+    return True
 
 
 def reply_of(response: str) -> str:
@@ -58,7 +65,7 @@ def reply_of(response: str) -> str:
     return "".join([*kept, text[start:]]).strip() if start else text
 
 
-def final_answers(reply: str, usable: Callable[[str, int], object] = lambda *_: True) -> list[str]:
+def final_answers(reply: str, usable: Usable = _any) -> list[str]:
     """Tags come first, then boxes, then "Answer:"; but a correction replaces all before it.
 
     Several answers given together are returned together: they are a list, or a hedge.
@@ -83,9 +90,9 @@ def final_answers(reply: str, usable: Callable[[str, int], object] = lambda *_: 
     return [box.content for box in run] + ([other[1]] if other and usable(other[1], BOXED) else [])
 
 
-def only_answer(response: str) -> str:
+def only_answer(response: str, usable: Usable = _any) -> str:
     """For tasks that have no lists of answers. A hedge has none."""
-    answers = set(final_answers(reply_of(response)))
+    answers = set(final_answers(reply_of(response), usable))
     return answers.pop() if len(answers) == 1 else ""
 
 
@@ -117,11 +124,17 @@ def _stated(reply: str) -> Iterator[Box]:
     leads = list(_LEAD.finditer(reply))[-_LAST_MARKS:]
     for lead, limit in zip(leads, [*(x.start() for x in leads[1:]), len(reply)], strict=False):
         rest = reply[lead.end() : min(limit, lead.end() + _LONGEST)]
-        end = _DISPLAY.match(rest) or _SENTENCE_END.search(rest)
-        assert end
-        factorial = end[0] == "!"  # the task decides whether it is one
-        length = end.end() if end.re is _DISPLAY or factorial else end.start()
-        if content := rest[:length].strip("* \t\r"):
+        if re.search("[\"']", lead[0]) and (value := _JSON_VALUE.match(rest)):
+            said, length = value[value.lastindex or 0].replace("\\\\", "\\"), value.end()
+        elif display := _DISPLAY.match(rest):
+            said, length = display[0], display.end()
+        else:
+            end = _SENTENCE_END.search(rest)
+            assert end
+            # "Answer: 5!" is a factorial, and "The answer is 5!" an exclamation.
+            length = end.end() if end[0] == "!" and ":" in lead[0] else end.start()
+            said = rest[:length]
+        if content := said.strip("* \t\r"):
             yield Box(lead.start(), lead.end() + length, content)
 
 

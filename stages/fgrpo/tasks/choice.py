@@ -4,6 +4,7 @@ import re
 from itertools import takewhile
 from pathlib import Path
 from string import ascii_uppercase
+from typing import Any
 
 from fgrpo.config.data import ProblemSettings
 from fgrpo.config.grading import GraderSettings
@@ -11,22 +12,16 @@ from fgrpo.errors import InputError
 from fgrpo.formats.problems import Chat, text_hash
 from fgrpo.formats.record import Record, as_text, unpacked
 from fgrpo.tasks import columns
-from fgrpo.tasks.boxes import final_boxes
-from fgrpo.tasks.task import MATH_PROMPT, Checker, Gold, Judgement, Task
+from fgrpo.tasks.answers import reply_of
+from fgrpo.tasks.choice_finding import find_letter
+from fgrpo.tasks.task import MATH_PROMPT, Checker, Gold, Judgement, Task, appended
 
 _RIGHT = "correct_answer"
 _WRONG = re.compile(r"incorrect_answer_?\d*")
+_LISTS = ("choices", "options")
+_OTHER_GOLDS = ("answerkey", "label", "correct")
 _INSTRUCTION = "Answer with the letter of the correct option."
-_MARKUP = re.compile(r"\\(?:text\w*|math\w+)|[{}*$]|\\[()]")
-# One letter: not the words "A" and "I", and not a hedge such as "A or B" or "(A)(B)".
-_LETTER = (
-    r"(?![AI] [a-z])\(?([A-Z])\b(?!')"
-    r"(?![).:]?\s{0,9}(?:(?:,|/|and|or)\s{0,9}\(?[A-Z]\b|\([A-Z]\)))"
-)
-_LEAD = r"(?i:answer(?: is)?\s{0,9}:?\s{0,9})"
-_BOXED = re.compile(rf"{_LEAD}?(?i:option )?{_LETTER}")
-_STATED = re.compile(rf"{_LEAD}(?i:option )?{_LETTER}")
-_OPENING = re.compile(rf"(?=\(?[A-Z](?:[).:]|$)){_LETTER}")
+_MARK = r"\(?{} ?(?:\)|[.:](?![a-zA-Z]\.))\s*"
 
 
 def has_options(record: Record) -> bool:
@@ -37,18 +32,56 @@ def _wrong_answers(record: Record) -> list[str]:
     return [record.text(name) for name in record.fields if _WRONG.fullmatch(name)]
 
 
-def _listed(record: Record) -> list[str]:
-    """Options in their given order: a list, or the columns A, B, C and so on."""
-    for name in ("choices", "options"):
-        if isinstance(options := unpacked(record.get(name)), list) and options:
-            return [as_text(option, f"{record.place}: each of '{name}'") for option in options]
-    letters = list(takewhile(record.has, ascii_uppercase)) if record.has("c") else []
-    return [record.text(letter) for letter in letters]
+def _listed(record: Record) -> dict[str, str]:
+    """Options in their given order, by their own labels, or else by letter."""
+    for name in _LISTS:
+        what = f"{record.place}: each of '{name}'"
+        if options := _labelled(unpacked(record.get(name)), what):
+            return options
+    for prefix in ("", "option_"):
+        if record.has(f"{prefix}c"):
+            letters = takewhile(record.has, (prefix + letter for letter in ascii_uppercase))
+            return {name[-1]: record.text(name) for name in letters}
+    return {}
+
+
+def _labelled(value: Any, what: str) -> dict[str, str]:
+    if isinstance(value, str):
+        return _in_text(value)
+    if isinstance(value, list) and all(isinstance(x, dict) and "label" in x for x in value):
+        value = {option["label"]: option.get("text") for option in value}
+    if isinstance(value, dict):
+        if all(isinstance(value.get(key), list) for key in ("label", "text")):  # as in ARC
+            value = dict(zip(value["label"], value["text"], strict=False))
+        given = {str(k).upper(): as_text(v, what) for k, v in value.items() if v is not None}
+        return dict(sorted(given.items())) if all(len(k) == 1 for k in given) else given
+    texts = [as_text(option, what) for option in value] if isinstance(value, list) else []
+    if len(texts) > len(ascii_uppercase):
+        raise InputError(f"{what} needs a letter, but there are more options than letters.")
+    options = dict(zip(ascii_uppercase, texts, strict=False))
+    marks = {a: re.match(_MARK.format(a), text, re.IGNORECASE) for a, text in options.items()}
+    lettered = {a: options[a][mark.end() :] for a, mark in marks.items() if mark}
+    return lettered if len(lettered) == len(options) and all(lettered.values()) else options
+
+
+def _in_text(text: str) -> dict[str, str]:
+    """As in `A) 21 B) 23`. Every letter must be marked as the first one is."""
+    if not (first := re.match(r"\s*(\(?)([Aa])( ?[).:])", text)):
+        return {}
+    options, rest = {}, text[first.end() :]
+    for letter, after in zip(ascii_uppercase, [*ascii_uppercase[1:], "\0"], strict=True):
+        mark = re.escape(first[1] + (after if first[2] == "A" else after.lower()) + first[3])
+        option, *more = re.split(rf"(?<![^\s,;]){mark}" if not first[1] else mark, rest, maxsplit=1)
+        options[letter] = option.strip().rstrip(",;").strip()
+        if not more:
+            break
+        rest = more[0]
+    return options if len(options) > 1 else {}
 
 
 def _options(record: Record, settings: ProblemSettings) -> list[str]:
     """GPQA's are shuffled by a hash of the question, the same on every run and machine."""
-    options = _listed(record)
+    options = list(_listed(record).values())
     if wrong := _wrong_answers(record):
         record.require([_RIGHT])
         question = "\n".join(m["content"] for m in columns.read_prompt(record, settings))
@@ -61,52 +94,68 @@ def _options(record: Record, settings: ProblemSettings) -> list[str]:
 
 def _read_prompt(record: Record, settings: ProblemSettings) -> Chat:
     chat, options = columns.read_prompt(record, settings), _options(record, settings)
-    if not chat or not options:
+    shown = set(columns.template_columns(settings)) & {*_LISTS, "c", "option_c"}
+    if not options or shown:
         return chat
     listed = "\n".join(f"({a}) {text}" for a, text in zip(ascii_uppercase, options, strict=False))
-    last = chat[-1] | {"content": f"{chat[-1]['content']}\n\n{listed}\n\n{_INSTRUCTION}"}
-    return [*chat[:-1], last]
+    return appended(chat, f"{listed}\n\n{_INSTRUCTION}")
 
 
 def _read_gold(record: Record, settings: ProblemSettings) -> Gold:
     options = _options(record, settings)
+    known = {"options": options} if options else {}
     if _wrong_answers(record):
         right = record.text(_RIGHT)
-        return Gold(right and ascii_uppercase[options.index(right)], {})
-    names = [settings.answer_column] if settings.answer_column else columns.ANSWER_COLUMNS
+        return Gold(right and ascii_uppercase[options.index(right)], known)
+    usual = any(record.get(name) is not None for name in columns.ANSWER_COLUMNS)
+    names = columns.ANSWER_COLUMNS + (() if usual else _OTHER_GOLDS)
+    names = (settings.answer_column,) if settings.answer_column else names
     text = columns.one_reading(record, names, "answer_column", record.text) or ""
-    letters = ascii_uppercase[: len(options) or None]
-    if not text or (len(letter := text.strip("().").upper()) == 1 and letter in letters):
-        return Gold(text and letter, {})
+    return Gold(text and _gold_letter(text, options, record, settings.first_option), known)
+
+
+def _gold_letter(text: str, options: list[str], record: Record, first: int | None) -> str:
+    letters = list(ascii_uppercase[: len(options) or None])
+    label, labels = text.strip("().").upper(), list(_listed(record)) or letters
+    if first is not None and (position := re.fullmatch(r"(\d{1,2})(?:\.0)?", text)):
+        if 0 <= (index := int(position[1]) - first) < len(letters):
+            return letters[index]
+        raise InputError(f"{record.place}: counting from {first}, there is no option {text}.")
+    if label in labels:
+        return letters[labels.index(label)]
     # A small number could also be a position, counted from 0 or from 1.
-    if options.count(text) == 1 and text not in map(str, range(len(options) + 1)):
-        return Gold(letters[options.index(text)], {})
+    is_position = text.removesuffix(".0") in map(str, range(len(letters) + 1))
+    if options.count(text) == 1 and not is_position:
+        return letters[options.index(text)]
+    for letter, option in zip(letters, options, strict=False):
+        if re.fullmatch(_MARK.format(letter) + re.escape(option), text):
+            return letter
+    advice = (
+        "If it is a position, set first_option to the first option's number, 0 or 1."
+        if is_position
+        else "If this is not multiple choice, set task to math."
+    )
     raise InputError(
-        f"{record.place}: the answer must be an option's letter, not {text!r}. "
-        "If this is not multiple choice, set task to math."
+        f"{record.place}: the answer must be an option's letter, not {text!r}. {advice}"
     )
 
 
-def find_letter(response: str) -> str:
-    """From the final box; with none, from the last "answer is", or the opening letter."""
-    if boxes := final_boxes(response):
-        content = _MARKUP.sub("", boxes[-1].content).strip()
-        found = _BOXED.match(content.upper() if len(content) <= 3 else content)
-    else:
-        text = _MARKUP.sub("", response).strip()
-        found = [_OPENING.match(text), *_STATED.finditer(text)][-1]
-    return found[1] if found else ""
-
-
 def _make_checker(_: GraderSettings, __: Path) -> Checker:
-    return lambda response, gold: Judgement(response == gold.answer, response or None)
+    def check(reply: str, gold: Gold) -> Judgement:
+        letter = find_letter(reply, gold.metadata.get("options", []))
+        return Judgement(letter == gold.answer, letter or None)
+
+    return check
 
 
 TASK = Task(
     _read_prompt,
     _read_gold,
     _make_checker,
-    find_letter,
+    reply_of,
+    answers="one",
     system_prompt=MATH_PROMPT,
     recognises=has_options,
+    columns=_LISTS,
+    version=2,
 )

@@ -1,7 +1,6 @@
 """Math problems: where the gold is in a row, and where the answer is in a response."""
 
 import re
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +10,10 @@ from fgrpo.errors import InputError
 from fgrpo.formats.record import Record, as_text, unpacked
 from fgrpo.tasks.boxes import final_boxes
 from fgrpo.tasks.columns import ANSWER_COLUMNS, SOLUTION, one_reading, read_prompt
+from fgrpo.tasks.math_finding import find_answers
 from fgrpo.tasks.task import MATH_PROMPT, Checker, Gold, Task
 
-UNBOXED_TAIL = 50_000
-"""Of a response with no box, the characters that are searched; about 15,000 tokens."""
 _STRUCT_KEYS = ("target", "answer", "final_answer", "ground_truth", "value")
-_JOINED_BOXES = 70  # math-verify may read boxes this close together as one list of answers
 
 
 def read_gold(record: Record, settings: ProblemSettings) -> Gold:
@@ -28,18 +25,6 @@ def read_gold(record: Record, settings: ProblemSettings) -> Gold:
     answers = one_reading(record, names, "answer_column", lambda name: _answers(record, name))
     first, *others = answers or [""]
     return Gold(first, {"alternatives": others} if others else {})
-
-
-def narrow(response: str) -> str:
-    """The final box, or the run of boxes that ends the answer; with none, the response."""
-    if not (boxes := final_boxes(response, _JOINED_BOXES)):
-        return response[-UNBOXED_TAIL:]
-    if len(boxes) == 1:
-        return rf"\boxed{{{boxes[0].content}}}"
-    gaps = [response[a.end : b.start] for a, b in pairwise(boxes)]
-    # Math delimiters between the boxes would be left unpaired.
-    gaps = [re.sub(r"\$|\\[()\[\]]", " ", gap) for gap in gaps]
-    return "".join(rf"\boxed{{{b.content}}}{g}" for b, g in zip(boxes, [*gaps, ""], strict=True))
 
 
 def without_dollars(gold: str) -> str:
@@ -87,9 +72,25 @@ def _marked(text: str) -> str | None:
 
 
 def _make_checker(settings: GraderSettings, _: Path) -> Checker:
-    from fgrpo.tasks.math_checker import MathChecker
+    from fgrpo.tasks.math_checker import MathChecker, plain_math_verify
 
-    return MathChecker(settings.e_notation, settings.plain_number)
+    strict = MathChecker(settings.e_notation, settings.plain_number)
+    check: Checker = plain_math_verify if _is_plain(settings) else strict
+    check("$(x + 1)^2$", Gold("x^2 + 2x + 1", {}))  # the slow first call is nobody's fault
+    return check
 
 
-TASK = Task(read_prompt, read_gold, _make_checker, narrow, system_prompt=MATH_PROMPT)
+def _is_plain(settings: GraderSettings) -> bool:
+    return settings.math_grader == "math-verify"
+
+
+TASK = Task(
+    read_prompt,
+    read_gold,
+    _make_checker,
+    find_answers,
+    system_prompt=MATH_PROMPT,
+    reads_all=_is_plain,
+    answers="one",
+    version=2,
+)

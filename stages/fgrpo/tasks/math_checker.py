@@ -1,110 +1,249 @@
-"""math-verify, with its known traps closed. Its own timeouts are off: the pool sets a deadline."""
+"""Whether a math answer means what its gold does. Shapes are compared here, and formulas by
+math-verify. Its own timeouts are off: the pool sets a deadline."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
 
 from math_verify import parse, verify
-from sympy import FiniteSet, Float, Tuple
 
+from fgrpo.tasks import math_values
 from fgrpo.tasks.math import without_dollars
+from fgrpo.tasks.math_shapes import as_intervals, bracketed, is_variable, listed, split
+from fgrpo.tasks.math_spelling import DOTS, respell
+from fgrpo.tasks.math_units import quantity, units_agree
 from fgrpo.tasks.task import Gold, Judgement
 
 _INTEGER = re.compile(r"-?[0-9]{1,15}")
-_BOXED_INTEGER = re.compile(rf"\\boxed\{{({_INTEGER.pattern})\}}")
-_E_NOTATION = re.compile(r"(?<![\w.\\])(-?\d+\.?\d*|\.\d+)[eE]([+-]?\d{1,3})(?!\w|\.\d)")
 _MAYBE_EULER = re.compile(r"(?<![\w.\\])\d+e[+-]\d(?!\d)")  # 2e-1: 0.2, or 2e minus 1
-# math-verify rounds to 6 decimals, which below this size is more than 0.1% of the number.
-_TINY = 1e-3
+_EQUALS = r"(?<![<>!])=|\\in(?![a-z])"
+_LETTERED = re.compile(r"\(?([A-E])(?:\) ?:? |\)(?=\d)|\. )(?![(+*/^=,]|- )(.+)")
+_CLOCK = re.compile(r"[0-2]?\d(?::[0-5]\d){1,2}")
+_IN_BASE = re.compile(r"(-?\d[\dA-Z.]*|[A-Z]+\d[\dA-Z]*) ?_\{(\d+)\}")
+_CONSTANT = re.compile(r"((?:\\[a-z]+|[^a-cA-C\\]|\\\W)+)\+ ?[cC]")
+_LONGEST = 2000
+_PERCENT = r"\%"
+_respell = lru_cache(maxsize=4096)(respell)
+
+
+def plain_math_verify(response: str, gold: Gold) -> Judgement:
+    """Nothing but math-verify, on the whole response."""
+    answer = parse(response, parsing_timeout=None)
+    correct = any(verify(_parse_gold(g), answer, timeout_seconds=None) for g in _golds(gold))
+    return Judgement(correct, next((a for a in answer if isinstance(a, str)), None))
+
+
+@lru_cache(maxsize=1024)
+def _parse_gold(gold: str) -> object:
+    """A bare gold parses wrongly, so it is wrapped in one pair of `$`."""
+    return parse(f"${' '.join(without_dollars(gold).split())}$", parsing_timeout=None)
+
+
+def _golds(gold: Gold) -> list[str]:
+    return [gold.answer, *gold.metadata.get("alternatives", [])]
 
 
 class MathChecker:
     def __init__(self, e_notation: bool, plain_number: bool) -> None:
         self._e_notation, self._plain_number = e_notation, plain_number
-        self(r"\boxed{x/2 + 0}", Gold(r"\frac{x}{2}", {}))  # the slow first call is nobody's fault
 
-    def __call__(self, response: str, gold: Gold) -> Judgement:
-        golds = [gold.answer, *gold.metadata.get("alternatives", [])]
-        # The commonest case needs no LaTeX parser, which takes a millisecond.
-        if (boxed := _BOXED_INTEGER.fullmatch(response)) and all(map(_INTEGER.fullmatch, golds)):
-            return Judgement(int(boxed[1]) in map(int, golds), boxed[1])
-        answers = [parse(text, parsing_timeout=None) for text in self._readings(response)]
-        correct = any(
-            self._equal(_parse_gold(reading), answer)
-            for text in golds
-            for reading in self._readings(text)
-            for answer in answers
+    def __call__(self, found: str, gold: Gold) -> Judgement:
+        """`found` has an answer a line. Several are one list, or else must each be right."""
+        answers = found.splitlines()
+        together = ", ".join(answers)
+        correct = bool(answers) and any(
+            all(self._matches(text, answer) for answer in answers)
+            or (len(answers) > 1 and self._matches(text, together))
+            for text in _golds(gold)
         )
-        return Judgement(correct, next((a for a in answers[0] if isinstance(a, str)), None))
+        return Judgement(correct, ", ".join(dict.fromkeys(answers)) or None)
+
+    def _matches(self, gold: str, answer: str) -> bool:
+        if _INTEGER.fullmatch(gold) and _INTEGER.fullmatch(answer):  # the commonest case
+            return int(gold) == int(answer)
+        if "," in gold and gold.replace(", ", ",") == answer:  # a list, and not thousands
+            return True
+        if len(answer) > max(_LONGEST, 2 * len(gold)):
+            return False
+        return any(self._same(g, a) for g in self._readings(gold) for a in self._readings(answer))
 
     def _readings(self, text: str) -> list[str]:
-        if not self._e_notation or not _E_NOTATION.search(text):
-            return [text]
-        rewritten = _E_NOTATION.sub(_power_of_ten, text)
-        return [rewritten, text] if _MAYBE_EULER.search(text) else [rewritten]
+        euler = [False] if self._e_notation and _MAYBE_EULER.search(text) else []
+        return [_respell(text, e_notation) for e_notation in (self._e_notation, *euler)]
 
-    def _equal(self, gold: list[Any], answer: list[Any]) -> bool:
-        if not gold or not answer or (self._plain_number and not _is_number(answer[0])):
+    def _same(self, gold: str, answer: str) -> bool:
+        if not gold or not answer:
             return False
-        if self._e_notation and (decided := _by_relative_error(gold[0], answer[0])) is not None:
-            return decided
-        if not verify(gold, answer, timeout_seconds=None):  # not symmetric: the gold goes first
+        if _squeezed(gold) == _squeezed(answer):
+            return True
+        for rule in (
+            self._options,
+            self._inequalities,
+            self._lists,
+            self._equations,
+            self._tuples,
+            self._quantities,
+            self._percentages,
+            self._colons,
+            self._names,
+        ):
+            if (verdict := rule(gold, answer)) is not None:
+                return verdict
+        if self._plain_number and not math_values.is_plain_number(answer):
             return False
-        return not self._e_notation or all(
-            any(_by_relative_error(ours, theirs) is not False for theirs in _elements(answer[0]))
-            for ours in _elements(gold[0])
+        return math_values.equal(gold, answer, self._e_notation)
+
+    def _in_order(self, golds: Sequence[str], answers: Sequence[str]) -> bool:
+        return len(golds) == len(answers) and all(map(self._same, golds, answers))
+
+    def _in_any_order(self, golds: Sequence[str], answers: Sequence[str]) -> bool:
+        if len(golds) != len(answers):
+            return False
+        left = list(answers)
+        for gold in golds:
+            alike = sorted(left, key=lambda answer: answer != gold)
+            if (match := next((a for a in alike if self._same(gold, a)), None)) is None:
+                return False
+            left.remove(match)
+        return True
+
+    # Each rule gives None where it does not apply.
+
+    def _options(self, gold: str, answer: str) -> bool | None:
+        """`(C) 42` stands for its letter or its value, whichever the other side gives."""
+        ours, theirs = _LETTERED.fullmatch(gold), _LETTERED.fullmatch(answer)
+        if ours and theirs:
+            return self._in_order(ours.groups(), theirs.groups())
+        if not (lettered := ours or theirs):
+            return None
+        part = lettered[1 if re.fullmatch(r"\(?[A-E]\)?", answer if ours else gold) else 2]
+        return self._same(part, answer) if ours else self._same(gold, part)
+
+    def _inequalities(self, gold: str, answer: str) -> bool | None:
+        """Once solved for a variable they are intervals. Unsolved, they may be the question."""
+        ours, theirs = as_intervals(gold), as_intervals(answer)
+        if not ours and not theirs:
+            return None
+        if ours and theirs and ours[0] != theirs[0]:
+            return False
+        golds, answers = (
+            solved[1] if solved else split(split(text, _EQUALS)[-1], r"\\cup")
+            for solved, text in ((ours, gold), (theirs, answer))
+        )
+        return all(map(bracketed, golds + answers)) and self._in_any_order(golds, answers)
+
+    def _lists(self, gold: str, answer: str) -> bool | None:
+        """Repeats count. Order counts beside an ellipsis, and where only one side has names."""
+        golds, answers = listed(gold), listed(answer)
+        if (golds, answers) == ([gold], [answer]):
+            return None
+        if len(golds) > 1 and len(answers) == 1:
+            return self._list_for_tuple(gold, answers[0], True)
+        if len(answers) > 1 and len(golds) == 1:
+            return self._list_for_tuple(answer, golds[0], False)
+        ordered = DOTS in golds or (_named(golds) and not _named(answers))
+        return (self._in_order if ordered else self._in_any_order)(golds, answers)
+
+    def _list_for_tuple(self, text: str, other: str, is_gold: bool) -> bool:
+        """A bare pair is no tuple, since the pair might be an interval."""
+        items, last = listed(text), split(other, _EQUALS)[-1]
+        if last != other and len(listed(last)) > 1:  # x \in \{1, 2\}
+            return self._same(text, last) if is_gold else self._same(last, text)
+        group = bracketed(last)
+        if not group or group.brackets != "()" or bracketed(text):
+            return False
+        sides = (items, group.items) if is_gold else (group.items, items)
+        return (len(items) > 2 or _named(items)) and self._in_order(*sides)
+
+    def _equations(self, gold: str, answer: str) -> bool | None:
+        """A name before a value may be left out, but not changed."""
+        ours, theirs = _sides(gold), _sides(answer)
+        if (ours, theirs) == ([gold], [answer]):
+            return None
+        if len(ours) == 1 or len(theirs) == 1:
+            named = len(ours) == 1 or not re.search(r"[-+^]|^\d", re.sub(r"\{.*\}", "", ours[0]))
+            return named and self._same(ours[-1], theirs[-1])
+        if self._same(ours[0], theirs[0]):
+            return self._same(ours[-1], theirs[-1])
+        if is_variable(ours[0]) and not re.search(r"(?<![\\a-zA-Z])[a-zA-Z]", ours[-1]):
+            return self._in_order(
+                [ours[0], ours[-1]], [theirs[-1], theirs[0]]
+            )  # 2x = 4 is unsolved
+        return math_values.equal(f"{ours[0]}={ours[-1]}", f"{theirs[0]}={theirs[-1]}", False)
+
+    def _quantities(self, gold: str, answer: str) -> bool | None:
+        ours, theirs = quantity(gold), quantity(answer)
+        if (ours.value, theirs.value) == (gold, answer):
+            return None
+        return units_agree(ours.units, theirs.units) and self._same(ours.value, theirs.value)
+
+    def _tuples(self, gold: str, answer: str) -> bool | None:
+        ours, theirs = bracketed(gold), bracketed(answer)
+        if ours and theirs:
+            return ours.brackets == theirs.brackets and self._in_order(ours.items, theirs.items)
+        golds, answers = split(gold, r"\\cup"), split(answer, r"\\cup")
+        return True if len(golds) > 1 and self._in_any_order(golds, answers) else None
+
+    def _percentages(self, gold: str, answer: str) -> bool | None:
+        """35% is 35 or 0.35. But a gold below 1 is taken for a share, so 0.35% is not 0.35."""
+        ours, theirs = (text.removesuffix(_PERCENT).strip() for text in (gold, answer))
+        if (ours, theirs) == (gold, answer):
+            return None
+        if ours != gold:
+            share = theirs == answer and self._same(rf"\frac{{{ours}}}{{100}}", theirs)
+            return share or self._same(ours, theirs)
+        is_share = math_values.is_less("0", gold) and math_values.is_less(gold, "1")
+        return (not is_share and self._same(gold, theirs)) or math_values.equal(
+            gold, rf"\frac{{{theirs}}}{{100}}", self._e_notation
         )
 
+    def _colons(self, gold: str, answer: str) -> bool | None:
+        """A gold that could be a time of day is one. Ratios are equal if they are in proportion."""
+        ours, theirs = split(gold, ":"), split(answer, ":")
+        if _CLOCK.fullmatch(_squeezed(gold)):
+            return self._in_order(ours, theirs + ["0"] * (len(theirs) == 1))
+        if len(ours) == len(theirs) == 1:
+            return None
+        golds, answers = (
+            [rf"\frac{{{term}}}{{{terms[-1]}}}" for term in terms[:-1]] or terms
+            for terms in (ours, theirs)
+        )
+        return len(golds) == len(answers) and all(
+            math_values.equal(g, a, self._e_notation) for g, a in zip(golds, answers, strict=True)
+        )
 
-def _power_of_ten(match: re.Match[str]) -> str:
-    before = match.string[: match.start()]
-    in_latex = (
-        before.startswith(r"\boxed")
-        or (before.count("$") - before.count(r"\$") - before.count("$$")) % 2
-        or max(map(before.rfind, (r"\(", r"\["))) > max(map(before.rfind, (r"\)", r"\]")))
-    )
-    power = rf"{match[1].rstrip('.')} \times 10^{{{int(match[2])}}}"
-    return power if in_latex else f"${power}$"
-
-
-def _elements(value: Any) -> tuple[Any, ...]:
-    return tuple(value.args) if isinstance(value, FiniteSet | Tuple) and value.args else (value,)
-
-
-@lru_cache(maxsize=1024)
-def _parse_gold(gold: str) -> Any:
-    """A bare gold parses wrongly, so it is wrapped in one pair of `$`."""
-    return parse(f"${' '.join(without_dollars(gold).split())}$", parsing_timeout=None)
-
-
-def _right_side(answer: Any) -> Any:
-    """Of an equation or a chain of them; anything else as it is."""
-    while getattr(answer, "is_Equality", False) or type(answer).__name__ == "And":
-        last = getattr(answer, "_unsorted_args", answer.args)[-1]
-        if not answer.is_Equality and not last.is_Equality:
-            break
-        answer = last
-    return answer
+    def _names(self, gold: str, answer: str) -> bool | None:
+        """Words, digits in a base, and the constant of integration."""
+        words = [re.fullmatch(r"[a-zA-Z«»' ]+", text) for text in (gold, answer)]
+        if all(words) and "«" in gold + answer:
+            return _letters(gold) == _letters(answer)
+        ours, theirs = (_IN_BASE.fullmatch(_squeezed(text)) for text in (gold, answer))
+        if ours or theirs:  # the answer may leave out the base that was asked for
+            base = ours[2] if ours else "10"
+            digits = (ours[1] if ours else gold).lstrip("0")
+            given = (theirs[1], theirs[2]) if theirs else (_squeezed(answer), base)
+            return (given[0].lstrip("0"), given[1]) == (digits, base)
+        ours, theirs = _CONSTANT.fullmatch(gold), _CONSTANT.fullmatch(answer)
+        return self._same(ours[1].strip(), theirs[1].strip()) if ours and theirs else None
 
 
-def _is_number(answer: Any) -> bool:
-    """The parser leaves arithmetic undone, so `26 + 15` is no number yet."""
-    return bool(getattr(_right_side(answer), "is_Number", False))
+def _squeezed(text: str) -> str:
+    return text.replace(" ", "")
 
 
-def _by_relative_error(gold: Any, answer: Any) -> bool | None:
-    """A verdict on numbers that rounding to decimals would misjudge; None on the rest."""
-    if all(getattr(x, "is_Equality", False) for x in (gold, answer)) and gold.lhs != answer.lhs:
-        return None
-    sides = [_right_side(gold), _right_side(answer)]
-    if not all(getattr(side, "is_number", False) and hasattr(side, "evalf") for side in sides):
-        return None
-    if not any(side.has(Float) for side in sides):
-        return None  # math-verify compares exact numbers exactly
-    a, b = (side.evalf(30) for side in sides)
-    if not (a.is_Number and b.is_Number and a.is_finite and b.is_finite):
-        return None
-    size = max(abs(a), abs(b))
-    if 0 < size < _TINY:
-        return bool(abs(a - b) <= _TINY * size)
-    return True if abs(a - b) <= 1e-15 * size else None  # 8.7 * 10^8 is not quite 870000000
+def _letters(text: str) -> str:
+    return re.sub("[^a-z]", "", text.lower())
+
+
+def _sides(text: str) -> list[str]:
+    """Of an equation. What follows `\\approx` is the value only where a name comes before it."""
+    exact, *rounded = split(text, r"\\approx")
+    sides = split(exact, _EQUALS)
+    is_name = len(sides) == 1 and not re.search(r"\d|\\pi", re.sub(r"_\{.*?\}", "", exact))
+    return [*sides, *rounded] if is_name else sides
+
+
+def _named(items: list[str]) -> bool:
+    """As in `x = 1, y = 2`."""
+    names = {sides[0] for item in items if len(sides := _sides(item)) > 1}
+    return len(names) == len(items)

@@ -120,4 +120,6 @@ def _moves(response: str) -> str:
     return "".join(response.split())
 
 
-TASK = Task(columns.read_prompt, math.read_gold, None, _moves, make_plain=make, draw=draw)
+TASK = Task(
+    columns.read_prompt, math.read_gold, None, _moves, answers="one", make_plain=make, draw=draw
+)

@@ -12,6 +12,7 @@ from fgrpo.errors import InputError
 from fgrpo.formats.problems import Chat
 from fgrpo.formats.record import Record, plain, unpacked
 from fgrpo.tasks import columns
+from fgrpo.tasks.answers import TAGGED, only_answer
 from fgrpo.tasks.arithmetic import evaluate
 from fgrpo.tasks.task import Checker, Gold, Judgement, Task, has_prompt
 
@@ -43,10 +44,8 @@ def _read_gold(record: Record, _: ProblemSettings) -> Gold:
 
 
 def tagged_answer(response: str) -> str:
-    """What the last pair of answer tags holds."""
-    before, closed, _ = response.rpartition("</answer>")
-    _, opened, answer = before.rpartition("<answer>")
-    return answer.strip() if opened and closed else ""
+    """The benchmark counts an answer only between its tags."""
+    return only_answer(response, lambda _, rank: rank == TAGGED)
 
 
 def _make_checker(settings: GraderSettings, root: Path) -> Checker:
@@ -93,4 +92,5 @@ TASK = Task(
     needs_answer=False,
     recognises=lambda record: record.get(GAME),
     columns=(GAME,),
+    version=2,
 )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from fgrpo.config.data import ProblemSettings
 from fgrpo.config.grading import GraderSettings
@@ -16,8 +16,8 @@ MATH_PROMPT = r"Please reason step by step, and put your final answer within \bo
 
 def has_prompt(record: Record, settings: ProblemSettings) -> bool:
     """Whether the row or the settings give one, so that the task need not."""
-    template = getattr(settings, "prompt_template", None)
-    return bool(template or settings.problem_column or any(map(record.has, PROBLEM_COLUMNS)))
+    named = settings.prompt_template or settings.problem_column
+    return bool(named or any(map(record.has, PROBLEM_COLUMNS)))
 
 
 def appended(chat: Chat, text: str) -> Chat:
@@ -43,7 +43,7 @@ class Judgement(NamedTuple):
 
 
 class Checker(Protocol):
-    def __call__(self, response: str, gold: Gold) -> Judgement:
+    def __call__(self, response: str, gold: Gold, /) -> Judgement:
         """An `InputError` stops the job. Any other exception is this response's `error`."""
 
 
@@ -58,6 +58,10 @@ class Task:
     """Cuts a response down to the part that decides its verdict, so that more of them repeat.
     It runs with no deadline, and must take linear time."""
     needs_answer: bool = True
+    reads_all: Callable[[GraderSettings], bool] = lambda _: False
+    """Whether, with these settings, the checker gets the response without narrowing."""
+    answers: Literal["one", "many", "none"] = "many"
+    """Whether all correct answers are the same answer; `none` where `extracted` is no answer."""
     system_prompt: str | None = None
     template: Mapping[str, Any] = field(default_factory=dict)
     recognises: Callable[[Record], object] = lambda _: False

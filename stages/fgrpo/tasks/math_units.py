@@ -1,0 +1,72 @@
+"""Words after a number: units of measure, words that change its value, and harmless nouns."""
+
+import re
+from typing import NamedTuple
+
+SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3}
+SCALES |= {"million": 10**6, "billion": 10**9, "trillion": 10**12}
+NUMBER_WORDS = {
+    word: str(value)
+    for value, word in enumerate(
+        re.findall(r"\w+", "zero one two three four five six seven eight nine ten eleven twelve")
+    )
+}
+_SPELLINGS = """
+mm millimeter millimetre, cm centimeter centimetre, m meter metre, km kilometer kilometre, nm,
+inch in inche, ft foot feet, yd yard, mi mile, acre, hectare, mg milligram, g gram, kg kilogram,
+lb pound, oz ounce, ton tonne, ml milliliter millilitre, L l liter litre, gal gallon, quart, pint,
+ms millisecond, s sec second, min minute, h hr hour, day, week, month, yr year, am, pm,
+dollar usd, cent, euro, degree deg, rad radian, C celsius, F fahrenheit, K kelvin,
+N newton, kn, J joule, kj, W watt, kw, V volt, A amp ampere, hz hertz, khz, mhz, pa, kpa, ev, kev,
+mev, mol mole, north, south, east, west, left, right, up, down, clockwise, counterclockwise,
+increase gain profit, decrease loss, bc bce, ad ce, 2 square sq squared, 3 cubic cu cubed
+"""
+_UNITS = {name: names[0] for names in map(str.split, _SPELLINGS.split(",")) for name in names}
+_COMPOUNDS = {"mph": ("mi", "h"), "kph": ("km", "h"), "kmph": ("km", "h")}
+BARE_UNITS = "(?i:{})s?".format(
+    "|".join(n for n in (*_UNITS, *_COMPOUNDS) if len(n) > 1 and n not in ("ad", "bc", "ce", "mg"))
+)
+"""Those that are recognised outside `\\text`, after a space."""
+_CHANGES_VALUE = re.compile(
+    r"half|halve|third|fourth|fifth|sixth|eighth|tenth|\w+[dn]th|\w+illion|hundred|thousand|dozen"
+    r"|lakh|crore|k|M|factorial|root|power|plus|minus|negative|below|twice|doubled?|tripled?|not"
+    r"|least|most|wrong|incorrect|maybe|perhaps|possibly"
+)
+_TAIL = re.compile(
+    r"(?:\^ ?\{? ?\\circ ?\}?|\\degree|«[\w']+»)"
+    r"(?:«[\w']+»|\^ ?\{?-?\d\}?|\\cdot|(?<=\\circ )[CF]\b|(?<=\\circ\})[CF]\b|[ /.()-])*$"
+)
+
+
+class Quantity(NamedTuple):
+    value: str
+    units: frozenset[str]
+    """Known ones only. Any other noun, such as "apples", is dropped."""
+
+
+def is_unit(word: str) -> bool:
+    return word in _UNITS or bool(_CHANGES_VALUE.fullmatch(word))
+
+
+def quantity(text: str) -> Quantity:
+    """Where the words change the value, they stay in it."""
+    tail = _TAIL.search(text)
+    value = text[: tail.start()].rstrip(" (/") if tail else ""
+    if not tail or not value or value.endswith(("=", "+", "-")):
+        return Quantity(text, frozenset())
+    units: set[str] = set()
+    for word in re.findall(r"[a-zA-Z]+|\d", tail[0].replace("circ", "degree")):
+        word = word if word in _UNITS or len(word) == 1 else word.removesuffix("s")
+        if _CHANGES_VALUE.fullmatch(word) or (
+            word in ("squared", "cubed") and tail[0].count("«") < 2
+        ):
+            return Quantity(text, frozenset())
+        units.update(_COMPOUNDS.get(word, [_UNITS[word]] if word in _UNITS else []))
+    if units & {"C", "F"}:
+        units.add("degree")
+    return Quantity(value, frozenset(units if units - {"2", "3"} else ()))
+
+
+def units_agree(one: frozenset[str], other: frozenset[str]) -> bool:
+    """Either side may leave its unit out. Units are never converted."""
+    return not one or not other or one == other or one ^ other in ({"C"}, {"F"})

@@ -1,0 +1,61 @@
+"""Each kind of grading fault, with right answers and near misses. All are model-labelled."""
+
+import json
+from pathlib import Path
+
+import pytest
+from math_cases import BOXED, WHOLE
+
+from graders import answering, grader, math, read, write_rows
+
+ROWS = list(map(json.loads, (Path(__file__).parent / "cases/grading.jsonl").open(encoding="utf-8")))
+KINDS = [
+    pytest.param(kind, marks=[pytest.mark.full] * kind.startswith("ifeval"))
+    for kind in dict.fromkeys(row["kind"] for row in ROWS)
+]
+
+
+@pytest.fixture(scope="module")
+def judge():
+    with grader(timeout=30) as judge:
+        yield judge
+
+
+def misjudged(judge, cases):
+    verdicts = judge.grade([attempt for attempt, _ in cases])
+    return [
+        (attempt.answer, attempt.response, verdict)
+        for (attempt, correct), verdict in zip(cases, verdicts, strict=True)
+        if (verdict.correct, verdict.status) != (correct, "graded")
+    ]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_rows_as_a_user_would_give_them(judge, tmp_path, kind, request, monkeypatch):
+    cases = []
+    for row in (row for row in ROWS if row["kind"] == kind):
+        (problem,) = read(write_rows(tmp_path / "p.jsonl", [row])).problems
+        cases.append((answering(problem, row["response"]), row["correct"]))
+    if kind.startswith("ifeval"):
+        monkeypatch.setenv(
+            "NLTK_DATA", str(request.getfixturevalue("reference_data") / "nltk_data")
+        )
+        judge = grader()
+        request.addfinalizer(judge.__exit__)
+    assert misjudged(judge, cases) == []
+
+
+@pytest.mark.parametrize("kind", BOXED)
+def test_what_an_answer_means(judge, kind):
+    cases = [
+        (math(gold, rf"So it is $\boxed{{{answer}}}$."), answer in right)
+        for gold, right, wrong in BOXED[kind]
+        for answer in right + wrong
+    ]
+    assert misjudged(judge, cases) == []
+
+
+@pytest.mark.parametrize("kind", WHOLE)
+def test_which_answer_counts(judge, kind):
+    right, wrong = WHOLE[kind]
+    assert misjudged(judge, [(math("12", text), text in right) for text in right + wrong]) == []

@@ -1,0 +1,40 @@
+"""Edited golds of real data sets. `pytest -s` prints the rates, beside plain math-verify's."""
+
+import pytest
+
+from fgrpo.tasks.math import without_dollars
+from gold_edits import CHANGES, RESPELLINGS, edits
+from graders import grader, math, read
+
+pytestmark = pytest.mark.full
+FILES = "deepscaler_10k.verl.parquet math500.jsonl aime24.jsonl aime25.jsonl amc23.jsonl"
+FILES += " minerva.jsonl olympiadbench.jsonl gsm8k_test.jsonl"
+EACH = 150
+
+
+@pytest.fixture(scope="module")
+def golds(reference_data):
+    found = (p for name in FILES.split() for p in read(reference_data / "problems" / name).problems)
+    return sorted({" ".join(without_dollars(problem.answer).split()) for problem in found})
+
+
+def accepted(cases, **settings):
+    with grader(**settings) as judge:
+        verdicts = judge.grade([math(gold, rf"$\boxed{{{edit}}}$") for _, gold, edit in cases])
+    taken = [case for case, verdict in zip(cases, verdicts, strict=True) if verdict.correct]
+    print(f"\n{settings or 'strict'}: {len(taken):,} of {len(cases):,} accepted")
+    return taken
+
+
+def test_edits_that_change_the_value_are_rejected(golds):
+    cases = list(edits(golds, CHANGES, EACH))
+    assert {kind for kind, *_ in cases} == set(CHANGES)
+    assert accepted(cases, math_grader="math-verify")
+    assert accepted(cases) == []
+
+
+def test_respellings_are_accepted(golds):
+    cases = list(edits(golds, RESPELLINGS, EACH))
+    assert {kind for kind, *_ in cases} == set(RESPELLINGS)
+    assert len(accepted(cases, math_grader="math-verify")) < len(cases)
+    assert accepted(cases) == cases
