@@ -13,7 +13,7 @@ VLLM_ON_CPU := VLLM_CPU_KVCACHE_SPACE=1 VLLM_CPU_OMP_THREADS_BIND=nobind TORCH_C
 # DVC's stages call `fgrpo` by name.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run install install-gpu test test-full test-gpu test-peers lint constraints
+.PHONY: run install install-gpu test test-full test-gpu test-peers lint docs constraints
 
 run: $(INSTALLED)
 	$(BIN)/fgrpo run
@@ -47,6 +47,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/generate.py
 
 # Pins what .venv holds, without the build label that ties torch to one kind of machine.
 constraints: .venv/extras

@@ -2,13 +2,13 @@
 # `fgrpo check` says what it needs and costs; docs/paper.md says where it departs from the paper.
 
 data:
-  deepscaler: {}  # less prompts over 1,024 tokens, and duplicates whose answers conflict
-  aime24: {}
-  aime25: {}
-  amc23: {}
-  math500: {}
-  minerva: {}
-  olympiadbench: {}
+  deepscaler: {math_grader: math-verify}  # less long prompts and conflicting duplicates
+  aime24: {math_grader: math-verify}
+  aime25: {math_grader: math-verify}
+  amc23: {math_grader: math-verify}
+  math500: {math_grader: math-verify}
+  minerva: {math_grader: math-verify}
+  olympiadbench: {math_grader: math-verify}
   gpqa_diamond: {}  # gated
   ifeval: {}
   synlogic: {verifiers: SynLogic}  # a clone of https://github.com/MiniMax-AI/SynLogic
