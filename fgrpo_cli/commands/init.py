@@ -24,6 +24,10 @@ def init(
 
     create_workspace(folder.resolve(), preset, force)
     workspace = Workspace(folder.resolve())
+    if (folder / "dvc.lock").exists():
+        from fgrpo_cli.workspace.cache import Cache
+
+        Cache(workspace).update_commands()  # or a newer dvc.yaml would rerun every job
     checks = Checks(workspace, workspace.params())
     dvc = "dvc" if shutil.which("dvc") else f"{shlex.quote(sys.executable)} -m dvc"
     command = f"cd {shlex.quote(str(folder))} && {dvc} repro".removeprefix("cd . && ")

@@ -139,7 +139,9 @@ def test_an_override_waits_for_a_comparison_that_uses_what_it_would_replace(work
         assert running.wait() == 0
     table = json.loads((workspace / "artifacts/compare/comparison.json").read_text())
     undisturbed = rows("compare", "grpo", "long", cwd=workspace)
-    assert [row for row in table["rows"] if row["run"] == "long"] == undisturbed
+    blank = dict.fromkeys(("settings", "baseline_settings"))  # they depend on the other runs
+    found = [row | blank for row in table["rows"] if row["run"] == "long"]
+    assert found == [row | blank for row in undisturbed]
 
 
 @pytest.mark.full

@@ -9,7 +9,7 @@ from fgrpo.config.base import Distinct, PositiveInt, Seed, Settings
 from fgrpo.config.catalogue import with_known_settings
 from fgrpo.config.compare import Compare
 from fgrpo.config.data import Data, Dataset, MazeData
-from fgrpo.config.grading import NEEDS_VERIFIERS, GraderSettings, Grading, Shaping
+from fgrpo.config.grading import NEEDS_VERIFIERS, GraderSettings, Grading
 from fgrpo.config.models import Model
 from fgrpo.config.names import BASE, Name, job_key, step_key
 from fgrpo.config.rollout import Eval, Rollout, Sampling
@@ -119,16 +119,7 @@ class Params(Settings):
         return pairs + [(policies[r.policy], r.data) for r in self.extra.rollouts.values()]
 
     def judging(self, name: str) -> GraderSettings | None:
-        """No grading setting can change a maze's verdict."""
-        data = self.data[name]
-        return None if isinstance(data, MazeData) else data.judging(self.grading)
-
-    def shaping(self, name: str) -> dict[str, Shaping]:
-        return getattr(self.data[name], "shaping", {})
-
-    def task_of(self, name: str) -> str | None:
-        data = self.data[name]
-        return data.task if isinstance(data, MazeData) else data.problem_settings.task
+        return self.data[name].judging(self.grading)
 
     def capped(self, settings: Limited, model: str) -> Limited:
         cap = self.models[model].max_new_tokens or settings.max_new_tokens
@@ -187,8 +178,9 @@ class Params(Settings):
 
     def _check_training_data(self, where: str, name: str) -> None:
         require("data set", name, self.data, where)
-        if isinstance(data := self.data[name], MazeData) and data.split == "test":
-            raise ValueError(f"{where}: '{name}' holds test mazes, which are kept out of training")
+        if self.data[name].count and self.data[name].split == "test":
+            kind = "mazes" if isinstance(self.data[name], MazeData) else "problems"
+            raise ValueError(f"{where}: '{name}' holds test {kind}, which are kept out of training")
 
     def _check_data(self) -> None:
         for name in self.drift:

@@ -89,7 +89,7 @@ class Facts:
             return None
 
     def count(self, name: str) -> int | None:
-        if isinstance(data := self.params.data[name], MazeData):
+        if (data := self.params.data[name]).count or isinstance(data, MazeData):
             return data.count
         if details := self.finished("prepare", name):
             return int(details["problems"])

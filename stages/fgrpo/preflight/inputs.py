@@ -19,7 +19,7 @@ def check_data(jobs: Sequence[Spec], facts: Facts) -> Iterator[Finding]:
     for name, data in facts.params.data.items():
         if name in read and facts.prompts(name):
             yield Finding("ok", f"data.{name}", f"{facts.count(name):,} problems")
-        elif name in read and not getattr(data, "file", None):
+        elif name in read and not (data.count or getattr(data, "file", None)):
             absent.append(f"{name} ({f'{n:,}' if (n := facts.count(name)) else 'size unknown'})")
     if absent:
         text = f"not downloaded yet, so these sizes are assumed: {', '.join(absent)}"
@@ -46,6 +46,9 @@ def _check_model(name: str, jobs: list[Spec], facts: Facts, machine: Machine) ->
     if folder and not absent:
         codec = load_codec(folder, facts.params.runtime.trust_remote_code)
         yield Finding("ok", subject, f"{described}; config, weight files and chat template read")
+        sampled = {data for job in jobs if job.samples for data in data_of(job)}
+        warnings = {text for data in sampled for text in codec.warnings(facts.prompts(data) or [])}
+        yield from (Finding("warning", subject, text) for text in sorted(warnings))
     else:
         state = "built" if facts.params.models[name].warm_start else "downloaded"
         text = f"{described}; not {state} yet, so its files and the prompts' lengths are not read"

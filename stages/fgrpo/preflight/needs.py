@@ -17,6 +17,7 @@ _SYNLOGIC = "https://github.com/MiniMax-AI/SynLogic"
 _EXTRAS = {
     "ifeval": ("lm_eval", "langdetect", "immutabledict", "nltk"),
     "synlogic": ("markdown", "pandas"),
+    "reasoning-gym": ("reasoning_gym",),
     "lora": ("peft",),
     "vllm": ("vllm",),
     "wandb": ("wandb",),
@@ -51,6 +52,8 @@ def _for_grading(subject: str, data: Dataset, root: Path) -> Iterator[Finding]:
         if not _has_punkt():
             command = "python -m nltk.downloader punkt_tab"
             yield Finding("error", subject, f"needs NLTK's Punkt tables. Run: {command}")
+    if data.task == "reasoning_gym":
+        yield from _extra(subject, "reasoning-gym")
     if data.verifiers:
         yield from _extra(subject, "synlogic")
         if not ((checkout := _checkout(data, root)) / "task2verifier.py").is_file():
@@ -64,6 +67,8 @@ def _for_job(job: Spec, params: Params) -> Iterator[Finding]:
         yield from _login(f"models.{job.key}", job.model.source, "model")
     if isinstance(job, PrepareSpec) and isinstance(job.data, ProblemSettings) and not job.data.file:
         yield from _login(f"data.{job.key}", job.data.source, "dataset")
+    if isinstance(job, PrepareSpec) and job.data.task == "reasoning_gym":
+        yield from _extra(f"data.{job.key}", "reasoning-gym")
     if isinstance(job, TrainSpec) and job.train.lora_rank:
         yield from _extra("train.lora_rank", "lora")
     if isinstance(job, TrainSpec) and runtime.wandb:

@@ -24,7 +24,7 @@ class PrepareSpec(Spec):
         for name, data in params.data.items():
             outputs = {"problems": layout.problems(name)}
             if isinstance(data, MazeData):
-                yield cls(key=name, data=getattr(data, "problem_settings", data), outputs=outputs)
+                yield cls(key=name, data=data.problem_settings, outputs=outputs)
                 continue
             read, tokenizer = sources.checksum(f"data.{name}.file", data.file), None
             if data.max_prompt_tokens:

@@ -66,7 +66,7 @@ class EvalSpec(Spec):
                 sources=sources.checker_code(data),
                 benchmark=data,
                 seed=policy.seed,
-                grader_version=grader_version(params.task_of(data)),
+                grader_version=grader_version(params.data[data].problem_settings.task),
                 inputs={"rollouts": layout.rollouts(key), "golds": golds},
                 outputs={"eval": layout.evaluation(key), "metrics": layout.metrics("eval", key)},
             )

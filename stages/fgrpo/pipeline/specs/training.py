@@ -62,7 +62,7 @@ class TrainSpec(Spec):
             train = train.model_copy(update={"keep_checkpoints": None})
         inputs = {"weights": layout.weights(job_key(BASE, train.model))}
         inputs |= layout.problem_files(train.data)
-        code, shaping = sources.checker_code(train.data), params.shaping(train.data)
+        code, shaping = sources.checker_code(train.data), params.data[train.data].shaping
         for name, part in shaping.items():
             code |= sources.checksum(f"data.{train.data}.shaping.{name}", part.reward_file)
         for data in train.eval_data:
