@@ -7,7 +7,10 @@ from fgrpo_cli.commands.options import DryRun, Format, FormatOption
 
 def clean(
     results: Annotated[
-        bool, typer.Option("--results", help="Also those of jobs that params.yaml no longer lists.")
+        bool, typer.Option("--results", help="Also results that params.yaml no longer lists.")
+    ] = False,
+    checkpoints: Annotated[
+        bool, typer.Option("--checkpoints", help="Also checkpoints that selection passed over.")
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     dry_run: DryRun = False,
@@ -24,12 +27,16 @@ def clean(
     from fgrpo_cli.output.tables import print_rows
     from fgrpo_cli.workspace.checks import Checks
     from fgrpo_cli.workspace.folder import Workspace
+    from fgrpo_cli.workspace.passed_over import PassedOver
 
     workspace = Workspace.find()
     root, jobs = workspace.root, Checks(workspace, workspace.params()).plan.jobs
     with ExitStack() as locks:
         found = [*abandoned_work(root, jobs, locks)]
         found += unplanned_results(root, jobs) if results else []
+        passed_over = PassedOver(workspace) if checkpoints else None
+        plain = len(found)
+        found += passed_over.found if passed_over else []
         rows = [
             {"path": str(one.path.relative_to(root)), "reason": one.reason, "bytes": one.bytes}
             for one in found
@@ -42,6 +49,8 @@ def clean(
         elif dry_run or not (yes or sys.stdin.isatty()):
             say(f"Would remove {total}. `fgrpo clean --yes` does.")
         elif yes or typer.confirm(f"Remove {total}?", err=True):
-            for one in found:
+            for one in found[:plain]:
                 remove(one.path)
+            if passed_over:
+                passed_over.drop()
             say(f"Removed {total}. DVC's cache keeps finished results until `dvc gc --workspace`.")

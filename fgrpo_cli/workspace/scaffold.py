@@ -12,6 +12,7 @@ _IGNORED = (
     "/data/prepared/",
     "/.work/",
     "/dvc_plots/",
+    "/tensorboard/",
     "/.dvc/cache/",  # DVC sees to these three only if it is set up inside a repository
     "/.dvc/tmp/",
     "/.dvc/config.local",

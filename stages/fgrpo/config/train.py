@@ -78,6 +78,13 @@ class Train(Settings):
     checkpoint_steps: PositiveInt | None = None
     """By default, one checkpoint an epoch. The last step always gives one."""
     keep_checkpoints: PositiveInt | None = 3
+    """The latest so many are kept; `null` keeps all. A run also keeps every checkpoint that
+    `select` may choose."""
+    checkpoint_dtype: Literal["float32", "bfloat16"] = "float32"
+    """`bfloat16` halves the checkpoints. Training and its resume state stay in float32."""
+    keep_optimizer: bool = True
+    """Keep a finished run's float32 weights and optimiser state, 12 bytes a parameter. Without
+    them, raising `steps` trains again from the start."""
     eval_data: Annotated[list[Name], Distinct] = Field(default_factory=list)
     eval_steps: PositiveInt = 25
     eval_samples: PositiveInt = 64

@@ -41,6 +41,10 @@ class Earlier(NamedTuple):
     def checkpoints(self) -> dict[int, Path]:
         return layout.by_step(self.outputs["checkpoints"]) if "checkpoints" in self.outputs else {}
 
+    def gives(self, dtype: str) -> bool:
+        """Whether its checkpoints are at least this precise."""
+        return self.manifest["spec"]["train"].get("checkpoint_dtype") in (None, dtype)
+
     def follows(self, course: str, inputs: Mapping[str, str]) -> bool:
         """`inputs` has checksums by role."""
         with suppress(ValueError, KeyError):  # a record that is damaged

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -19,6 +20,7 @@ from fgrpo.pipeline.manifest import begin_manifest, read_manifest
 from fgrpo.pipeline.sources import source_checksum
 from fgrpo.pipeline.specs import Spec, TrainSpec, read_spec
 from fgrpo.pipeline.specs.base import Directions
+from fgrpo.pipeline.unfinished import recording
 from fgrpo.progress import Reporter
 
 
@@ -57,7 +59,8 @@ def _work(spec: Spec, job: Job, noted: dict[str, object]) -> None:
     write_text(record, to_json(begin_manifest(spec, job.checksums, graders, root) | noted))
     job.scratch.mkdir(exist_ok=True)
     (job.work / "outputs").mkdir(exist_ok=True)
-    details = run_stage(job)
+    with recording(job.report, job.work) as report:
+        details = run_stage(replace(job, report=report))
     if input_checksums(spec, root) != job.checksums:
         remove(job.work)  # it may hold a mixture of the old inputs and the new
         raise JobError(f"The inputs of {spec.name} changed while it ran. Run it again.")

@@ -91,6 +91,10 @@ def steps(policy: str) -> str:
     return f"artifacts/steps/{policy}.csv"
 
 
+def tensorboard(policy: str) -> str:
+    return f"tensorboard/{policy}"
+
+
 def rollouts(key: str) -> str:
     return f"artifacts/rollouts/{key}"
 

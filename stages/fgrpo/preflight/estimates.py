@@ -4,6 +4,7 @@ from math import log2
 from typing import NamedTuple
 
 from fgrpo.config.data import MazeData
+from fgrpo.config.train import Train
 from fgrpo.model.shape import Shape, missing_weights
 from fgrpo.pipeline.specs import RolloutSpec, Spec, StartSpec, TrainSpec
 from fgrpo.preflight import memory
@@ -60,13 +61,17 @@ def _training(
     if not (kept := facts.checkpoints(train)):
         return row._replace(disk=None)
     trained = memory.trained_parameters(shape, train)
-    checkpoint = shape.parameters * memory.weight_bytes(train, machine)
+    checkpoint = shape.parameters * _stored_bytes(train, machine)
     checkpoint += 4 * trained if train.lora_rank else 0
     state = 12 * trained
-    outputs = len(kept) * checkpoint + state
+    outputs = len(kept) * checkpoint + state * train.keep_optimizer
     # The work folder holds two states while it trains, and the outputs until DVC has copied them.
     passing = max(2 * state - outputs, outputs)
     return row._replace(disk=COPIES * outputs, least_disk=outputs, passing_disk=passing)
+
+
+def _stored_bytes(train: Train, machine: Machine) -> int:
+    return 2 if train.checkpoint_dtype == "bfloat16" else memory.weight_bytes(train, machine)
 
 
 def _start_bytes(job: StartSpec, shape: Shape, facts: Facts) -> int:
@@ -80,7 +85,7 @@ def _bytes_without_model(job: Spec, facts: Facts, machine: Machine) -> int | Non
     if job.stage == "select":  # the cache has these weights already
         train = facts.params.all_runs[job.parts.run]
         shape = facts.shape(train.model)
-        return shape.parameters * memory.weight_bytes(train, machine) if shape else None
+        return shape.parameters * _stored_bytes(train, machine) if shape else None
     if job.stage == "prepare":
         each = _MAZE_BYTES if isinstance(facts.params.data[job.key], MazeData) else _PROBLEM_BYTES
         return (problems := facts.count(job.key)) and COPIES * each * problems

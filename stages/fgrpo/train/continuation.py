@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fgrpo.files import link, remove, to_json, write_text
+from fgrpo.model.narrowing import link_as
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.earlier import Earlier, earlier_results
 from fgrpo.pipeline.graders import recorded_versions
@@ -14,14 +15,16 @@ from fgrpo.train.checkpoint import STATE, state_folder, whole_states
 from fgrpo.train.log import LOG, restore_log
 
 
-def continue_earlier(job: Job, kept: Sequence[int]) -> bool:
+def continue_earlier(job: Job, kept: Sequence[int], dtype: str) -> bool:
     """Leaves the job as if it had been killed at the furthest step that it can go on from.
 
     True if every kept checkpoint is then in place, without the optimiser's state at the last.
     """
     runs, last = _linked_runs(job), kept[-1]
     own = max(whole_states(job.scratch / STATE), default=0)
-    checkpoints = {step: path for run in runs for step, path in run.checkpoints.items()}
+    checkpoints = {s: p for run in runs if run.gives(dtype) for s, p in run.checkpoints.items()}
+    dropped = {step for run in runs for step in run.manifest["details"].get("dropped", ())}
+    missing = min(set(kept) - checkpoints.keys() - dropped, default=last)
     starts: list[tuple[int, Path | None, Earlier]] = []
     for run in runs:
         states = _states(run)
@@ -29,10 +32,12 @@ def continue_earlier(job: Job, kept: Sequence[int]) -> bool:
         if own < last <= max([run.reach, *states]) and last in checkpoints:
             starts.append((last, None, run))
     # With its state, a step's own checkpoint can be written again.
-    starts = [start for start in starts if all(s in checkpoints for s in kept if s < start[0])]
+    starts = [start for start in starts if start[0] <= missing]
     if starts:
         step, state, run = max(starts, key=lambda start: (start[0], bool(start[1])))
-        _go_on_from(run, job, {s: checkpoints[s] for s in kept if s <= step and s in checkpoints})
+        _go_on_from(run, job)
+        for held in (s for s in kept if s <= step and s in checkpoints):
+            link_as(dtype, checkpoints[held], job.output("checkpoints") / layout.checkpoint(held))
         if state:
             link(state, state_folder(job, step))
     remove(job.scratch / "earlier")
@@ -59,11 +64,9 @@ def _states(run: Earlier) -> dict[int, Path]:
     return {run.reach: run.outputs["run"] / STATE} if held else {}
 
 
-def _go_on_from(run: Earlier, job: Job, checkpoints: dict[int, Path]) -> None:
+def _go_on_from(run: Earlier, job: Job) -> None:
     for folder in (job.scratch / STATE, job.output("checkpoints"), job.scratch / LOG):
         remove(folder)
-    for step, checkpoint in checkpoints.items():
-        link(checkpoint, job.output("checkpoints") / layout.checkpoint(step))
     if run.reach:
         restore_log(job.scratch, run.outputs["run"], run.outputs["steps"])
     else:

@@ -2,9 +2,10 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -31,7 +32,11 @@ class RunLog:
                 raise JobError(f"{self._path} is damaged. Delete {folder} to train from step 1.")
             file.truncate(sum(sizes))
 
-    def append(self, step: int, metrics: Metrics, batch: Batch) -> None:
+    def lines(self) -> Iterator[dict[str, Any]]:
+        with self._path.open("rb") as file:
+            yield from map(json.loads, file)
+
+    def append(self, step: int, metrics: Metrics, batch: Batch) -> dict[str, Any]:
         size = batch.train.group_size
         correct = np.reshape([verdict.correct for verdict in batch.verdicts], (-1, size)).sum(1)
         groups = [
@@ -50,6 +55,7 @@ class RunLog:
         line = {"step": step, "metrics": finite, "groups": groups, "samples": samples}
         with self._path.open("a") as file:
             file.write(json.dumps(line) + "\n")
+        return line
 
     def flush(self) -> None:
         flush(self._path)

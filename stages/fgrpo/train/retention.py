@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from fgrpo.files import remove
+from fgrpo.files import flush, remove
+from fgrpo.model.narrowing import link_as
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.earlier import spare
-from fgrpo.pipeline.job import Job
+from fgrpo.pipeline.job import Details, Job
 from fgrpo.pipeline.manifest import read_manifest
 from fgrpo.pipeline.specs import TrainSpec
 from fgrpo.pipeline.specs.base import Directions
@@ -24,22 +25,32 @@ class Retention:
     def due(self, step: int) -> bool:
         return step in self._regular or step in self._asked_for
 
-    def has(self, step: int) -> bool:
-        return self._job.ranks.once(lambda: step in layout.by_step(self._job.output("checkpoints")))
+    def present(self) -> list[int]:
+        return self._job.ranks.once(lambda: list(layout.by_step(self._job.output("checkpoints"))))
 
     def write(self, step: int, save: Callable[[Path], None]) -> None:
         """It appears whole, since other jobs may read it at any time."""
+        self._job.report.phase("Saving a checkpoint")
         save(staged := self._job.scratch / layout.checkpoint(step))
         self._job.ranks.once(lambda: self._file(step, staged))
 
     def prune(self) -> None:
         self._job.ranks.once(self._prune)
 
+    def describe(self) -> Details:
+        """A run that went on from a cleaned one lacks what that had dropped."""
+        present = self.present()
+        dropped = [step for step in self.kept if step not in present]
+        return {"checkpoints": present} | ({"dropped": dropped} if dropped else {})
+
     def _file(self, step: int, staged: Path) -> None:
         target = self._job.output("checkpoints") / staged.name
+        link_as(self._train.checkpoint_dtype, staged, ready := staged.with_name("checkpoint"))
+        remove(staged)
+        flush(ready)
         target.parent.mkdir(exist_ok=True)
         self._discard(target)
-        staged.rename(target)
+        ready.rename(target)
 
     def _prune(self) -> None:
         job, present = self._job, layout.by_step(self._job.output("checkpoints"))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 
@@ -10,6 +11,7 @@ from fgrpo.files import link, remove
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.checkpoints import fetch_checkpoint, no_checkpoint
 from fgrpo.pipeline.job import Details, Job
+from fgrpo.pipeline.manifest import read_manifest
 from fgrpo.pipeline.specs import SelectSpec
 
 
@@ -18,6 +20,13 @@ def run(spec: SelectSpec, job: Job) -> Details:
         return {"step": fetch_checkpoint(job, job.output("weights"))}
     steps = kept_steps(job.input("checkpoints"))
     kept = f"It kept the steps {', '.join(map(str, steps))}"
+    with suppress(OSError, ValueError):
+        run = read_manifest(job.root / layout.manifest("train", spec.key))
+        if run["details"].get("dropped"):
+            job.report.note(
+                f"Warning: `fgrpo clean` has dropped some of this run's checkpoints. {kept}. "
+                f"To choose among all, train it again: dvc repro -s -f train@{spec.key}"
+            )
     if "limit" in spec.inputs:
         limit = _best(kept_steps(job.input("limit")), spec.limit_scores, job)
         if not (steps := [step for step in steps if step <= limit]):

@@ -1,7 +1,6 @@
 """The train stage: sample groups, grade them, weight their advantages, update."""
 
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 
 from fgrpo.config.grading import GraderSettings
@@ -16,12 +15,10 @@ from fgrpo.train.collect import Batch, collect
 from fgrpo.train.continuation import continue_earlier
 from fgrpo.train.graded_sampler import GradedSampler
 from fgrpo.train.learner import Learner
-from fgrpo.train.log import Metrics, RunLog
 from fgrpo.train.retention import Retention
 from fgrpo.train.schedule import learning_rate, total_steps
-from fgrpo.train.tracking import tracking
+from fgrpo.train.tracking import Tracker
 
-_SHOWN = ("reward", "entropy", "active_groups")
 _IDLE_STEPS = 5
 
 
@@ -38,7 +35,7 @@ def run(spec: TrainSpec, job: Job) -> Details:
 
         training = load("", spec.judging)
         held_out = {data: load(f"/{data}", spec.eval_judging[data]) for data in train.eval_data}
-        track = stack.enter_context(tracking(spec, job))
+        tracker = Tracker(spec, job, stack)
         steps = total_steps(train, len(training[1]))
         learner = Learner(locate(job.input("weights"), job.root), train, spec.seed, job, steps)
         engine = stack.enter_context(learner.engine)
@@ -47,7 +44,7 @@ def run(spec: TrainSpec, job: Job) -> Details:
             data: GradedSampler(engine, *pair, train.sampling, train.eval_samples, job.ranks)
             for data, pair in held_out.items()
         }
-        return _train(spec, job, learner, graded, tests, track)
+        return _train(spec, job, learner, graded, tests, tracker)
 
 
 def _train(
@@ -56,56 +53,53 @@ def _train(
     learner: Learner,
     graded: GradedSampler,
     tests: dict[str, GradedSampler],
-    track: Callable[[int, Metrics], None],
+    tracker: Tracker,
 ) -> Details:
     train, retention = spec.train, Retention(spec, job, len(graded.problems))
-    last, idle = retention.kept[-1], 0
+    last, idle, dtype = retention.kept[-1], 0, train.checkpoint_dtype
     peak_lr = train.lr * (matched_lr_factor(train.match_gamma) if train.match_gamma else 1)
-    stateless = job.ranks.once(lambda: continue_earlier(job, retention.kept))
+    stateless = job.ranks.once(lambda: continue_earlier(job, retention.kept, dtype))
     checkpointer = Checkpointer(job, learner.optimizer)
     done = last if stateless else checkpointer.restore()
     if done and not stateless:
         learner.refresh_sampler()
-        if retention.due(done) and not retention.has(done):
+        if retention.due(done) and done not in retention.present():
             retention.write(done, learner.save)
-    log = RunLog(job.scratch, done) if job.ranks.first else None
-    job.report.progress(done, last, {})
+    tracker.resume(done)
+    job.report.progress(done, last, tracker.figures)
     for step in range(done + 1, last + 1):
         began = time.perf_counter()
         batch = collect(graded, train, spec.seed, step)
         lr = learning_rate(peak_lr, train.warmup_steps, step)
         metrics = batch.metrics() | learner.update(batch.groups(), lr)
-        speed = {"tokens/s": batch.tokens / (time.perf_counter() - began)}
-        due = step % train.eval_steps == 0
+        speed = batch.tokens / (time.perf_counter() - began)
+        if due := step % train.eval_steps == 0 and bool(tests):
+            job.report.phase("Evaluating")
         scores = {
             f"pass@1/{data}": test.pass_at_1("test", spec.seed, step, data) if due else None
             for data, test in tests.items()
         }
 
-        if log:
-            log.append(step, metrics | scores, batch)
-        track(step, metrics | scores | speed)
+        tracker.add(step, metrics | scores, batch, speed)
         idle = 0 if any(batch.active) else idle + 1
         _warn(job, step, batch, metrics, never_active=idle == step == min(last, _IDLE_STEPS))
         if retention.due(step):
             retention.write(step, learner.save)
         # Also with each checkpoint, so that a run can be made to end there.
         if checkpointer.due() or (retention.due(step) and step < last):
-            if log:
-                log.flush()
+            tracker.flush()
             checkpointer.save(step)
             retention.prune()
-        job.report.progress(step, last, {name: metrics[name] for name in _SHOWN} | speed)
+        job.report.progress(step, last, tracker.figures)
 
     graded.grader.require_health(finished=True)
     if graded.grader.first_error:
         job.report.note(f"The grader's first failure was on {graded.grader.first_error}")
-    if log:
-        log.export(job.output("run"), job.output("steps"), job.output("metrics"))
-    if not stateless:
+    tracker.export()
+    if train.keep_optimizer and not stateless:
         checkpointer.save(last, job.output("run") / STATE)
     retention.prune()
-    return learner.engine.describe() | {"steps": last, "checkpoints": retention.kept}
+    return learner.engine.describe() | {"steps": last} | retention.describe()
 
 
 def _warn(job: Job, step: int, batch: Batch, metrics: dict[str, float], never_active: bool) -> None:

@@ -1,16 +1,64 @@
-"""Optional logging to Weights & Biases."""
+"""Where a run's steps go as they come: its log, TensorBoard, Weights & Biases, and the user."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from fgrpo.errors import InputError, import_extra
+from fgrpo.pipeline import layout
 from fgrpo.pipeline.job import Job
 from fgrpo.pipeline.specs import TrainSpec
-from fgrpo.train.log import Metrics
+from fgrpo.train.board import Board
+from fgrpo.train.collect import Batch
+from fgrpo.train.log import Metrics, RunLog
+
+_SHOWN = ("reward", "entropy", "active_groups")
+
+
+class Tracker:
+    """Only the first rank writes."""
+
+    def __init__(self, spec: TrainSpec, job: Job, stack: ExitStack) -> None:
+        self._spec, self._job, self._stack = spec, job, stack
+        self._wandb = stack.enter_context(_wandb(spec, job))
+        self._shown = (*_SHOWN, *(f"pass@1/{data}" for data in spec.train.eval_data))
+        self._log: RunLog | None = None
+        self.figures: dict[str, float] = {}
+        """The latest of each, for the progress line."""
+
+    def resume(self, done: int) -> None:
+        job = self._job
+        if job.ranks.first:
+            self._log = RunLog(job.scratch, done)
+            self._board = Board(job.root / layout.tensorboard(self._spec.key))
+            self._stack.callback(self._board.close)
+            for line in self._log.lines():
+                self._show(line)
+
+    def add(self, step: int, metrics: Metrics, batch: Batch, speed: float) -> None:
+        if self._log:
+            line = self._log.append(step, metrics, batch)
+            line["metrics"]["tokens/s"] = speed  # not in the log, whose bytes repeat
+            self._show(line)
+            self.figures["tokens/s"] = speed
+            self._wandb(step, line["metrics"])
+
+    def flush(self) -> None:
+        if self._log:
+            self._log.flush()
+
+    def export(self) -> None:
+        if self._log:
+            self._log.export(*map(self._job.output, ("run", "steps", "metrics")))
+
+    def _show(self, line: dict[str, Any]) -> None:
+        self._board.add(line)
+        found = {name: line["metrics"].get(name) for name in self._shown}
+        self.figures = self.figures | {k: v for k, v in found.items() if v is not None}
 
 
 @contextmanager
-def tracking(spec: TrainSpec, job: Job) -> Iterator[Callable[[int, Metrics], None]]:
+def _wandb(spec: TrainSpec, job: Job) -> Iterator[Callable[[int, Metrics], None]]:
     if not job.runtime.wandb or not job.ranks.first:
         yield lambda step, metrics: None
         return

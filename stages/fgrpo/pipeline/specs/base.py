@@ -49,6 +49,7 @@ class Checkpoint(Settings):
     policy: str
     course: str
     step: int
+    dtype: str = "float32"
 
 
 class Directions(Settings):

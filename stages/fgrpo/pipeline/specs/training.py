@@ -40,7 +40,10 @@ class StartSpec(Spec):
 class TrainSpec(Spec):
     module, command, key_form = "fgrpo.train.stage", "train", "{policy}"
     indirect = uses_model = distributed = samples = grades = True
-    extent = ("steps", "epochs", "checkpoint_steps", "keep_checkpoints", "model", "data")
+    extent = (
+        *("steps", "epochs", "model", "data"),
+        *("checkpoint_steps", "checkpoint_dtype", "keep_checkpoints", "keep_optimizer"),
+    )
 
     stage: str = "train"
     train: Train
@@ -96,7 +99,8 @@ class TrainSpec(Spec):
     def at(self, step: int) -> tuple[Checkpoint, dict[str, str]]:
         """For a job that reads this checkpoint: its name, and the inputs that it came from."""
         inputs = {PARENT + role: path for role, path in self.inputs.items()}
-        return Checkpoint(policy=self.key, course=self.course(), step=step), inputs
+        course, dtype = self.course(), self.train.checkpoint_dtype
+        return Checkpoint(policy=self.key, course=course, step=step, dtype=dtype), inputs
 
     def workload(self, sizes: Sizes) -> Workload:
         train = self.train
