@@ -158,7 +158,7 @@ def test_the_paper_takes_about_fifty_million_evaluation_samples():
 def test_only_the_laptop_presets_count_as_short(preset):
     plan = plan_of(preset)
     short = effort(plan.jobs, Facts(plan, PRESETS / preset)) < LONG
-    assert short == (preset in ("maze", "maze-controls", "small-llm"))
+    assert short == (preset.startswith("maze") or preset in ("small-llm", "eval-only"))
 
 
 @pytest.mark.full

@@ -76,6 +76,7 @@ class CompareSpec(Spec):
     module, command, key_form = "fgrpo.compare.stage", "compare", "compare"
 
     stage: str = "compare"
+    version: int = 2
     compare: Compare
     runs: dict[str, list[str]]
     """Each run's evaluations, as keys of `inputs`. The first run is the baseline."""
