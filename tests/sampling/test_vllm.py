@@ -15,7 +15,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from commands import fgrpo
+from commands import ACTIVE, BIN, fgrpo
 from fgrpo.config.rollout import Sampling
 from fgrpo.config.runtime import Runtime
 from fgrpo.config.train import Train
@@ -168,6 +168,34 @@ def test_a_rollout_with_tensor_parallelism_over_two_ranks(lab):
     job(folder := lab(), "rollout", "rollout@base-tiny-maze_test", VLLM | ROLLOUT | parallel)
     check_rollouts(folder)
     assert list(Path("/dev/shm").glob("-tp*")) == []
+
+
+def test_a_rollouts_own_engine_process_is_quiet_and_dies_with_the_job(lab):
+    name = "rollout@base-tiny-maze_test"
+    spec = planned(folder := lab(), name, ROLLOUT | VLLM | {"runtime.sample_batch": 8})
+    fgrpo("plan", cwd=folder)
+    with psutil.Popen(
+        [BIN / "fgrpo", "rollout", "--spec", spec],
+        cwd=folder,
+        env=ACTIVE,
+        stderr=subprocess.DEVNULL,
+    ) as job:
+        while not any(folder.glob(".work/rollout/*/*/scratch/pieces/*.parquet")):
+            assert job.poll() is None
+            time.sleep(0.01)
+        children = job.children(recursive=True)
+        assert any("VLLM::EngineCor" in child.name() for child in children)
+        job.kill()
+    alive = psutil.wait_procs(children, timeout=30)[1]
+    assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
+
+    said = fgrpo("rollout", "--spec", spec, cwd=folder).stderr
+    assert "Resuming with" in said
+    assert "WARNING" not in said
+    assert "INFO" not in said
+    assert "INFO" in (folder / ".work/vllm/rank0.log").read_text()
+    assert details(folder, name)["sampler"] == "vllm"
+    check_rollouts(folder)
 
 
 def test_a_rollout_from_a_real_server(lab, monkeypatch):
