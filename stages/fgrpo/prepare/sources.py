@@ -52,10 +52,12 @@ def _load_split(name: str, settings: ProblemSettings, **options: Any) -> Any:
 
 
 def _advice(settings: ProblemSettings, folder: Path | None, error: Exception) -> str:
+    from huggingface_hub.errors import GatedRepoError
+
     local = "Or download it elsewhere and give its path as `file`."
     if folder or isinstance(error, ValueError):
         return f"Cannot load {folder or settings.source}. Check `subset` and `split`."
-    if "gated" in str(error).lower():
+    if isinstance(error.__cause__, GatedRepoError):
         return (
             f"{settings.source} is gated. Accept its terms at "
             f"https://huggingface.co/datasets/{settings.source} and run `hf auth login`. {local}"
