@@ -103,7 +103,9 @@ def grade_file(
 
 def _check_outputs(outs: list[Path | None], inputs: list[Path]) -> None:
     for out, suffix in zip(outs, (".csv", ".jsonl"), strict=True):
-        if out and out.resolve() in (path.resolve() for path in inputs):
-            raise InputError(f"{out} is being read. Choose another name for the output.")
+        if out and any(out.resolve().is_relative_to(path.resolve()) for path in inputs):
+            raise InputError(
+                f"{out} is, or lies in, what is being read. Choose another name for the output."
+            )
         if out and out.suffix != suffix:
             raise InputError(f"{out}: this output's name must end in {suffix}.")

@@ -45,6 +45,10 @@ def test_endless_rows_and_blank_lines_are_refused(tmp_path, monkeypatch, name, r
     path.write_text(row + "\n" * 101)
     with pytest.raises(InputError, match="line 2: over 100 blank lines"):
         count(path)
+    if name == "t.csv":
+        path.write_text(row + ",,\n" * 101)
+        with pytest.raises(InputError, match="line 2: over 100 blank lines"):
+            count(path)
     path.write_text(row + "x" * 1001)
     with pytest.raises(InputError, match="line 2: over 1,000 characters"):
         count(path)

@@ -37,6 +37,8 @@ def test_a_body_goes_before_its_question(tmp_path, column):
     [
         ({"context": "Ann has 3."}, {}),
         ({"Table": [["a", 1]]}, {"problem_column": "question"}),
+        ({"body": "Dear Ann"}, {"task": "custom"}),
+        ({"passage_text": "Ann has 3."}, {}),
         ({"nums": [3, 8]}, {"task": "custom"}),
         ({"choices": ["trout", "otter"]}, {"task": "math"}),
         ({"option_a": "trout", "option_b": "otter"}, {"task": "math"}),

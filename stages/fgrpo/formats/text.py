@@ -94,7 +94,7 @@ def lines(file: TextIO, path: Path) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARACTERS + 1), ""), 1):
         if len(line) > MAX_ROW_CHARACTERS:
             raise InputError(f"{path}, line {number}: over {MAX_ROW_CHARACTERS:,} characters.")
-        if not line.isspace():
+        if line[:256].strip(" \t\n,;|"):
             filled = number
         elif number - filled > MAX_BLANK_LINES:
             raise InputError(f"{path}, line {filled + 1}: over {MAX_BLANK_LINES:,} blank lines.")

@@ -11,8 +11,9 @@ from fgrpo.formats.text import Warn
 from fgrpo.tasks.registry import TASKS, detect_task
 
 _PART = re.compile(
-    r"(body|passage|context|paragraph|article|document|story|scenario|background|premise"
-    r"|hypothesis|stem|table|image|input|instruction|starter_code)s?(_?\d)?|numbers|nums"
+    r"(question_|problem_|reading_)?(body|passage|context|paragraph|article|document|story|scenario"
+    r"|background|premise|hypothesis|fact|rule|clue|dialogue|stem|table|grid|image|input"
+    r"|instruction)s?(_?\d|_text)?|(pre|post)_text|starter_code|numbers|nums"
 )
 _OPTIONS = re.compile(
     r"(answer_)?(option|choice|distractor|ending|incorrect_answer)s?(_?[a-j\d])?|op[a-e]"

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 PROBLEM_COLUMNS = ("problem", "question", "prompt")
 PREAMBLES = ("passage", "body")
-"""Columns that go before the question."""
+"""Columns that go before `question`."""
 MESSAGES = "messages"
 VERL_GOLD = "reward_model.ground_truth"
 ANSWER_COLUMNS = (
@@ -34,7 +34,8 @@ def read_prompt(record: Record, settings: ProblemSettings) -> Chat:
 
     names = [settings.problem_column] if settings.problem_column else PROBLEM_COLUMNS
     chat = one_reading(record, names, "problem_column", read) or []
-    if len(chat) != 1:
+    # Elsewhere such a column may be the reference that a reward compares with.
+    if len(chat) != 1 or not record.has("question") or settings.task == "custom":
         return chat
     question = chat[0]["content"]
     before = (record.text(name) for name in PREAMBLES if isinstance(record.get(name), str))
