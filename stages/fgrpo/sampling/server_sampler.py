@@ -51,7 +51,7 @@ class ServerSampler(Sampler):
     def _sample(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Samples:
         parts = [
             SampleRequest(prompt, seeds[start : start + SAMPLES_A_REQUEST])
-            for prompt, seeds in requests
+            for prompt, seeds, _ in requests
             for start in range(0, len(seeds), SAMPLES_A_REQUEST)
         ]
         # Its threads are daemons, so a failure or Ctrl-C does not wait for the other requests.
@@ -75,7 +75,7 @@ class ServerSampler(Sampler):
         return unknown | {"sampler": "server", "served": self._source}
 
     def close(self) -> None:
-        self._client.closed.set()
+        self._client.session.close()
 
     def _find_model(self) -> tuple[str, str]:
         """Its name, and where the server says that it loaded it from."""
@@ -147,7 +147,7 @@ class ServerSampler(Sampler):
                         )
                     ),
                 )
-                for choice in reply["choices"]
+                for choice in (reply["choices"] if reply is not None else ())
                 if choice.get("finish_reason") in ("stop", "length")
             ]
         except (LookupError, TypeError, ValueError, AttributeError):
