@@ -4,14 +4,26 @@ import json
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest.mock import Mock
 
+import numpy as np
 import polars as pl
 import pytest
 
+from fgrpo.config.rollout import Sampling
+from fgrpo.config.runtime import Server
 from fgrpo.errors import InputError, JobError
+from fgrpo.model.codec import Codec
 from fgrpo.sampling import server_client
+from fgrpo.sampling.sampler import SampleRequest
+from fgrpo.sampling.server_sampler import ServerSampler
+from fgrpo.sampling.stopping import StopStrings
+from fgrpo.seeds import sample_seeds
 from jobs import details, do
+from model_folders import byte_tokenizer
+from tiny_models import Notes
 
+TOKENIZER = byte_tokenizer()
 ROLLOUT, KEY = "rollout@base-tiny-maze_test", "sk-not-for-files"
 STANDARD = "model prompt n seed temperature top_p max_tokens logprobs"
 
@@ -19,6 +31,8 @@ STANDARD = "model prompt n seed temperature top_p max_tokens logprobs"
 class Handler(BaseHTTPRequestHandler):
     def reply(self, status, body):
         self.send_response(status)
+        if pause := getattr(self.server, "retry_after", None):
+            self.send_header("Retry-After", pause)
         self.end_headers()
         self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
 
@@ -92,7 +106,7 @@ def test_a_server_of_the_standard_api_alone_is_served(lab, server):
         return (400, {"unknown": sorted(unknown)}) if unknown else (200, choices(body, text="D R"))
 
     server.answer = answer
-    do(folder := lab(), ROLLOUT, server.settings)
+    do(folder := lab(), ROLLOUT, server.settings | {"rollout.n": 2})
     assert samples(folder).select("text", "token_ids").unique().rows() == [("D R", [5, 7, 0])]
     with pytest.raises(InputError, match=r"answered 400.*top_k"):
         do(folder, ROLLOUT, {"rollout.top_k": 5})
@@ -109,3 +123,82 @@ def test_a_wrong_key_model_or_address_is_named(lab, server, monkeypatch):
         with pytest.raises(InputError, match=f"{where}.url: must") as failure:
             do(folder, ROLLOUT, {f"{where}.url": url})
         assert "secret" not in str(failure.value)
+
+
+def draw(server, n, stop=None, limit=50, **settings):
+    """Straight from the sampler, with a tokenizer that has a token for every byte."""
+    codec, report = Codec(TOKENIZER, [TOKENIZER.eos_token_id]), Notes()
+    address = server.settings["runtime.servers.base-tiny"] | {"concurrency": 1} | settings
+    sampler = ServerSampler(Server(**address), codec, None, report)
+    request = SampleRequest(
+        np.array([1, 2]), sample_seeds(range(n), 0), stop and StopStrings(codec, stop)
+    )
+    return sampler.sample([request], Sampling(max_new_tokens=limit)), " ".join(report.notes)
+
+
+def replying(text, reason="stop", ids=True, **more):
+    choice = {"text": text, "finish_reason": reason}
+    choice |= {"token_ids": TOKENIZER.encode(text)} if ids else {}
+    return lambda _, body: (200, {"choices": [choice] * body["n"]} | more)
+
+
+def test_copies_of_one_sample_are_noticed_and_drawn_singly(server):
+    server.answer = lambda _, body: (200, {"choices": choices(body, 1)["choices"] * body["n"]})
+    found, notes = draw(server, 40)
+    assert len(set(found.texts)) == 40
+    assert "copies" in notes
+    assert [body["n"] for body in server.bodies] == [16] + [1] * 40
+
+
+def test_samples_that_are_rightly_equal_are_not_taken_for_copies(server):
+    server.answer = replying("7")
+    found, notes = draw(server, 3)
+    assert (found.texts, "Warning" in notes) == (["7"] * 3, False)
+
+
+def test_samples_a_request_is_a_setting_and_falls_to_one_if_refused(server):
+    server.answer = lambda _, body: (400, {}) if body["n"] > 4 else (200, choices(body))
+    assert "Warning" not in draw(server, 10, samples=4)[1]
+    assert [body["n"] for body in server.bodies] == [4, 4, 2]
+    found, notes = draw(server, 10)
+    assert len(set(found.texts)) == 10
+    assert "refuses 10 samples a request" in notes
+    assert "top_k" in server.bodies[-1]
+
+
+def test_a_server_that_takes_no_token_ids_is_told_from_those_that_do(server):
+    server.answer = lambda *_: (400, {"error": "prompt must be a string"})
+    with pytest.raises(InputError, match=r"must be a string.*\n.*llama.cpp do; Ollama"):
+        draw(server, 2)
+
+
+@pytest.mark.parametrize("more", [{}, {"ids": False, "usage": {"completion_tokens": 5}}])
+def test_a_response_cut_short_of_the_limit_is_refused(server, more):
+    server.answer = replying("12345", "length", **more)
+    assert not draw(server, 1, limit=5)[0].stopped.any()
+    with pytest.raises(InputError, match="after 5 tokens, though max_new_tokens is 6"):
+        draw(server, 1, limit=6)
+    assert draw(server, 1, ["34"], limit=6)[0].texts == ["1234"]
+
+
+@pytest.mark.parametrize("ids", [True, False])
+@pytest.mark.parametrize(
+    ("text", "kept", "length"),
+    [("a</b>c</b>", "a</b>", 5), ("a<|im_end|>c</b>", "a", 2), ("a Next question: b", None, 2)],
+)
+def test_a_response_is_cut_where_the_other_samplers_stop(server, ids, text, kept, length):
+    server.answer = replying(text, "length", ids)
+    found, _ = draw(server, 2, ["</b>", "Next"], samples=1)
+    assert found.texts == [kept or "a Next question: "] * 2
+    assert (found.lengths.tolist(), found.stopped.all()) == ([length] * 2, True)
+    # Only a server that has sent token ids is asked to stop: text would come without the string.
+    assert [body.get("stop") for body in server.bodies] == [None, ["</b>", "Next"] if ids else None]
+
+
+def test_the_pause_that_a_server_asks_for_is_kept_up_to_a_limit(server, monkeypatch):
+    pauses = []
+    monkeypatch.setattr("urllib3.util.retry.time", Mock(sleep=pauses.append))
+    server.answer = lambda number, body: (429, {}) if number < 2 else (200, choices(body))
+    server.retry_after = "999"
+    assert len(draw(server, 1)[0].texts) == 1
+    assert pauses == [60]

@@ -3,30 +3,22 @@
 import math
 from collections.abc import Iterator, Sequence
 from multiprocessing.pool import ThreadPool
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from fgrpo.config.rollout import Sampling
 from fgrpo.config.runtime import Server
-from fgrpo.errors import InputError, JobError, suggest
+from fgrpo.errors import InputError, JobError
 from fgrpo.model.codec import Codec
 from fgrpo.model.sequences import Tokens
 from fgrpo.progress import Reporter
+from fgrpo.sampling.completions import Choice, Completions
 from fgrpo.sampling.sampler import Finished, Sampler, SampleRequest, Samples, in_batches
-from fgrpo.sampling.server_client import Client, Refused
+from fgrpo.sampling.stopping import StopStrings
 from fgrpo.sampling.workload import Workload
 from fgrpo.seeds import signed
 
-SAMPLES_A_REQUEST = 16
 _REQUESTS_A_THREAD = 8
-
-
-class _Choice(NamedTuple):
-    text: str
-    tokens: list[int] | None
-    stopped: bool
-    logprobs: list[float]
 
 
 def start(work: Workload, codec: Codec) -> Sampler:
@@ -38,123 +30,88 @@ class ServerSampler(Sampler):
     def __init__(
         self, server: Server, codec: Codec, batch_rows: int | None, report: Reporter
     ) -> None:
-        self._server, self._codec, self._report = server, codec, report
-        self._client, self._extended = Client(server), True
-        self.batch_rows = batch_rows or SAMPLES_A_REQUEST * _REQUESTS_A_THREAD * server.concurrency
-        self._model, self._source = self._find_model()
-        report.note(f"Sampling from '{self._source}' at {server.url}.")
+        self._server, self._codec = server, codec
+        self._api, self._varies = Completions(server, codec.stop_ids, report), False
+        self.batch_rows = batch_rows or server.samples * _REQUESTS_A_THREAD * server.concurrency
+        report.note(f"Sampling from '{self._api.source}' at {server.url}.")
 
     def stream(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Iterator[Finished]:
         for numbers, batch in in_batches(requests, self.batch_rows):
             yield Finished(numbers, self._sample(batch, sampling))
 
+    def describe(self) -> dict[str, object]:
+        unknown = {"device": "server", "dtype": "unknown"}
+        return unknown | {"sampler": "server", "served": self._api.source}
+
+    def close(self) -> None:
+        self._api.client.session.close()
+
     def _sample(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Samples:
         parts = [
-            SampleRequest(prompt, seeds[start : start + SAMPLES_A_REQUEST])
-            for prompt, seeds, _ in requests
-            for start in range(0, len(seeds), SAMPLES_A_REQUEST)
+            request._replace(seeds=request.seeds[start : start + self._server.samples])
+            for request in requests
+            for start in range(0, len(request.seeds), self._server.samples)
         ]
         # Its threads are daemons, so a failure or Ctrl-C does not wait for the other requests.
         with ThreadPool(self._server.concurrency) as pool:
             replies = pool.imap(lambda part: self._complete(part, sampling), parts)
-            choices = [choice for reply in replies for choice in reply]
-        tokens = [self._tokens(choice) for choice in choices]
-        # Where the tokens are made from text, only the sum of the log-probabilities is known.
-        logprobs = [
-            c.logprobs if len(c.logprobs) == len(ids) else [sum(c.logprobs) / len(ids) for _ in ids]
-            for c, ids in zip(choices, tokens, strict=True)
-        ]
-        texts = [
-            c.text if c.tokens is None else self._codec.decode([ids])[0]
-            for c, ids in zip(choices, tokens, strict=True)
-        ]
-        return Samples.of(tokens, [c.stopped for c in choices], logprobs, texts)
+            rows = [
+                self._response(choice, part.stop, sampling.max_new_tokens)
+                for part, reply in zip(parts, replies, strict=True)
+                for choice in reply
+            ]
+        tokens, stopped, logprobs, texts = zip(*rows, strict=True)
+        return Samples.of(tokens, stopped, logprobs, list(texts))
 
-    def describe(self) -> dict[str, object]:
-        unknown = {"device": "server", "dtype": "unknown"}
-        return unknown | {"sampler": "server", "served": self._source}
-
-    def close(self) -> None:
-        self._client.session.close()
-
-    def _find_model(self) -> tuple[str, str]:
-        """Its name, and where the server says that it loaded it from."""
-        wanted = self._server.model
-        try:
-            models = {
-                m["id"]: m.get("root") or m["id"] for m in self._client.call("models")["data"]
-            }
-        except (Refused, LookupError, TypeError):
-            if wanted:
-                return wanted, wanted
-            raise InputError(
-                f"{self._server.url} lists no models. Check it, or name one."
-            ) from None
-        if not wanted and len(models) != 1:
-            raise InputError(f"Name one of the server's models: {', '.join(models)}.")
-        if wanted and wanted not in models:
-            raise InputError(f"The server has no model '{wanted}'. {suggest(wanted, models)}")
-        name = wanted or next(iter(models))
-        return name, models[name]
-
-    def _complete(self, request: SampleRequest, sampling: Sampling) -> list[_Choice]:
+    def _complete(self, request: SampleRequest, sampling: Sampling) -> list[Choice]:
         """Asks again for the samples that a short or aborted reply lacks."""
         seeds, empty = signed(request.seeds), 0
-        choices: list[_Choice] = []
+        choices: list[Choice] = []
         while (left := len(seeds) - len(choices)) > 0:
-            found = self._choices(self._ask(request.prompt, left, seeds[-left], sampling))
+            found = self._api.ask(request, left, seeds[-left], sampling)
+            if len(found) > 1 and not self._varies and sampling.top_k != 1:
+                found = self._without_copies(found, request, seeds[-left], sampling)
             choices += found[:left]
             if (empty := empty + (not found)) > self._server.retries:
                 raise JobError(f"The server sent no finished sample in {empty} replies.")
         return choices
 
-    def _ask(self, prompt: Tokens, n: int, seed: int, sampling: Sampling) -> Any:
-        # Every setting is sent, since vLLM fills omitted ones from the model's own config.
-        standard = {"model": self._model, "prompt": prompt.tolist(), "n": n, "seed": seed}
-        standard |= {"temperature": sampling.temperature, "top_p": sampling.top_p}
-        standard |= {"max_tokens": sampling.max_new_tokens, "logprobs": 0}
-        standard |= {"presence_penalty": 0, "frequency_penalty": 0}
-        extended: dict[str, Any] = {
-            "top_k": sampling.top_k or -1,
-            "min_p": 0,
-            "repetition_penalty": 1,
-        }
-        extended |= {"stop_token_ids": sorted(self._codec.stop_ids), "return_token_ids": True}
-        extended |= {"skip_special_tokens": False}
-        if self._extended:
-            try:
-                return self._client.call("completions", standard | extended)
-            except Refused:
-                if sampling.top_k:
-                    raise
-        reply = self._client.call("completions", standard)
-        if self._extended:
-            self._extended = False
-            self._report.note("The server takes standard fields only; its own stop tokens apply.")
-        return reply
+    def _without_copies(
+        self, found: list[Choice], request: SampleRequest, seed: int, sampling: Sampling
+    ) -> list[Choice]:
+        """Some servers give all of a request's samples one seed. Equal samples may be chance, so
+        they are drawn again singly, with the seeds that vLLM gave them."""
+        if _differ(found):
+            self._varies = True
+            return found
+        seeds = range(seed, seed + len(found))
+        singles = [one for own in seeds for one in self._api.ask(request, 1, own, sampling)]
+        if _differ(singles):
+            self._api.ask_singly("answers a request for several samples with copies of one")
+        return singles
 
-    def _choices(self, reply: Any) -> list[_Choice]:
-        try:
-            return [
-                _Choice(
-                    str(choice["text"]),
-                    choice.get("token_ids") or None,
-                    choice["finish_reason"] == "stop",
-                    list(
-                        map(
-                            float,
-                            (choice.get("logprobs") or {}).get("token_logprobs") or [math.nan],
-                        )
-                    ),
-                )
-                for choice in (reply["choices"] if reply is not None else ())
-                if choice.get("finish_reason") in ("stop", "length")
-            ]
-        except (LookupError, TypeError, ValueError, AttributeError):
-            raise JobError(f"{self._server.url} does not answer as a completions API.") from None
+    def _response(
+        self, choice: Choice, stop: StopStrings | None, limit: int
+    ) -> tuple[Tokens, bool, list[float], str]:
+        """Cut where the other samplers stop, whatever the server stopped at."""
+        codec, given = self._codec, choice.tokens is not None
+        tokens = np.array(choice.tokens, np.int32) if given else codec.encode([choice.text])[0]
+        ends = (np.flatnonzero(np.isin(tokens, [*codec.stop_ids]))[:1] + 1).tolist()
+        end = min(filter(None, [*ends, stop and stop.length(tokens)]), default=None)
+        if not (end or choice.stopped) and choice.count is not None and choice.count < limit:
+            raise InputError(
+                f"The server cut a response off after {choice.count:,} tokens, though "
+                f"max_new_tokens is {limit:,}. Raise its context or its cap, or lower that."
+            )
+        if choice.stopped and not (end or given):
+            tokens = np.r_[tokens, np.array([min(codec.stop_ids)], np.int32)]
+        kept, logprobs = tokens[:end], choice.logprobs
+        if len(logprobs) != len(tokens):  # these tokens are made from text, so only a sum is known
+            total = sum(logprobs) if len(kept) == len(tokens) else math.nan
+            logprobs = [total / len(kept) for _ in kept]
+        text = codec.decode([kept])[0] if given or end else choice.text
+        return kept, bool(end or choice.stopped), logprobs[: len(kept)], text
 
-    def _tokens(self, choice: _Choice) -> Tokens:
-        if choice.tokens is not None:
-            return np.array(choice.tokens, dtype=np.int32)
-        stop = [min(self._codec.stop_ids)] if choice.stopped else []
-        return np.array([*self._codec.encode([choice.text])[0], *stop], dtype=np.int32)
+
+def _differ(choices: Sequence[Choice]) -> bool:
+    return any((c.text, c.tokens) != (choices[0].text, choices[0].tokens) for c in choices)

@@ -1,0 +1,117 @@
+"""The completions API, and the ways in which servers depart from it."""
+
+import math
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from fgrpo.config.rollout import Sampling
+from fgrpo.config.runtime import Server
+from fgrpo.errors import InputError, JobError, suggest
+from fgrpo.progress import Reporter
+from fgrpo.sampling.sampler import SampleRequest
+from fgrpo.sampling.server_client import Client, Refused
+
+_KNOWN_SERVERS = (
+    "The server must take token ids at /v1/completions. vLLM, SGLang and llama.cpp do; Ollama "
+    "does not."
+)
+
+
+class Choice(NamedTuple):
+    text: str
+    tokens: list[int] | None
+    stopped: bool
+    logprobs: list[float]
+    """One a token, or a single NaN."""
+    count: int | None
+    """The most tokens that it can have, by the server's own account."""
+
+
+class Completions:
+    def __init__(self, server: Server, stop_ids: Collection[int], report: Reporter) -> None:
+        self._server, self._stop_ids, self._report = server, sorted(stop_ids), report
+        self.client, self._most = Client(server), server.samples
+        self._extended, self._gives_ids = True, False
+        self._model, self.source = self._find_model()
+
+    def ask(self, request: SampleRequest, n: int, seed: int, sampling: Sampling) -> list[Choice]:
+        """Up to n samples. What a server refuses is left out from then on."""
+        n, refusal = min(n, self._most), None
+        ways = [True, False] if self._extended and not sampling.top_k else [self._extended]
+        for extended, size in ((way, size) for size in dict.fromkeys((n, 1)) for way in ways):
+            body = self._body(request, size, seed, sampling, extended)
+            try:
+                choices = self._choices(self.client.call("completions", body))
+            except Refused as error:
+                refusal = refusal or error
+                continue
+            if size < n:
+                self.ask_singly(f"refuses {n} samples a request")
+            if self._extended and not extended:
+                self._extended = False
+                self._report.note("The server takes standard fields only, and its own stop tokens.")
+            self._gives_ids |= extended and any(choice.tokens for choice in choices)
+            return choices
+        raise InputError(f"{refusal}\n{_KNOWN_SERVERS}")
+
+    def ask_singly(self, because: str) -> None:
+        before, self._most = self._most, 1
+        if before > 1:
+            self._report.note(
+                f"Warning: the server {because}, so each now gets its own request. The server's "
+                "`samples` setting says how many to ask for."
+            )
+
+    def _find_model(self) -> tuple[str, str]:
+        """Its name, and where the server says that it loaded it from."""
+        wanted = self._server.model
+        try:
+            models = {m["id"]: m.get("root") or m["id"] for m in self.client.call("models")["data"]}
+        except (Refused, LookupError, TypeError):
+            if wanted:
+                return wanted, wanted
+            raise InputError(
+                f"{self._server.url} lists no models. Check it, or name one."
+            ) from None
+        if not wanted and len(models) != 1:
+            raise InputError(f"Name one of the server's models: {', '.join(models)}.")
+        if wanted and wanted not in models:
+            raise InputError(f"The server has no model '{wanted}'. {suggest(wanted, models)}")
+        name = wanted or next(iter(models))
+        return name, models[name]
+
+    def _body(
+        self, request: SampleRequest, n: int, seed: int, sampling: Sampling, extended: bool
+    ) -> dict[str, Any]:
+        # Every setting is sent, since vLLM fills omitted ones from the model's own config.
+        body: dict[str, Any] = {"model": self._model, "prompt": request.prompt.tolist()}
+        body |= {"n": n, "seed": seed, "temperature": sampling.temperature, "top_p": sampling.top_p}
+        body |= {"max_tokens": sampling.max_new_tokens, "logprobs": 0}
+        body |= {"presence_penalty": 0, "frequency_penalty": 0}
+        if extended:
+            body |= {"top_k": sampling.top_k or -1, "min_p": 0, "repetition_penalty": 1}
+            body |= {"stop_token_ids": self._stop_ids, "return_token_ids": True}
+            body |= {"skip_special_tokens": False}
+            # A reply's text lacks the string that stopped it, and only token ids bring it back.
+            if request.stop and self._gives_ids:
+                body |= {"stop": request.stop.strings}
+        return body
+
+    def _choices(self, reply: Any) -> list[Choice]:
+        try:
+            return [
+                _choice(choice, (reply.get("usage") or {}).get("completion_tokens"))
+                for choice in (reply["choices"] if reply is not None else ())
+                if choice.get("finish_reason") in ("stop", "length")
+            ]
+        except (LookupError, TypeError, ValueError, AttributeError):
+            raise JobError(f"{self._server.url} does not answer as a completions API.") from None
+
+
+def _choice(choice: Any, used: int | None) -> Choice:
+    """`used` counts the tokens of the whole reply."""
+    tokens = choice.get("token_ids") or None
+    logprobs = list(map(float, (choice.get("logprobs") or {}).get("token_logprobs") or ()))
+    count = len(tokens or logprobs) or used
+    stopped = choice["finish_reason"] == "stop"
+    return Choice(str(choice["text"]), tokens, stopped, logprobs or [math.nan], count)
