@@ -10,7 +10,7 @@ from fgrpo.config.data import MazeData
 from fgrpo.config.params import Params
 from fgrpo.errors import InputError
 from fgrpo.files import Checksums, files_under, to_json, write_text
-from fgrpo.pipeline import layout
+from fgrpo.pipeline import layout, turn_end
 from fgrpo.pipeline.imports import imported_files
 
 _BESIDE_A_MODEL = re.compile(
@@ -39,6 +39,9 @@ class Sources:
             cause = "takes no revision" if model.revision else "has no config.json"
             raise InputError(f"{layout.PARAMS}: models.{name}: the folder {path} {cause}")
         return self.checksum(setting, model.source)
+
+    def missed_turn_end(self, name: str) -> bool:
+        return turn_end.was_missed(name, self._root)
 
     def checksum(self, setting: str, path: str | None) -> dict[str, str]:
         if path is None:

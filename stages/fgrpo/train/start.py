@@ -1,5 +1,6 @@
 """The start stage: the model that runs begin from, and that `base` names."""
 
+from fgrpo.files import write_text
 from fgrpo.model.source import point_to_folder, point_to_hub
 from fgrpo.pipeline.job import Details, Job
 from fgrpo.pipeline.specs import StartSpec
@@ -16,4 +17,6 @@ def run(spec: StartSpec, job: Job) -> Details:
         point_to_folder(weights, model.source, spec.sources[model.source])
     else:
         point_to_hub(weights, model.source, model.revision)
+    if spec.turn_end:  # so that every job that reads these weights finds them changed
+        write_text(weights / "turn_end", "Responses stop at the chat template's end of turn.\n")
     return {}

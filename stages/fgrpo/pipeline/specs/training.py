@@ -24,6 +24,8 @@ class StartSpec(Spec):
 
     stage: str = "start"
     model: Model
+    turn_end: bool = False
+    """Version 0.1.0 sampled past this model's end of turn."""
 
     @classmethod
     def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
@@ -31,6 +33,7 @@ class StartSpec(Spec):
             yield cls(
                 key=name,
                 model=model.origin,
+                turn_end=sources.missed_turn_end(name),
                 sources=sources.model_folder(name),
                 inputs=layout.problem_files(model.warm_start.data) if model.warm_start else {},
                 outputs={"weights": layout.weights(job_key(BASE, name))},
