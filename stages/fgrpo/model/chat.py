@@ -22,7 +22,7 @@ _MARK = "Zq7mark"
 
 def render(tokenizer: Any, prompts: Sequence[Prompt]) -> list[str]:
     """Each up to where the model goes on: an open reply, with any last assistant message in it."""
-    texts = []
+    texts: list[str] = []
     for options, alike in groupby(prompts, lambda prompt: prompt.template):
         chats, begun = zip(*(_without_prefill(prompt.prompt) for prompt in alike), strict=True)
         texts += map(_continued, _apply(tokenizer, list(chats), options, reply=True), begun)
