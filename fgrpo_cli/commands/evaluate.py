@@ -13,10 +13,35 @@ if TYPE_CHECKING:
 
 def evaluate(
     runs: shared.Runs = None,
-    data: shared.Data = None,
+    data: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="A name under `data`; by default the benchmarks. With --model, a file, a hub id "
+            "or a name such as math500."
+        ),
+    ] = None,
     n: shared.Samples = None,
     temperature: shared.Temperature = None,
     seed: shared.Seed = None,
+    model: Annotated[
+        str | None,
+        typer.Option(help="Sample this hub id, model folder or adapter folder, with no workspace."),
+    ] = None,
+    base_model: Annotated[
+        str | None, typer.Option(help="What an adapter was trained on, if it does not say.")
+    ] = None,
+    max_new_tokens: Annotated[int | None, typer.Option(help="The longest response.")] = None,
+    prompt_template: Annotated[
+        str | None, typer.Option(help="Jinja that builds the prompt from a row's columns.")
+    ] = None,
+    no_chat: Annotated[
+        bool, typer.Option("--no-chat", help="Send raw text, as base models need.")
+    ] = False,
+    stop: Annotated[list[str] | None, typer.Option(help="A string that ends a response.")] = None,
+    server: Annotated[
+        str | None, typer.Option(metavar="URL", help="Sample from a server that holds --model.")
+    ] = None,
+    served_model: Annotated[str | None, typer.Option(help="Its name on that server.")] = None,
     responses: Annotated[
         Path | None,
         typer.Option(help="Grade this file or folder of generations, with no workspace."),
@@ -51,7 +76,7 @@ def evaluate(
     form: shared.FormatOption = Format.TABLE,
     spec: shared.SpecOption = None,
 ) -> None:
-    """Grade runs' samples, or generations made elsewhere, and print pass@k."""
+    """Grade runs' samples, any model, or generations made elsewhere, and print pass@k."""
     from fgrpo.formats.scores import Scoring
     from fgrpo_cli.commands.without_workspace import grade_file
     from fgrpo_cli.output.tables import print_curves
@@ -59,6 +84,16 @@ def evaluate(
     from fgrpo_cli.workspace.params_file import parse_overrides
 
     sampling = {"rollout.n": n, "rollout.temperature": temperature}
+    sampling["rollout.max_new_tokens"] = max_new_tokens
+    asking = {
+        "model.source": model,
+        "base_model": base_model,
+        "data.prompt_template": prompt_template,
+        "data.chat": False if no_chat else None,
+        "data.stop": stop or None,
+        "server.url": server,
+        "server.model": served_model,
+    }
     reading = {
         "data.file": problems and str(problems),
         "data.task": task,
@@ -72,9 +107,25 @@ def evaluate(
     rows = []
     if spec:
         run_job(spec, "eval")
+    elif model is not None:
+        from fgrpo_cli.commands.evaluate_model import evaluate_model
+
+        if runs or any(value is not None for value in (seed, responses, problems, *scoring)):
+            raise InputError("--model takes no runs, --seed, --problems or options of --responses.")
+        if not data or len(data) > 1:
+            raise InputError(
+                "--model needs one --data: a file, a hub id or a name such as math500."
+            )
+        overrides = parse_overrides(assignments, sampling | reading | asking)
+        counts = evaluate_model(data[0], overrides, benchmark, [out, verdicts], dry_run)
+        rows = [] if counts is None else _file_rows(model, counts)
+    elif any(value is not None for value in asking.values()):
+        raise InputError("These options go with --model. In a workspace, they are settings.")
     elif responses:
-        if any(value is not None for value in (runs or None, data or None, seed, n, temperature)):
-            raise InputError("--responses takes no runs, --data, --n, --temperature or --seed.")
+        if runs or data or any(value is not None for value in (seed, *sampling.values())):
+            raise InputError(
+                "--responses takes no runs, --data, --n, --temperature, --max-new-tokens or --seed."
+            )
         overrides = parse_overrides(assignments, reading)
         counts = grade_file(responses, overrides, benchmark, scoring, [out, verdicts], dry_run)
         rows = [] if counts is None else _file_rows(str(responses), counts)

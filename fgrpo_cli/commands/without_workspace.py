@@ -77,7 +77,7 @@ def grade_file(
     listed = "data.file" in overrides or "data.source" in overrides
     options = _options(overrides if listed else overrides | {"data.file": str(responses)})
     settings = options.data.problem_settings
-    _check_outputs(outs, [responses, Path(settings.file or responses)])
+    check_outputs(outs, [responses, Path(settings.file or responses)])
     if dry_run:
         say(f"Would grade {responses}.")
         return None
@@ -101,7 +101,7 @@ def grade_file(
     return counts
 
 
-def _check_outputs(outs: list[Path | None], inputs: list[Path]) -> None:
+def check_outputs(outs: list[Path | None], inputs: list[Path]) -> None:
     for out, suffix in zip(outs, (".csv", ".jsonl"), strict=True):
         if out and any(out.resolve().is_relative_to(path.resolve()) for path in inputs):
             raise InputError(

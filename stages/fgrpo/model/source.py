@@ -31,11 +31,16 @@ def locate(weights: Path, root: Path, with_weights: bool = True) -> Path:
     return _download(pointer["hub_id"], pointer["commit"], with_weights)
 
 
-def locate_tokenizer(model: Model, root: Path) -> Path:
-    """Fetches no weights."""
+def locate_model(model: Model, root: Path, with_weights: bool = True) -> Path:
     assert model.source
     folder = root / Path(model.source).expanduser()
-    return folder if folder.is_dir() else _download(model.source, model.revision, weights=False)
+    if folder.is_dir():
+        return locate(folder, root, with_weights)
+    return _download(model.source, model.revision, with_weights)
+
+
+def locate_tokenizer(model: Model, root: Path) -> Path:
+    return locate_model(model, root, with_weights=False)
 
 
 def _download(hub_id: str, revision: str | None, weights: bool = True) -> Path:
