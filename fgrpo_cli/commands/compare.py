@@ -1,6 +1,6 @@
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -97,6 +97,7 @@ def compare(
     scoring = scoring_of(metric, threshold, encoding, seeds)
     if report and any(path.is_file() for path in (report, *report.parents)):
         raise InputError(f"--report takes a folder, and a file is in the way of {report}.")
+    comparison: dict[str, Any] | None
     if spec:
         comparison = run_compare_job(spec)
     elif runs:

@@ -6,11 +6,10 @@ What needs a workspace is imported where it is used, which keeps comparing files
 import math
 import os
 import shutil
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from fgrpo.compare.build import Compared, Comparison, compare
+from fgrpo.compare.build import Comparison, compare
 from fgrpo.compare.pairing import Pair
 from fgrpo.compare.sources import pairs_of, sources_of, with_repeats
 from fgrpo.compare.study import RunRecord, checkpoint_of
@@ -25,7 +24,6 @@ from fgrpo_cli.output.console import ConsoleReporter, say
 from fgrpo_cli.workspace.params_file import Overrides, overridden
 
 if TYPE_CHECKING:
-    from fgrpo_cli.workspace.driver import Driver
     from fgrpo_cli.workspace.folder import Workspace
 
 
@@ -51,14 +49,11 @@ def scoring_of(
 
 
 def run_compare_job(spec: Path) -> Comparison:
-    from fgrpo.compare.stage import read_comparison
-    from fgrpo.pipeline import layout
     from fgrpo_cli.workspace.folder import Workspace
     from fgrpo_cli.workspace.jobs import run_job
 
     run_job(spec, "compare")
-    _say_where(Workspace.find().root / layout.COMPARISON)
-    return read_comparison(Workspace.find().root)
+    return stored_comparison(Workspace.find().root)
 
 
 def compare_planned(overrides: Overrides, report: Path | None, dry_run: bool) -> Comparison | None:
@@ -67,26 +62,19 @@ def compare_planned(overrides: Overrides, report: Path | None, dry_run: bool) ->
 
     driver = Driver(Workspace.find(), overrides)
     driver.ensure([driver.plan.job("compare", "compare")], dry_run)
-    return None if dry_run else stored_comparison(driver, report)
+    return None if dry_run else stored_comparison(driver.workspace.root, report)
 
 
-def stored_comparison(driver: "Driver", report: Path | None = None) -> Comparison:
+def stored_comparison(root: Path, report: Path | None = None) -> Comparison:
     """Of the finished compare job. It also says where the report is."""
-    from fgrpo.compare.stage import planned, read_comparison
+    from fgrpo.compare.stage import read_comparison
     from fgrpo.pipeline import layout
-    from fgrpo.pipeline.specs import CompareSpec
 
-    root, spec = driver.workspace.root, driver.plan.job("compare", "compare")
-    assert isinstance(spec, CompareSpec)
-    comparison, stored = read_comparison(root), root / layout.COMPARISON
-    elsewhere = report and not report.resolve().is_relative_to(stored.resolve())
-    if "scores" not in comparison:  # made by version 0.1.0
-        compared, steps = planned(spec, root)
-        return _reported(compared, steps, report if elsewhere else None)
-    _say_where(
-        shutil.copytree(stored, report, dirs_exist_ok=True) if report and elsewhere else stored
-    )
-    return comparison
+    stored = root / layout.COMPARISON
+    if report and not report.resolve().is_relative_to(stored.resolve()):
+        stored = shutil.copytree(stored, report, dirs_exist_ok=True)
+    _say_where(stored)
+    return read_comparison(root)
 
 
 def compare_named(
@@ -104,7 +92,12 @@ def compare_named(
     with ConsoleReporter("compare") as reporter:
         compared = compare(loaded.runs, loaded.pairs, loaded.settings, loaded.records, reporter)
     compared.comparison["drift"] = loaded.drift
-    return _reported(compared, loaded.steps, report)
+    if report:
+        from fgrpo.compare.report.page import write_report
+
+        write_report(compared, loaded.steps, report)
+        _say_where(report)
+    return compared.comparison
 
 
 def load_named(
@@ -192,17 +185,6 @@ def _from_workspace(
         {run: [root / layout.steps(policy) for policy in policies[run]] for run in trained},
         mean_drift({run: [root / job.outputs["metrics"] for job in drift[run]] for run in runs}),
     )
-
-
-def _reported(
-    compared: Compared, steps: Mapping[str, Sequence[Path]], folder: Path | None
-) -> Comparison:
-    if folder:
-        from fgrpo.compare.report.page import write_report
-
-        write_report(compared, steps, folder)
-        _say_where(folder)
-    return compared.comparison
 
 
 def _say_where(folder: Path) -> None:

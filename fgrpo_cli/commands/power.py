@@ -92,7 +92,7 @@ def _print(rows: Sequence[Mapping[str, Any]], delta: float | None, aim: str) -> 
         sections.append(lines)
     if delta:
         title = f"What a {delta:g}-point change needs, for {aim}"
-        notes = ["Each number is enough alone, with the other two as they are now."]
+        notes = ["Each is what would be enough alone, with the other two as they are now."]
         notes += [
             "{benchmark} pass@{k} needs both {problems:,} problems and {seeds:,} seeds.".format_map(
                 {**row, **row["together"]}

@@ -28,4 +28,4 @@ def run(
     from fgrpo_cli.commands.compare_routes import stored_comparison
     from fgrpo_cli.output.comparison import print_comparison
 
-    print_comparison(stored_comparison(driver), form)
+    print_comparison(stored_comparison(driver.workspace.root), form)

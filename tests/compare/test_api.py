@@ -8,7 +8,9 @@ import polars as pl
 import pytest
 
 import fgrpo
+from fgrpo.compare.stored import answers_given
 from fgrpo.errors import InputError
+from fgrpo.stats.votes import Answers
 from stored import ARCHIVES, unpack
 
 
@@ -40,6 +42,7 @@ def test_a_comparison_keeps_the_released_fields(folder):
             assert now[key] == pytest.approx(value)
     assert found.rows["value"].to_list() == [row["value"] for row in released]
     assert found.json["runs"]["fgrpo"]["training"]["gamma"] == 1
+    assert found.json["runs"]["fgrpo"]["training"]["lora_alpha"] is None
     assert found.json["drift"]["fgrpo"].keys() == {"maze_train"}
 
 
@@ -82,3 +85,19 @@ def test_files_need_no_workspace(folder):
 def test_mistakes_are_named(folder, call, message):
     with pytest.raises(InputError, match=message):
         call(folder)
+
+
+@pytest.mark.parametrize(
+    ("task", "expected"),
+    [("math", Answers(7, [3], [2])), ("synlogic", Answers(7, [2, 1], [2])), ("ifeval", None)],
+)
+def test_a_task_says_which_answers_are_the_same(tmp_path, task, expected):
+    verdicts = {
+        "problem_id": "p",
+        "extracted": ["1/2", "1/2", "0.5", "x + 1", "x+1", None, "ZeroDivisionError"],
+        "correct": [True] * 3 + [False] * 4,
+        "status": ["graded"] * 6 + ["error"],
+    }
+    pl.DataFrame(verdicts).write_parquet(tmp_path / "0.parquet")
+    golds = pl.DataFrame({"problem_id": ["p"], "task": [task]})
+    assert answers_given(golds, tmp_path).get("p") == expected

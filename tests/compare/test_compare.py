@@ -153,7 +153,7 @@ def test_the_overlap_is_used_on_request(tmp_path):
 
 
 def test_a_spreadsheet_export_reads_the_same(folder):
-    saved = "\ufeffBenchmark; Problem_ID ;N;Correct\r\n\r\nb;007;8.0;2\r\nb;7;8;0\r\n;;;\r\n"
+    saved = "\ufeffBenchmark; Problem_ID ;N;Correct\r\n\r\nb;007;8.0;2\r\nb;7;8.00E+00;0\r\n;;;\r\n"
     assert table(folder, saved) == read_results([folder / "a.csv"], Scoring())
     assert read_counts(folder / "counts.csv")["correct"].to_list() == [2, 0]
 
@@ -172,6 +172,7 @@ def test_a_spreadsheet_export_reads_the_same(folder):
         (HEADER + "b,7,99999999,9\n", {}, "over the limit"),
         (HEADER + "b,7,8,1\nb,7,8,1\n", {}, "line 3: problem 7 of b is listed twice"),
         (HEADER + "b,7,1.000,1\n", {}, "line 2: n must be a whole number"),
+        (HEADER + "b,7,1.02E+03,1\n", {}, "line 2: n must be a whole number"),
         (HEADER + "b,7,8\n", {}, "line 2: 3 cells"),
         (f"{HEADER[:-1]},seed\nb,7,8,1,0\nb,007,8,1,\n", {}, "a seed on some rows"),
         ("benchmark,id,n,correct\nb,7,8,1\n", {}, "lacks problem_id"),

@@ -111,3 +111,25 @@ def test_the_power_command_takes_files(tmp_path):
     assert (
         "in points" in fgrpo("power", "a.csv", "b.csv", "--delta", 0, cwd=tmp_path, status=2).stderr
     )
+
+
+@pytest.mark.full
+def test_the_band_holds_the_true_change_at_every_k():
+    assert (
+        SIMULATION["band_coverage"](SIMULATION["BANDS"]["Curves that cross, 200 problems"], 600)
+        >= 0.93
+    )
+
+
+@pytest.mark.full
+def test_the_matched_interval_holds_the_true_frontier():
+    case = SIMULATION["SWEEPS"]["3 such seeds, noisy checkpoints"]
+    assert min(SIMULATION["matched_coverage"](case, 300)) >= 0.93
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["Problems, from 200", "Seeds, from 10"])
+def test_a_design_reaches_its_power(name):
+    assert SIMULATION["power_reached"](*SIMULATION["DESIGNS"][name], 1000) == pytest.approx(
+        0.8, abs=0.05
+    )

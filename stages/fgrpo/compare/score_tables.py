@@ -188,7 +188,7 @@ def _beside(comparison: Comparison) -> dict[str, _Column]:
     drifted = list(dict.fromkeys(data for by_data in drift.values() for data in by_data))
     columns = {
         f"drift ({data})" if len(drifted) > 1 else "drift": {
-            run: f"{found[data]:.2f}" for run, found in drift.items() if data in found
+            run: f"{found[data]:z.2f}" for run, found in drift.items() if data in found
         }
         for data in drifted
     }

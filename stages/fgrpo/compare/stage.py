@@ -4,40 +4,30 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from fgrpo.compare.build import Compared, Comparison, compare
+from fgrpo.compare.build import Comparison, compare
 from fgrpo.compare.stored import load_runs, mean_drift
 from fgrpo.files import remove
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.job import Details, Job
 from fgrpo.pipeline.specs import CompareSpec
-from fgrpo.progress import Reporter
 
 
 def run(spec: CompareSpec, job: Job) -> Details:
     from fgrpo.compare.report.page import write_report
 
-    compared, steps = planned(spec, job.root, job.report)
-    job.report.phase("Drawing the report")
-    remove(job.output("comparison"))
-    write_report(compared, steps, job.output("comparison"))
-    return {}
-
-
-def planned(
-    spec: CompareSpec, root: Path, report: Reporter | None = None
-) -> tuple[Compared, dict[str, list[Path]]]:
-    """The comparison, and each trained run's tables of per-step metrics."""
-
     def paths(roles: Mapping[str, list[str]]) -> dict[str, list[Path]]:
-        return {name: [root / spec.inputs[role] for role in own] for name, own in roles.items()}
+        return {name: list(map(job.input, listed)) for name, listed in roles.items()}
 
     baseline, *others = spec.runs
     pairs = [(own, name) for name, own in spec.compare.pairs.items()]
     pairs = pairs or [(baseline, name) for name in others]
-    runs, records = load_runs(root, spec.runs | spec.checkpoints, voted=spec.runs)
-    compared = compare(runs, pairs, spec.compare, records, report)
+    runs, records = load_runs(job.root, spec.runs | spec.checkpoints, voted=spec.runs)
+    compared = compare(runs, pairs, spec.compare, records, job.report)
     compared.comparison["drift"] = mean_drift(paths(spec.drift))
-    return compared, paths(spec.steps)
+    job.report.phase("Drawing the report")
+    remove(job.output("comparison"))
+    write_report(compared, paths(spec.steps), job.output("comparison"))
+    return {}
 
 
 def read_comparison(root: Path) -> Comparison:

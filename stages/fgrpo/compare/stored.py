@@ -23,6 +23,7 @@ from fgrpo.formats.results import Results
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.graders import earlier_grader, trained_with
 from fgrpo.pipeline.manifest import read_manifest
+from fgrpo.pipeline.specs import EvalSpec
 from fgrpo.stats.votes import Answers
 from fgrpo.tasks.registry import TASKS
 
@@ -66,11 +67,11 @@ def _how_made(root: Path, key: str) -> dict[str, object]:
     """Devices, dtypes, samplers and libraries are in no cache key, so cached runs can differ."""
     rollout, graded = (read_manifest(root / layout.manifest(s, key)) for s in ("rollout", "eval"))
     used = Rollout.model_validate(rollout["spec"]["rollout"]).model_dump() | rollout["details"]
-    spec = graded["spec"]
-    grading = (spec["judging"] or {}) | spec["eval"]
-    if spec["judging"]:
-        grading["math-verify"] = graded["versions"]["math-verify"]
-        grading["code"] = " ".join(checksum[:8] for checksum in spec["sources"].values())
+    spec = EvalSpec.model_validate(graded["spec"])
+    grading = spec.eval.model_dump() | {"version": spec.grader_version}
+    if spec.judging:
+        grading |= spec.judging.model_dump() | {"math-verify": graded["versions"]["math-verify"]}
+        grading["code"] = " ".join(checksum[:8] for checksum in spec.sources.values())
     return {
         **{name: str(used[name]).removesuffix(".0") for name in Sampling.model_fields},
         **{name: str(used[name]).partition(":")[0] for name in ("device", "dtype", "sampler")},
@@ -100,7 +101,10 @@ def _record(root: Path, keys: Sequence[str]) -> RunRecord:
     train = Train.model_validate(spec["train"])
     return replace(
         record,
-        training=train.model_dump(mode="json"),
+        training={
+            name: value if _acts(train, name) else None
+            for name, value in train.model_dump(mode="json").items()
+        },
         implied=frozenset(filter(lambda name: _implied(train, name), Train.model_fields)),
         start=job_key(BASE, train.model),
         graders=_graders(root, trained),
@@ -124,6 +128,14 @@ def _stored(root: Path, stage: str, key: str) -> dict[str, Any]:
     return {"spec": json.loads(spec.read_bytes())} if spec.exists() else {}
 
 
+def _acts(train: Train, name: str) -> bool:
+    """False for a number that this run ignores, such as another estimator's coefficient."""
+    if type(value := getattr(train, name)) not in (int, float):
+        return True
+    others = (train.model_copy(update={name: other}).acting() for other in (value - 1, value + 1))
+    return any(getattr(other, name) != value for other in others)
+
+
 def _implied(train: Train, name: str) -> bool:
     """Whether leaving the setting out would give the same value."""
     if (field := Train.model_fields[name]).is_required():
@@ -136,7 +148,9 @@ def _answers(evaluations: Iterable[Evaluation]) -> dict[str, list[dict[str, Answ
     found = defaultdict(list)
     for evaluation in evaluations:
         if (golds := evaluation.problems / GOLDS).exists():
-            found[evaluation.benchmark].append(_given(read_table(golds), evaluation.verdicts))
+            found[evaluation.benchmark].append(
+                answers_given(read_table(golds), evaluation.verdicts)
+            )
     return {
         benchmark: seeds
         for benchmark, seeds in found.items()
@@ -144,12 +158,9 @@ def _answers(evaluations: Iterable[Evaluation]) -> dict[str, list[dict[str, Answ
     }
 
 
-def _given(golds: pl.DataFrame, verdicts: Path) -> dict[str, Answers]:
+def answers_given(golds: pl.DataFrame, verdicts: Path) -> dict[str, Answers]:
     """Empty where the task has no answers to count."""
-    kinds = {
-        problem: getattr(TASKS[task], "answers", "one")
-        for problem, task in golds["problem_id", "task"].rows()
-    }
+    kinds = {problem: TASKS[task].answers for problem, task in golds["problem_id", "task"].rows()}
     if "none" in kinds.values():
         return {}
     answer = pl.when(pl.col("status") == "graded").then("extracted")  # else it is a message

@@ -93,7 +93,12 @@ def _count(record: Record) -> ProblemCounts:
 
 
 def _whole(record: Record, name: str) -> int:
-    # `1.000` is refused: it is one in some countries and a thousand in others.
-    if not (match := re.fullmatch(r"(\d{1,9})(\.00?)?", text := record.text(name))):
+    text = record.text(name)
+    # `1.02E+03` is refused, since a spreadsheet may have rounded it.
+    power = re.fullmatch(r"\d\.(\d+)[eE]\+0?(\d)", text)
+    if power and len(power[1]) >= int(power[2]) and float(text).is_integer():
+        return int(float(text))
+    # So is `1.000`: it is one in some countries and a thousand in others.
+    if not (match := re.fullmatch(r"(\d{1,9})(\.00?)?", text)):
         raise InputError(f"{record.place}: {name} must be a whole number in digits, not {text!r}.")
     return int(match[1])

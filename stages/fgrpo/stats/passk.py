@@ -52,7 +52,7 @@ def _by_count(n: int, k: int, most: int) -> NDArray[np.float64]:
 
 def _after_stopping(t: Ints, r: Ints, k: Ints) -> NDArray[np.float64]:
     """1 - C(t - r, k) / C(t - 1, k). The last draw is correct by design, so it is left out."""
-    miss = (t - r >= k).astype(float)
+    miss: NDArray[np.float64] = (t - r >= k).astype(float)
     for i in range(1, int(r.max(initial=0))):
         open_ = (i < r) & (miss > 0)
         miss[open_] *= 1 - k[open_] / (t[open_] - i)

@@ -91,10 +91,8 @@ def shuffle(baseline: SeedCounts, run: SeedCounts, k: int) -> Spread:
     Its test is Fisher's exact one, stratified by problem. Unlike a subsample, it knows that 0 of 2
     against 2 of 2 can be chance. Seeds are pooled.
     """
-    sizes, counts = (
-        [np.sum([seed[part] for seed in side], axis=0).tolist() for side in (baseline, run)]
-        for part in (0, 1)
-    )
+    sizes = [np.sum([seed.n for seed in side], axis=0).tolist() for side in (baseline, run)]
+    counts = [np.sum([seed.correct for seed in side], axis=0).tolist() for side in (baseline, run)]
     summed = total(map(_shuffled, *sizes, *counts, repeat(k)))
     return Spread(summed.values / _SHUFFLE_STEPS / len(run[0].n), summed.mass, "shuffled")
 

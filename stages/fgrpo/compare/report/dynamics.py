@@ -34,8 +34,8 @@ def over_seeds(paths: Sequence[Path]) -> dict[str, pl.DataFrame]:
 
 
 def dynamics_figure(steps: Mapping[str, Sequence[Path]], groups: Groups) -> Figure | None:
-    trained = {run for styles in groups.values() for run in styles if steps.get(run)}
-    runs = {run: over_seeds(paths) for run, paths in steps.items() if run in trained}
+    shown = (run for styles in groups.values() for run in styles if steps.get(run))
+    runs = {run: over_seeds(steps[run]) for run in dict.fromkeys(shown)}
     logged = dict.fromkeys(name for found in runs.values() for name in found)
     names = {
         _TITLES.get(name, f"pass@1 on {name.removeprefix(_PERIODIC)} (%)"): name
