@@ -45,6 +45,8 @@ def advise(
         if data or assignments or n is not None:
             raise InputError("A counts file takes no --data, --n or --set.")
         tables = [read_counts(Path(run))]
+        if "stop_after_correct" in tables[0].columns and tables[0]["stop_after_correct"].sum():
+            raise InputError(f"{run}: advice needs counts made without stop_after_correct.")
         if dry_run:
             say("Nothing to run: only a file is read.")
     else:

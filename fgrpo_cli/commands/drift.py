@@ -33,7 +33,8 @@ def drift(
     driver = Driver(workspace, parse_overrides(assignments))
     params, listed = driver.plan.params, workspace.params().drift
     if not params.drift or not params.drift.keys() <= listed.keys():
-        name = next((name for name in params.drift if name not in listed), params.train.data)
+        default = params.train.data if params.train else params.benchmarks[0]
+        name = next((name for name in params.drift if name not in listed), default)
         raise InputError(
             f"Name the prompts to sample in params.yaml first: `drift: {{{name}: {{}}}}`."
         )

@@ -40,6 +40,7 @@ def plan(
                 workspace.write_inputs(read_spec(path))
             return
         params = workspace.params()
+        workspace.stand_in()
         checks = Checks(workspace, params)
         jobs = checks.plan.jobs
         workspace.keep_only(layout.SPECS, [job.path for job in jobs])

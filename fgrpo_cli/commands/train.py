@@ -3,6 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
+from fgrpo.errors import InputError
 from fgrpo_cli.commands.options import DryRun, Format, FormatOption, SetOption, SpecOption
 
 
@@ -52,18 +53,25 @@ def _train(
     # Training settings define the run, and leave the other runs' defaults alone.
     changes = {k.removeprefix("train."): v for k, v in overrides.items() if k.startswith("train.")}
     others = {key: value for key, value in overrides.items() if not key.startswith("train.")}
-    defaults = workspace.params(overrides).train
     params = workspace.params(others)
-    runs = list(params.all_runs)
+    runs, own = list(params.all_runs), params.all_runs.get(name or "")
+    # With no `train` section, the run that is named gives the defaults.
+    given = {"train": own.model_dump(exclude_unset=True)} if own and not params.train else {}
+    # Every run inherits these, and none can start from itself.
+    inherited = {key: value for key, value in overrides.items() if key != "train.start_from"}
+    defaults = workspace.params(given | inherited).train
     edits: dict[str, Any] = {}
-    if changes or name:
-        candidates = params.model_copy(update={"train": defaults})
-        name, edits = find_or_define_run(candidates, changes, name, own_seeds=seed is not None)
+    if defaults and (changes or name):
+        start = {"start_from": changes.get("start_from", defaults.start_from)}
+        known = params.model_copy(update={"train": defaults.model_copy(update=start)})
+        name, edits = find_or_define_run(known, changes, name, own_seeds=seed is not None)
         runs = [name]
+    elif name or not runs:
+        raise InputError("There is no run to train. Add one with --name, --model and --data.")
     if seed is not None:
-        known = {policy.key for policy in workspace.params(others | edits).policies}
+        listed = {policy.key for policy in workspace.params(others | edits).policies}
         for run in runs:
-            others |= {} if job_key(run, seed) in known else extra_seed(run, seed)
+            others |= {} if job_key(run, seed) in listed else extra_seed(run, seed)
 
     driver = Driver(workspace, others, edits)
     policies = [

@@ -1,5 +1,6 @@
 """A folder with params.yaml and dvc.yaml, and the plan files that DVC's stages depend on."""
 
+import re
 import sysconfig
 from collections.abc import Iterable
 from contextlib import suppress
@@ -62,6 +63,15 @@ class Workspace:
                 link.unlink(missing_ok=True)
                 link.symlink_to(script)
 
+    def stand_in(self) -> None:
+        """DVC needs the sections that params.yaml may leave out, and the runs' folders."""
+        raw, path = self.raw(), self.root / "dvc.yaml"
+        text = path.read_bytes().decode(errors="surrogateescape")
+        if (wanted := with_stand_ins(text, raw)) != text:
+            write_text(path.resolve(), wanted)
+        if not raw.get("runs"):
+            self.keep_folders(*(f for f in layout.RUN_FOLDERS if not (self.root / f).exists()))
+
     def check_lock_file(self) -> None:
         """Cut within a hash's name, it still parses, and DVC then fails without a reason."""
         path = self.root / "dvc.lock"
@@ -108,6 +118,15 @@ class Workspace:
         kept = {self.root / path for path in paths}
         for path in set((self.root / folder).rglob("*.json")) - kept:
             path.unlink()
+
+
+def with_stand_ins(pipeline: str, raw: Raw) -> str:
+    """DVC refuses a list that both files define, so dvc.yaml cannot hold a default for good."""
+    note = "  # fgrpo keeps this line while params.yaml leaves these out"
+    pipeline = re.sub(rf".*{note}\r?\n", "", pipeline)
+    absent = ", ".join(f"{k}: {v}" for k, v in {"runs": {}, "seeds": [0]}.items() if k not in raw)
+    line = f"  - {{{absent}}}{note}\n" if absent else ""
+    return re.sub(r"(?m)^vars:\r?\n", lambda found: found[0] + line, pipeline, count=1)
 
 
 def _drop_covered_extras(raw: Raw) -> None:

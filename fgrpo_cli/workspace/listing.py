@@ -24,12 +24,14 @@ def find_or_define_run(
 
     `params.train` must already have the changes applied.
     """
-    wanted = params.train.acting()
+    train = params.train
+    assert train
+    wanted = train.acting()
     twin = next((known for known, run in params.all_runs.items() if run.acting() == wanted), None)
     if name is None:
         if twin:
             return twin, {}
-        name = _unused_name(params, params.train, changes)
+        name = _unused_name(params, train, changes)
     try:
         check_name(name)
     except ValueError as error:

@@ -26,20 +26,23 @@ def preset_names() -> list[str]:
 def create_workspace(root: Path, preset: str, force: bool) -> None:
     from fgrpo_cli.output.console import say
     from fgrpo_cli.workspace.cache import initialise  # here, since --help lists the presets
+    from fgrpo_cli.workspace.folder import Workspace, with_stand_ins
 
     if preset not in preset_names():
         raise InputError(f"There is no preset called '{preset}'. {suggest(preset, preset_names())}")
     if root.exists() and not root.is_dir():
         raise InputError(f"{root} is a file.")
     source = PRESETS / preset
-    files = {root / file.relative_to(source): file for file in files_under(source)}
+    paths = {root / file.relative_to(source): file for file in files_under(source)}
+    paths[root / ".dvc/plots/steps.json"] = PRESETS / "steps_plot.json"
+    files = {target: file.read_text(encoding="utf-8") for target, file in paths.items()}
     # Stored under another name, or DVC would take it for a pipeline of the checkout.
-    files[root / "dvc.yaml"] = PRESETS / "pipeline.yaml"
-    files[root / ".dvc/plots/steps.json"] = PRESETS / "steps_plot.json"
+    pipeline = (PRESETS / "pipeline.yaml").read_text(encoding="utf-8")
+    files[root / "dvc.yaml"] = with_stand_ins(pipeline, Workspace(source).raw())
     in_the_way = [
         target
-        for target, file in files.items()
-        if target.exists() and target.read_bytes() != file.read_bytes()
+        for target, text in files.items()
+        if target.exists() and target.read_bytes() != text.encode()
     ]
     if in_the_way and not force:
         raise InputError(f"{in_the_way[0]} exists. --force replaces it and keeps a backup.")
@@ -51,8 +54,8 @@ def create_workspace(root: Path, preset: str, force: bool) -> None:
         names = (target.with_name(f"{target.name}.bak{n or ''}") for n in count())
         backup = target.rename(next(name for name in names if not name.exists()))
         say(f"The earlier {target.name} is now {backup.name}.")
-    for target, file in files.items():
-        write_text(target, file.read_text(encoding="utf-8"))
+    for target, text in files.items():
+        write_text(target, text)
     _ignore_artifacts(root / ".gitignore")
 
 

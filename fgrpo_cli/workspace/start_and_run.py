@@ -7,6 +7,7 @@ from fgrpo.analysis.inspection import StoredSamples
 from fgrpo.config.names import BASE, job_key
 from fgrpo.config.params import Params, PolicyId
 from fgrpo.config.runtime import Runtime
+from fgrpo.errors import InputError
 from fgrpo.pipeline import layout
 from fgrpo_cli.workspace.folder import Workspace
 from fgrpo_cli.workspace.params_file import Overrides
@@ -25,7 +26,12 @@ def params_with(runs: list[str], overrides: Overrides) -> Params:
     """With the checkpoints that `runs` name, and without k and m, which must not limit --n."""
     workspace = Workspace.find()
     overrides = {"compare.k": None, "compare.m": None} | overrides
-    return workspace.params(with_steps(workspace, runs, overrides))
+    params = workspace.params(with_steps(workspace, runs, overrides))
+    if getattr(params.rollout, "stop_after_correct", None):
+        raise InputError(
+            "This needs n samples of every problem. Add --set rollout.stop_after_correct=null."
+        )
+    return params
 
 
 def start_of(params: Params, run: str) -> PolicyId:

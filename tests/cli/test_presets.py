@@ -1,7 +1,8 @@
 import pytest
 from dvc.repo import Repo
+from dvc.repo.reproduce import plan_repro
 
-from commands import ACTIVE, call, edit, fgrpo
+from commands import ACTIVE, call, edit, fgrpo, repro
 from fgrpo.objective.regularisers import matched_lr_factor
 from fgrpo.pipeline import layout
 from fgrpo.preflight.facts import Facts
@@ -10,6 +11,7 @@ from fgrpo.tasks.registry import TASKS
 from fgrpo_cli.workspace.checks import Checks
 from fgrpo_cli.workspace.folder import Workspace
 from fgrpo_cli.workspace.scaffold import PRESETS, create_workspace, preset_names
+from model_folders import save_model
 
 MATH = ["aime24", "aime25", "amc23", "math500", "minerva", "olympiadbench"]
 OUT_OF_DOMAIN = ["gpqa_diamond", "ifeval", "synlogic"]
@@ -36,7 +38,7 @@ def test_every_preset_plans_and_differs_where_it_says(preset):
     plan = plan_of(preset)
     assert plan.jobs[-1].name == "compare"
     runs = trained(preset)
-    pairs = plan.params.compare.pairs or ({"fgrpo": "grpo"})
+    pairs = plan.params.compare.pairs or ({"fgrpo": "grpo"} if "fgrpo" in runs else {})
     for run, baseline in pairs.items():
         assert list(differences(runs[run], runs[baseline])) == ["gamma"]
         assert runs[baseline].gamma == 0
@@ -183,3 +185,35 @@ def test_what_is_missing_is_named_by_init_and_stops_the_pipeline_at_once(tmp_pat
     refused = fgrpo("eval", "base", "--data", "synlogic", cwd=folder, env=env, status=2).stderr
     assert commands[0] in refused
     assert commands[1] not in refused
+
+
+def stages_in_order(folder):
+    with Repo(str(folder)) as repo:
+        return [stage.name for stage in plan_repro(repo.index.graph, repo.index.stages)]
+
+
+def test_dvc_reads_a_workspace_as_its_runs_and_seeds_come_and_go(tmp_path):
+    create_workspace(tmp_path, "eval-only", force=False)
+    create_workspace(tmp_path, "eval-only", force=False)
+    assert not [name for name in stages_in_order(tmp_path) if name.startswith("train")]
+    runs = {"z": {}, "a": {"start_from": "z"}}
+    edit(tmp_path, {"train": {"model": "instruct", "data": "sums"}, "runs": runs, "seeds": [4]})
+    Workspace(tmp_path).stand_in()
+    assert (tmp_path / "dvc.yaml").read_text() == (PRESETS / "pipeline.yaml").read_text()
+    trained = [name for name in stages_in_order(tmp_path) if name.startswith("train")]
+    assert trained == ["train@z-4", "train@a-4"]
+
+
+@pytest.mark.full
+def test_a_model_is_evaluated_with_no_train_runs_or_seeds(tmp_path):
+    create_workspace(tmp_path, "maze", force=False)
+    save_model(tmp_path / "model")
+    (tmp_path / "sums.csv").write_text("problem,answer\na,1\nb,2\n")
+    (tmp_path / "params.yaml").write_text(
+        "data: {sums: {file: sums.csv}}\nmodels: {mine: {source: model}}\nbenchmarks: [sums]\n"
+        "rollout: {n: 4, max_new_tokens: 2}\n"
+    )
+    assert "no run to train" in fgrpo("train", cwd=tmp_path, status=2).stderr
+    fgrpo("run", cwd=tmp_path)
+    assert (tmp_path / "artifacts/evals/base-mine-sums/counts.csv").exists()
+    assert repro(tmp_path) == set()

@@ -41,6 +41,22 @@ def test_presets_plan_and_their_runs_differ_in_gamma_alone(preset):
             "models.tiny.warm_start.layer=1",
             "warm_start.layer: unknown setting. Did you mean 'layers'",
         ),
+        ("train.stop=[x]", "train.stop: unknown setting. Did you mean 'data.NAME.stop'?"),
+        ("rollout.stop=[x]", "Did you mean 'data.NAME.stop'?"),
+        ("train.stops=[x]", "unknown setting. Valid names: model, data"),
+        ("train.min_new_tokens=1", "unknown setting. Valid names"),
+        ("train.beta=0.1", "Did you mean 'kl_penalty'?"),
+        ("train.learning_rate=0.1", "Did you mean 'lr'?"),
+        ("train.seed=1", "Did you mean 'seeds'?"),
+        ("train.rl=1", "Did you mean 'lr'?"),
+        ("train.steps=1000000000", "train.steps: should be less than or equal to 1000000"),
+        ("rollout.n=1000000000", "rollout.n: should be less than or equal to"),
+        ("runs.grpo={prompts: 9999, group_size: 9999}", "over the limit of 10,000,000"),
+        pytest.param(f"seeds={list(range(1001))}", "1,001 entries; the limit is 1,000", id="seeds"),
+        ("runs.grpo.start_from=fgrpo", "runs.grpo.start_from: list fgrpo before it"),
+        ("runs.fgrpo.start_from=gpro", "Did you mean 'grpo'?"),
+        ("runs.fgrpo.start_from=grpo:last", "as in grpo or grpo:200"),
+        ("runs={a: {epochs: 1}, b: {start_from: a}}", "name one of its steps"),
         ("train.top_p=0.9", "train.top_p: unknown setting"),
         ("train.gamma=-1", "train.gamma: should be greater than or equal to 0, not -1"),
         ("train.lr=.nan", "train.lr: should be a finite number"),
@@ -54,7 +70,6 @@ def test_presets_plan_and_their_runs_differ_in_gamma_alone(preset):
         ("runs.base={}", "runs.base: this name stands for a start model"),
         ("runs.grpo=3", "runs.grpo: should hold `key: value` settings"),
         ("seeds=[1, 1]", "seeds: 1 is listed twice"),
-        ("data.x={file: f, task: mth}", "data.x.task: should be 'math', 'choice'"),
         ("data.x={}", "data.x: give file, or source"),
         ("data.x={file: f, reward: f.py}", "reward: must look like my_file.py:function"),
         ("data.x={file: f, threshold: 0.5}", "go with reward"),
@@ -100,6 +115,11 @@ def test_several_start_models_get_a_suffix():
     plan = Plan(loaded, MAZE.root)
     needed = plan.with_ancestors([plan.job("train", "late-1")])
     assert [job.name for job in needed] == ["prepare@maze_train", "start@other", "train@late-1"]
+
+
+def test_an_unknown_task_is_refused_before_any_work():
+    with pytest.raises(InputError, match=r"data\.x\.task: there is no task called 'mth'"):
+        specs("data.x={file: f, task: mth}")
 
 
 def test_an_output_of_the_workspace_cannot_be_a_source():

@@ -13,7 +13,18 @@ from fgrpo.config.train import Train
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import read_problems
 from fgrpo.train.schedule import kept_checkpoints
-from jobs import At, details, do, interrupt, last_checkpoint, outputs, planned, run, steps
+from jobs import (
+    At,
+    details,
+    do,
+    flat_weights,
+    interrupt,
+    last_checkpoint,
+    outputs,
+    planned,
+    run,
+    steps,
+)
 
 TRAIN, ROLLOUT = "train@fgrpo-0", "rollout@base-tiny-maze_test"
 EXAMINED = {"train.eval_data": ["maze_test"], "train.eval_steps": 2, "train.eval_samples": 4}
@@ -163,3 +174,23 @@ def test_weights_and_biases_gets_every_step(lab, monkeypatch):
     (log,) = (folder / "artifacts/wandb").glob("wandb/offline-run-*/*.wandb")
     for value in steps(folder)["entropy"]:
         assert f"{value!r}"[:12].encode() in log.read_bytes()
+
+
+def test_a_run_starts_from_another_runs_checkpoint_as_from_a_copy_of_it(lab):
+    folder, copied, child = lab(), lab(), {"start_from": "grpo:2", "gamma": 1.0, "steps": 2}
+    planned(folder, TRAIN, {"runs.fgrpo": child})
+    with pytest.raises(InputError, match=r"grpo-0 has no checkpoint at step 2\. Train it first"):
+        do(folder, TRAIN)
+    do(folder, "train@grpo-0")
+    do(folder, TRAIN)
+
+    do(copied, "train@grpo-0", {"train.steps": 2})
+    shutil.copytree(last_checkpoint(copied, "grpo-0"), copied / "copy")
+    do(copied, "start@copy", {"models.copy.source": "copy", "runs.fgrpo.model": "copy"})
+    do(copied, TRAIN)
+    assert flat_weights(last_checkpoint(folder)).equal(flat_weights(last_checkpoint(copied)))
+
+    def key(settings):
+        return (folder / planned(folder, TRAIN, settings)).read_text()
+
+    assert key({}) == key({"runs.grpo.steps": 9}) != key({"runs.grpo.lr": 1e-3})

@@ -1,25 +1,35 @@
 """The `models` section."""
 
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
-from fgrpo.config.base import Positive, PositiveInt, Seed, Settings, Text
+from fgrpo.config.base import Count, Positive, PositiveInt, Seed, Settings, Text
 from fgrpo.config.names import Name
+from fgrpo.config.rollout import TokenLimit
 
 
 class WarmStart(Settings):
     """A new Llama, trained on the solutions of mazes."""
 
     data: Name
-    layers: PositiveInt = 2
-    width: PositiveInt = 64
-    mlp: PositiveInt = 128
+    """A maze data set."""
+    layers: Annotated[int, Field(ge=1, le=256)] = 2
+    """Transformer blocks."""
+    width: Annotated[int, Field(ge=1, le=16_384)] = 64
+    """The hidden size. Over `heads`, it must be even and 32 or more, which vLLM needs on a CPU."""
+    mlp: Annotated[int, Field(ge=1, le=65_536)] = 128
+    """The inner size of each feed-forward layer."""
     heads: PositiveInt = 2
-    steps: PositiveInt = 900
-    batch: PositiveInt = 32
+    """Attention heads."""
+    steps: Count = 900
+    """Of supervised training."""
+    batch: Count = 32
+    """Mazes a step."""
     lr: Positive = 2e-3
+    """The learning rate."""
     seed: Seed = 0
+    """Of the weights and the order. All runs and seeds share this one model."""
 
     @model_validator(mode="after")
     def _head_size(self) -> Self:
@@ -30,11 +40,13 @@ class WarmStart(Settings):
 
 class Model(Settings):
     source: Text | None = None
-    """A Hugging Face hub id or a folder."""
+    """A Hugging Face hub id, or a folder, which is tracked by content. It needs safetensors
+    weights."""
     revision: Text | None = None
-    """A branch, tag or commit on the hub."""
+    """A branch, tag or commit on the hub. The commit is pinned on first use."""
     warm_start: WarmStart | None = None
-    max_new_tokens: PositiveInt | None = None
+    """A new Llama, trained on maze solutions, in place of `source`."""
+    max_new_tokens: TokenLimit | None = None
     """Caps the responses of this model and its runs, in training and in rollouts."""
 
     @property

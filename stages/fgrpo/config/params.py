@@ -18,22 +18,29 @@ from fgrpo.config.theory import Drift, Simulation
 from fgrpo.config.train import Select, Train
 from fgrpo.errors import InputError, suggest
 
+MAX_TRAINED = 10_000
 Limited = TypeVar("Limited", Train, Rollout, Sampling)
 
 
 class ExtraSeed(Settings):
     run: Name
+    """The run."""
     seed: Seed
+    """A seed that `seeds` does not give it."""
 
 
 class ExtraRollout(Settings):
     policy: str
+    """As `grpo-0`, `grpo-0-s200` or `base-<model>`."""
     data: Name
+    """A data set that is not a benchmark."""
 
 
 class ExtraStep(Settings):
     policy: str
+    """A run and its seed, as `grpo-0`."""
     step: PositiveInt
+    """The step of the checkpoint."""
 
 
 class Extra(Settings):
@@ -42,9 +49,11 @@ class Extra(Settings):
     runs: dict[Name, Train] = Field(default_factory=dict)
     """Runs that are trained only with the seeds listed here."""
     seeds: dict[str, ExtraSeed] = Field(default_factory=dict)
+    """One run's own seeds, from `fgrpo train --seed`, as `grpo-7: {run: grpo, seed: 7}`."""
     steps: dict[str, ExtraStep] = Field(default_factory=dict)
-    """Checkpoints that are evaluated beside the selected ones."""
+    """Checkpoints named as `run:step`, as `grpo-0-s200: {policy: grpo-0, step: 200}`."""
     rollouts: dict[str, ExtraRollout] = Field(default_factory=dict)
+    """Rollouts on other data sets, from `--data`, as `grpo-0-few: {policy: grpo-0, data: few}`."""
 
 
 class PolicyId(NamedTuple):
@@ -64,25 +73,44 @@ class PolicyId(NamedTuple):
 
 class Params(Settings):
     data: Annotated[dict[Name, Data], Field(min_length=1)]
+    """Named data sets."""
     models: Annotated[dict[Name, Model], Field(min_length=1)]
-    train: Train
-    """The defaults of every run."""
-    runs: Annotated[dict[Name, Train], Field(min_length=1)]
-    seeds: Annotated[list[Seed], Field(min_length=1), Distinct]
+    """Named start models. As a run, one is called `base`, and each of several `base_<name>`."""
+    train: Train | None = None
+    """The training settings that every run inherits."""
+    runs: dict[Name, Train] = Field(default_factory=dict)
+    """Named runs, each with the `train` settings in which it differs. With none, the start models
+    alone are evaluated."""
+    seeds: Annotated[list[Seed], Field(min_length=1, max_length=1000), Distinct] = Field([0])
+    """The training seeds of every run."""
     benchmarks: Annotated[list[Name], Field(min_length=1), Distinct]
+    """The data sets on which every run and start model is evaluated."""
     select: Select = Select()
+    """Which of a run's checkpoints is evaluated."""
     rollout: Rollout = Rollout()
+    """How responses are sampled for evaluation."""
     eval: Eval = Eval()
+    """How those responses are counted."""
     grading: Grading = Grading()
+    """The graders' limits. Changing them grades stored samples again, and trains nothing."""
     compare: Compare = Compare()
+    """Which runs are compared, and how."""
     drift: dict[Name, Drift] = Field(default_factory=dict)
+    """By data set: measure how much less likely the start model's rare solutions become."""
     simulate: dict[Name, Simulation] = Field(default_factory=dict)
+    """Named sweeps of the categorical simulation."""
     runtime: Runtime = Runtime()
+    """How the work is done. Changing it reruns nothing."""
     extra: Extra = Extra()
+    """Jobs outside runs × seeds × benchmarks, which commands list. Delete an entry to drop it."""
 
     @property
     def all_runs(self) -> dict[str, Train]:
         return self.runs | self.extra.runs
+
+    @property
+    def default_model(self) -> str:
+        return self.train.model if self.train else next(iter(self.models))
 
     @property
     def trained(self) -> list[PolicyId]:
@@ -125,6 +153,12 @@ class Params(Settings):
         cap = self.models[model].max_new_tokens or settings.max_new_tokens
         return settings.model_copy(update={"max_new_tokens": min(cap, settings.max_new_tokens)})
 
+    def start_of(self, policy: PolicyId) -> tuple[str, int]:
+        """For a run with `start_from`, that policy and its step; 0 if it is not known."""
+        name, _, step = str(self.all_runs[policy.run].start_from).partition(":")
+        last = self.all_runs[name].resolved().steps
+        return job_key(name, str(policy.seed)), int(step or last or 0)
+
     def policies_of(self, run: str) -> list[PolicyId]:
         require("run", run, dict.fromkeys(policy.run for policy in self.policies))
         return [policy for policy in self.policies if policy.run == run]
@@ -154,6 +188,7 @@ class Params(Settings):
     def _check(self) -> Self:
         self._check_training()
         self._check_extra()
+        self._check_starts()
         self._check_selection()
         self._check_comparison()
         self._check_data()
@@ -166,7 +201,10 @@ class Params(Settings):
                 self._check_training_data(where, model.warm_start.data)
                 if not isinstance(self.data[model.warm_start.data], MazeData):
                     raise ValueError(f"{where}: a warm start needs maze data")
-        sections = {"train": self.train} | {f"runs.{n}": run for n, run in self.all_runs.items()}
+        if len(self.runs) * len(self.seeds) > MAX_TRAINED:
+            raise ValueError(f"runs × seeds is over the limit of {MAX_TRAINED:,}")
+        sections = {"train": self.train} if self.train else {}
+        sections |= {f"runs.{name}": run for name, run in self.all_runs.items()}
         for where, run in sections.items():
             require("model", run.model, self.models, f"{where}.model")
             self._check_training_data(f"{where}.data", run.data)
@@ -193,7 +231,7 @@ class Params(Settings):
             if data.problem_settings.task == "synlogic" and name in graded and not data.verifiers:
                 raise ValueError(f"data.{name}.verifiers: {NEEDS_VERIFIERS}")
             if data.max_prompt_tokens:
-                model = data.tokenizer or self.train.model
+                model = data.tokenizer or self.default_model
                 require("model", model, self.models, f"data.{name}.tokenizer")
                 if self.models[model].warm_start:
                     raise ValueError(
@@ -222,6 +260,21 @@ class Params(Settings):
             require("data set", rollout.data, self.data, where)
             planned = rollout.data in self.benchmarks
             _check_extra_key(where, key, job_key(rollout.policy, rollout.data), planned)
+
+    def _check_starts(self) -> None:
+        earlier: set[str] = set()
+        for policy in self.trained:
+            if start := self.all_runs[policy.run].start_from:
+                where, name = f"runs.{policy.run}.start_from", start.partition(":")[0]
+                require("run", name, self.all_runs, where)
+                run, (parent, step) = self.all_runs[name].resolved(), self.start_of(policy)
+                if parent not in earlier:  # `dvc repro` trains in this order
+                    raise ValueError(f"{where}: list {name} before it, with seed {policy.seed}")
+                if run.model != policy.model:
+                    raise ValueError(f"{where}: {name} has the model {run.model}; give this one it")
+                if not step or (start == name and self.select.best_on):
+                    raise ValueError(f"{where}: name one of its steps, as in {name}:200")
+            earlier.add(policy.key)
 
     def _check_selection(self) -> None:
         for name in self.select.best_on:

@@ -4,7 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fgrpo.config.base import Distinct, NonNegative, PositiveInt, Seed, Settings
+from fgrpo.config.base import Count, Distinct, NonNegative, PositiveInt, Seed, Settings
+from fgrpo.config.rollout import SampleCount
 
 _MANY = 2**24
 """Actions or draws; a step holds several arrays of this length."""
@@ -20,15 +21,23 @@ class Simulation(Settings):
     """One entry of `simulate`: a sweep of the categorical experiment, by default the paper's."""
 
     group_size: GroupSizes = Field(DOUBLING)
+    """The group sizes to sweep."""
     gamma: Gammas = Field([0.0, 1.0])
-    seeds: PositiveInt = 4
+    """The focal exponents to sweep."""
+    seeds: Annotated[int, Field(ge=1, le=10_000)] = 4
+    """Repeats of each pair."""
     objective: Literal["log_prob", "prob"] = "log_prob"
     """What the centred reward multiplies. The paper writes `prob`."""
     optimizer: Literal["adam", "sgd"] = "adam"
-    steps: PositiveInt = 1000
+    """What updates the logits."""
+    steps: Count = 1000
+    """Updates, each from one group."""
     lr: Annotated[float, Field(gt=0, le=1e6)] = 0.01
+    """The learning rate."""
     actions: Annotated[int, Field(ge=2, le=_MANY)] = 128_000
+    """The outcomes of the categorical policy."""
     correct: PositiveInt = 10_000
+    """How many of them are correct."""
 
     @model_validator(mode="after")
     def _some_wrong(self) -> Self:
@@ -40,11 +49,14 @@ class Simulation(Settings):
 class Drift(Settings):
     """One entry of `drift`, which is named after the data set whose prompts it samples."""
 
-    prompts: PositiveInt = 256
-    samples: PositiveInt = 800
+    prompts: Count = 256
+    """How many of its prompts are sampled."""
+    samples: SampleCount = 800
+    """Samples a prompt, from the start model."""
     share: Annotated[float, Field(gt=0, le=1)] = 0.01
     """Of the correct samples, those that count as rare."""
     seed: Seed = 0
+    """Of the choice of prompts, and of the samples."""
 
 
 class TailMiss(Settings):

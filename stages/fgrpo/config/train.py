@@ -1,27 +1,41 @@
 """The `train` and `select` sections. The defaults are the paper's recipe."""
 
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+import re
+from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeAlias
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from fgrpo.config.base import Distinct, NonNegative, Positive, PositiveInt, Settings
+from fgrpo.config.base import Count, Distinct, NonNegative, Positive, PositiveInt, Settings
 from fgrpo.config.names import Name
-from fgrpo.config.rollout import Sampling
+from fgrpo.config.rollout import SampleCount, Sampling, TokenLimit
 from fgrpo.objective.methods import ESTIMATOR_NAMES, METHODS, further_arguments
 
 Decay = Annotated[float, Field(ge=0, lt=1)]
 if TYPE_CHECKING:
-    MethodName = EstimatorName = str
+    MethodName: TypeAlias = str
+    EstimatorName: TypeAlias = str
 else:
     MethodName = Literal[*METHODS]
     EstimatorName = Literal[*sorted(ESTIMATOR_NAMES.values())]
 
 DEFAULT_STEPS = 100
+MAX_ROLLOUTS_A_STEP = 10_000_000
+
+
+def _run_or_checkpoint(name: str) -> str:
+    if not re.fullmatch(r"\w+(:[1-9][0-9]{0,8})?", name):
+        raise ValueError(f"must name a run or a checkpoint, as in grpo or grpo:200, not {name!r}")
+    return name
 
 
 class Train(Settings):
     model: Name
+    """The start model, a name under `models`."""
     data: Name
+    """The problems to train on, a name under `data`."""
+    start_from: Annotated[str, AfterValidator(_run_or_checkpoint)] | None = None
+    """Start from the weights of a run listed earlier, as `grpo` (its last step) or `grpo:200`.
+    Each seed takes that run's same seed, and a new optimiser."""
     method: MethodName = "grpo"
     """Sets the estimator, the surrogate, the clip range and the aggregation."""
     gamma: NonNegative = 0.0
@@ -54,29 +68,43 @@ class Train(Settings):
     """The most further batches that a step may sample to replace its uniform groups."""
     importance_cap: Annotated[float, Field(ge=1)] | None = None
     """Corrects for the sampler's probabilities differing from the trainer's, up to this ratio."""
-    steps: PositiveInt | None = None
-    """A step is one batch of rollouts, however many updates it feeds. It overrides `epochs`."""
-    epochs: PositiveInt | None = None
-    prompts: PositiveInt = 256
-    group_size: Annotated[int, Field(ge=2)] = 8
+    steps: Count | None = None
+    """Batches of rollouts, however many updates each feeds; 100 unless `epochs` is set. It
+    overrides `epochs`, but a run that sets `epochs` does not inherit it."""
+    epochs: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    """Passes over the data, in place of `steps`."""
+    prompts: Count = 256
+    """Prompts a step."""
+    group_size: Annotated[int, Field(ge=2, le=1_000_000)] = 8
+    """Rollouts a prompt."""
     mini_batch_prompts: PositiveInt = 64
     """Prompts an optimiser update."""
     temperature: Positive = 1.0
-    max_new_tokens: PositiveInt = 8192
+    """Used in sampling and in the loss alike. Training has no top-p or top-k."""
+    max_new_tokens: TokenLimit = 8192
+    """With the longest prompt, it must fit the model's context."""
     cut_off: Literal["wrong", "mask", "grade"] = "wrong"
     """A response that hits max_new_tokens is wrong, wrong and not trained on, or graded."""
     lr: Positive = 1e-6
+    """The learning rate after the warm-up."""
     match_gamma: NonNegative = 0.0
     """Lowers lr by as much as the focal weight with this exponent shrinks the update."""
     warmup_steps: Annotated[int, Field(ge=0)] = 15
+    """The learning rate rises linearly over these steps, and is constant afterwards."""
     beta1: Decay = 0.9
+    """The decay of AdamW's first moment."""
     beta2: Decay = 0.999
+    """The decay of AdamW's second moment."""
     weight_decay: NonNegative = 0.01
+    """AdamW's weight decay."""
     max_grad_norm: Positive = 1.0
-    lora_rank: PositiveInt | None = None
+    """The gradient is clipped to this norm."""
+    lora_rank: Annotated[int, Field(ge=1, le=8192)] | None = None
+    """Train LoRA adapters of this rank, and not the weights themselves."""
     lora_alpha: Positive = 32.0
+    """The adapters are scaled by this over `lora_rank`."""
     checkpoint_steps: PositiveInt | None = None
-    """By default, one checkpoint an epoch. The last step always gives one."""
+    """Steps between checkpoints; by default an epoch. The last step always gives one."""
     keep_checkpoints: PositiveInt | None = 3
     """The latest so many are kept; `null` keeps all. A run also keeps every checkpoint that
     `select` may choose."""
@@ -86,8 +114,11 @@ class Train(Settings):
     """Keep a finished run's float32 weights and optimiser state, 12 bytes a parameter. Without
     them, raising `steps` trains again from the start."""
     eval_data: Annotated[list[Name], Distinct] = Field(default_factory=list)
+    """Data sets whose pass@1 is logged during training."""
     eval_steps: PositiveInt = 25
-    eval_samples: PositiveInt = 64
+    """Steps between those evaluations."""
+    eval_samples: SampleCount = 64
+    """Samples a problem in those evaluations."""
 
     @property
     def estimator(self) -> str:
@@ -142,6 +173,12 @@ class Train(Settings):
         return bool(self.ds_positive or self.ds_negative)
 
     @model_validator(mode="after")
+    def _check_batch(self) -> Self:
+        if self.prompts * self.group_size > MAX_ROLLOUTS_A_STEP:
+            raise ValueError(f"prompts × group_size is over the limit of {MAX_ROLLOUTS_A_STEP:,}")
+        return self
+
+    @model_validator(mode="after")
     def _check_dual_clip(self) -> Self:
         if self.dual_clip and not METHODS[self.method].takes_dual_clip:
             raise ValueError(
@@ -159,7 +196,8 @@ class Train(Settings):
 class Select(Settings):
     """Which of a run's checkpoints is evaluated: by default the last."""
 
-    best_on: dict[Name, PositiveInt] = Field(default_factory=dict)
-    """Data sets, each with its samples a problem. The best mean pass@1 over them wins."""
+    best_on: dict[Name, SampleCount] = Field(default_factory=dict)
+    """Data sets, each with its samples a problem. The best mean pass@1 over them wins, and the
+    earliest on a tie. Use a validation split: choosing on a benchmark inflates its score."""
     not_after: dict[Name, Name] = Field(default_factory=dict)
-    """Runs, each with the run whose selected step it may not exceed."""
+    """Runs, each with the run whose selected step, for the same seed, it may not exceed."""

@@ -6,7 +6,8 @@ from typing import Any, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from fgrpo.errors import InputError, suggest
+from fgrpo.config.suggestions import meant
+from fgrpo.errors import InputError
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -31,7 +32,7 @@ def _describe(model: type[BaseModel], error: ErrorDetails) -> str:
     path, fields = _locate(model, error["loc"])
     match error["type"]:
         case "extra_forbidden":
-            cause = f"unknown setting. {suggest(path[-1], _nearby(model, path, fields))}"
+            cause = f"unknown setting. {meant(path[-1], fields, _paths(model))}"
         case "missing":
             cause = "this setting is required"
         case "value_error":
@@ -40,20 +41,22 @@ def _describe(model: type[BaseModel], error: ErrorDetails) -> str:
             cause = "is empty; fill it in or delete the line"
         case "model_type" | "dict_type" | "model_attributes_type":
             cause = f"should hold `key: value` settings, not {error['input']!r}"
+        case "too_long":
+            cause = (
+                f"has {len(error['input']):,} entries; the limit is {error['ctx']['max_length']:,}"
+            )
         case _:
             cause = f"{error['msg'].removeprefix('Input ')}, not {error['input']!r}"
     return f"{'.'.join(path)}: {cause}" if path else cause
 
 
-def _nearby(model: type[BaseModel], path: list[str], fields: list[str]) -> list[str]:
-    """A setting that was given without its section is offered with it."""
-    homes = [
-        f"{name}.{path[0]}"
-        for name, field in model.model_fields.items()
-        if isinstance(field.annotation, type)
-        and path[0] in getattr(field.annotation, "model_fields", ())
-    ]
-    return homes if len(path) == 1 and homes else fields
+def _paths(model: type[BaseModel]) -> list[str]:
+    """Of its sections, and of the settings in them."""
+    paths = list(model.model_fields)
+    for name, field in model.model_fields.items():
+        section = f"{name}.NAME" if get_origin(field.annotation) is dict else name
+        paths += [f"{section}.{own}" for m in _models(field.annotation) for own in m.model_fields]
+    return paths
 
 
 def _locate(kind: Any, loc: Sequence[str | int]) -> tuple[list[str], list[str]]:

@@ -24,6 +24,15 @@ OPTIONAL_FOLDERS = (
     "artifacts/manifests/validate",
 )
 """Stages depend on these, and DVC needs them to exist even where no job fills them."""
+RUN_FOLDERS = (
+    *(
+        f"{folder}/{stage}"
+        for folder in (SPECS, "artifacts/manifests")
+        for stage in ("train", "select")
+    ),
+    "artifacts/steps",
+)
+"""The same, in a workspace with no runs."""
 
 
 def spec(stage: str, key: str) -> str:

@@ -2,12 +2,14 @@
 
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 from fgrpo.config.grading import GraderSettings
 from fgrpo.formats.problems import Problem, read_problems
 from fgrpo.grading.grader import Grader
 from fgrpo.model.source import locate
 from fgrpo.objective.regularisers import matched_lr_factor
+from fgrpo.pipeline.checkpoints import fetch_checkpoint
 from fgrpo.pipeline.job import Details, Job
 from fgrpo.pipeline.specs import TrainSpec
 from fgrpo.train.checkpoint import STATE, Checkpointer
@@ -37,7 +39,7 @@ def run(spec: TrainSpec, job: Job) -> Details:
         held_out = {data: load(f"/{data}", spec.eval_judging[data]) for data in train.eval_data}
         tracker = Tracker(spec, job, stack)
         steps = total_steps(train, len(training[1]))
-        learner = Learner(locate(job.input("weights"), job.root), train, spec.seed, job, steps)
+        learner = Learner(_start_weights(spec, job), train, spec.seed, job, steps)
         engine = stack.enter_context(learner.engine)
         graded = GradedSampler(engine, *training, train.sampling, train.group_size, job.ranks)
         tests = {
@@ -45,6 +47,19 @@ def run(spec: TrainSpec, job: Job) -> Details:
             for data, pair in held_out.items()
         }
         return _train(spec, job, learner, graded, tests, tracker)
+
+
+def _start_weights(spec: TrainSpec, job: Job) -> Path:
+    if not spec.checkpoint:
+        return locate(job.input("weights"), job.root)
+
+    def fetch() -> None:
+        if not (job.scratch / "start").exists():
+            fetch_checkpoint(job, job.scratch / "fetched")
+            (job.scratch / "fetched").rename(job.scratch / "start")
+
+    job.ranks.once(fetch)
+    return job.scratch / "start"
 
 
 def _train(

@@ -13,7 +13,6 @@ from fgrpo.pipeline.specs.training import SelectSpec, StartSpec, TrainSpec, Vali
 __all__ = ["CompareSpec", "DriftSpec", "EvalSpec", "OverlapSpec", "PrepareSpec", "RareSpec"]
 __all__ += ["RolloutSpec", "SelectSpec", "SimulateSpec", "StartSpec", "TrainSpec", "ValidateSpec"]
 
-BaseSpec = Spec
 KINDS: dict[str, type[Spec]] = {
     kind.model_fields["stage"].default: kind
     for kind in (

@@ -27,12 +27,13 @@ class RareSpec(Spec):
 
     @classmethod
     def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
+        sampling = Sampling(max_new_tokens=(params.train or params.rollout).max_new_tokens)
         for model, data in product(params.models, params.drift):
             weights = layout.weights(job_key(BASE, model))
             yield cls(
                 key=(key := job_key(model, data)),
                 drift=params.drift[data],
-                sampling=params.capped(Sampling(max_new_tokens=params.train.max_new_tokens), model),
+                sampling=params.capped(sampling, model),
                 eval=params.eval,
                 judging=params.judging(data),
                 sources=sources.checker_code(data),

@@ -158,8 +158,9 @@ class Spec(Settings):
 
     def course(self) -> str:
         """Equal for two jobs that differ only in their names and in how far they go."""
-        spec = self._acting_with(self.sources) | dict.fromkeys(("key", "inputs", "outputs"))
+        spec = self._acting_with(self.sources)
         section = {k: v for k, v in spec.get(self.stage, {}).items() if k not in self.extent}
+        spec.update(dict.fromkeys(("key", "inputs", "outputs")))
         return digest(to_json(spec | {self.stage: section}))
 
     def _acting_with(self, names: Mapping[str, str]) -> dict[str, Any]:

@@ -5,10 +5,11 @@ from typing import Self
 
 from fgrpo.config.data import MazeData, ProblemSettings
 from fgrpo.config.models import Model
-from fgrpo.config.params import Params
+from fgrpo.config.params import Params, require
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.sources import Sources
 from fgrpo.pipeline.specs.base import Spec
+from fgrpo.tasks.registry import TASKS
 
 
 class PrepareSpec(Spec):
@@ -26,9 +27,11 @@ class PrepareSpec(Spec):
             if isinstance(data, MazeData):
                 yield cls(key=name, data=data.problem_settings, outputs=outputs)
                 continue
+            if data.task:
+                require("task", data.task, TASKS, f"{layout.PARAMS}: data.{name}.task")
             read, tokenizer = sources.checksum(f"data.{name}.file", data.file), None
             if data.max_prompt_tokens:
-                model = data.tokenizer or params.train.model
+                model = data.tokenizer or params.default_model
                 read, tokenizer = read | sources.model_folder(model), params.models[model].origin
             yield cls(
                 key=name,

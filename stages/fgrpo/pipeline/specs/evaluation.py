@@ -95,9 +95,9 @@ class CompareSpec(Spec):
         compare = params.compare
         paired = [name for run, baseline in compare.pairs.items() for name in (baseline, run)]
         listed = paired or compare.runs or params.run_names
-        baseline = compare.baseline or (paired or compare.runs or list(params.runs))[0]
+        baseline = compare.baseline or (paired or compare.runs or list(params.runs) or listed)[0]
         runs = {run: keys(run, params.benchmarks) for run in [baseline, *listed]}
-        if len(runs) < 2:
+        if len(runs) < 2 <= len(params.run_names):
             raise InputError(f"{layout.PARAMS}: compare.runs: name a run beside the baseline")
         named = [p.run for p in params.policies if p.step and p.run.partition(":")[0] in runs]
         checkpoints = {name: keys(name, params.benchmarks) for name in named}

@@ -44,7 +44,7 @@ class TrainSpec(Spec):
     module, command, key_form = "fgrpo.train.stage", "train", "{policy}"
     indirect = uses_model = distributed = samples = grades = True
     extent = (
-        *("steps", "epochs", "model", "data"),
+        *("steps", "epochs", "model", "data", "start_from"),
         *("checkpoint_steps", "checkpoint_dtype", "keep_checkpoints", "keep_optimizer"),
     )
 
@@ -74,6 +74,12 @@ class TrainSpec(Spec):
         for data in train.eval_data:
             inputs |= {f"{role}/{data}": path for role, path in layout.problem_files(data).items()}
             code |= sources.checker_code(data)
+        checkpoint = None
+        if train.start_from:
+            parent, step = params.start_of(policy)
+            run = cls.of(next(p for p in params.trained if p.key == parent), params, sources)
+            checkpoint, behind = run.at(step)
+            inputs |= behind
         assert policy.seed is not None
         return cls(
             key=key,
@@ -82,6 +88,7 @@ class TrainSpec(Spec):
             judging=params.judging(train.data),
             eval_judging={data: params.judging(data) for data in train.eval_data},
             shaping=shaping,
+            checkpoint=checkpoint,
             sources=code,
             inputs=inputs,
             outputs={
