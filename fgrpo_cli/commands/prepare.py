@@ -97,7 +97,7 @@ def _show_named(
     params, root = workspace.params(overrides), workspace.root
     prepared = _prepare_named(names or list(params.data), overrides, dry_run)
     for number, name in enumerate(row["data"] for row in prepared):
-        chosen = tokenizer or getattr(params.data[name], "tokenizer", None) or params.train.model
+        chosen = tokenizer or getattr(params.data[name], "tokenizer", None) or params.default_model
         model = params.models.get(chosen) or Model(source=chosen)
         prompt = read_prompts(root / layout.problems(name) / PROMPTS)[0]
         print(end="\n" * bool(number), flush=True)
