@@ -1,14 +1,15 @@
 """What a released version stored stays usable. If one of these fails, mend the code."""
 
 import json
+import re
 
 import pytest
 from transformers import AutoModelForCausalLM
 
-from commands import fgrpo, repro, rows, stale
+from commands import call, edit, fgrpo, repro, rows, stale
 from fgrpo.pipeline.manifest import FORMAT
 from jobs import do, steps
-from stored import ARCHIVES, unpack
+from stored import ARCHIVES, WITH_REWARD, unpack
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.name)
@@ -58,3 +59,16 @@ def test_a_newer_format_is_refused_and_left_alone(tmp_path, command):
     said = fgrpo(*command, cwd=tmp_path, status=2).stderr
     assert f"has format {FORMAT + 1}, and this fgrpo reads up to {FORMAT}. Upgrade" in said
     assert manifest.read_text() == newer
+
+
+@pytest.mark.full
+def test_dvc_keeps_a_released_run_with_a_reward_until_what_it_imports_changes(tmp_path):
+    folder = unpack(tmp_path, WITH_REWARD)
+    edit(folder, {"grading.timeout": 30, "data.grids.reward": "reward.py:r"})
+    said = call("dvc", "repro", "rollout", "rollout_base", "rollout_step", cwd=folder).stdout
+    assert re.findall(r"Running stage '(?!plan)(.+)'", said) == []
+
+    (folder / "helper.py").write_text("def rights(text):\n    return 0\n")
+    call("dvc", "repro", "-s", "-f", "train@grpo-0", cwd=folder)
+    assert steps(folder, "grpo-0")["reward"].to_list() == [0] * 4
+    assert {"train@grpo-0", "eval@grpo-0-grids"} & stale(folder) == {"eval@grpo-0-grids"}
