@@ -10,6 +10,7 @@ import argparse
 import json
 import random
 import re
+import resource
 import subprocess
 import sys
 import tempfile
@@ -80,6 +81,13 @@ def measure(command: list[str], folder: Path) -> tuple[float, float]:
     return time.perf_counter() - began, peak / 1e9
 
 
+def cpu_seconds(command: list[str], folder: Path) -> float:
+    """Of the command and its workers together."""
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, check=True)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
 def against_plain_loop(source: list[Row], count: int, folder: Path) -> None:
     """Whole commands, in turn. Each reads the same file and writes every verdict."""
     write_responses(folder / "r.jsonl", make_problems(source, count))
@@ -89,17 +97,14 @@ def against_plain_loop(source: list[Row], count: int, folder: Path) -> None:
         for s in p
     }
     print(f"{count * N:,} responses, {len(answers) / count:.0f} distinct answers a problem")
-    grade = [*FGRPO, "eval", "--responses", "r.jsonl", "--verdicts", "v.jsonl", "--set"]
-    for _ in range(3):
-        baseline = measure([sys.executable, "-c", PLAIN_LOOP], folder)[0]
-        plain = pl.read_ndjson(folder / "plain.jsonl")["correct"]
-        for workers in (1, 2):
-            seconds = measure([*grade, f"runtime.grading_workers={workers}"], folder)[0]
-            same = (pl.read_ndjson(folder / "v.jsonl")["correct"] == plain).sum()
-            print(
-                f"{workers} workers: {seconds:.1f} s against {baseline:.1f} s, "
-                f"{baseline / seconds:.1f}x; {same:,} verdicts agree"
-            )
+    grade = [*FGRPO, "eval", "--responses", "r.jsonl", "--verdicts", "v.jsonl"]
+    baseline = cpu_seconds([sys.executable, "-c", PLAIN_LOOP], folder)
+    seconds = cpu_seconds([*grade, "--set", "runtime.grading_workers=1"], folder)
+    plain, ours = (pl.read_ndjson(folder / f"{name}.jsonl")["correct"] for name in ("plain", "v"))
+    print(
+        f"{seconds:.1f} CPU-seconds against {baseline:.1f}, {baseline / seconds:.1f}x; "
+        f"{(ours == plain).sum():,} verdicts agree"
+    )
 
 
 def at_scale(source: list[Row], count: int, folder: Path) -> None:

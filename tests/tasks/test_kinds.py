@@ -8,7 +8,8 @@ from math_cases import BOXED, WHOLE
 
 from graders import answering, grader, math, read, write_rows
 
-ROWS = list(map(json.loads, (Path(__file__).parent / "cases/grading.jsonl").open(encoding="utf-8")))
+CASES = Path(__file__).parent / "cases"
+ROWS = list(map(json.loads, (CASES / "grading.jsonl").read_bytes().splitlines()))
 KINDS = [
     pytest.param(kind, marks=[pytest.mark.full] * kind.startswith("ifeval"))
     for kind in dict.fromkeys(row["kind"] for row in ROWS)
@@ -43,6 +44,33 @@ def test_rows_as_a_user_would_give_them(judge, tmp_path, kind, request, monkeypa
         judge = grader()
         request.addfinalizer(judge.__exit__)
     assert misjudged(judge, cases) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "golds", "first"),
+    [
+        ("options_as_text", {}, "BCA", "21"),
+        ("options_as_object", {"answer_column": "label"}, "CAD", "3"),
+        ("position_gold", {"first_option": 0}, "CAD", "trout"),
+        ("lettered_options", {"answer_column": "correct"}, "BDA", "6"),
+    ],
+)
+def test_files_of_options(name, settings, golds, first):
+    problems = read(CASES / f"{name}.jsonl", **settings).problems
+    assert [(p.task, p.answer) for p in problems] == [("choice", gold) for gold in golds]
+    assert f"\n(A) {first}\n(B) " in problems[0].text
+
+
+def test_copying_the_target_earns_nothing(judge):
+    problem = read(CASES / "countdown.jsonl").problems[0]
+    said = [(answering(problem, f"<answer>{a}</answer>"), a != "29") for a in ("29", "3*8+5")]
+    assert misjudged(judge, said) == []
+
+
+def test_a_gold_with_spaced_thousands(judge):
+    rows = map(json.loads, (CASES / "space_gold.jsonl").read_bytes().splitlines())
+    said = [(math(row["answer"], row["response"]), row["problem_id"] == "right") for row in rows]
+    assert misjudged(judge, said) == []
 
 
 @pytest.mark.parametrize("kind", BOXED)

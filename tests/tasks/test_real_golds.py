@@ -1,5 +1,7 @@
 """Edited golds of real data sets. `pytest -s` prints the rates, beside plain math-verify's."""
 
+import json
+
 import pytest
 
 from fgrpo.tasks.math import without_dollars
@@ -31,6 +33,16 @@ def test_edits_that_change_the_value_are_rejected(golds):
     assert {kind for kind, *_ in cases} == set(CHANGES)
     assert accepted(cases, math_grader="math-verify")
     assert accepted(cases) == []
+
+
+def test_olympiadbench_pairs_agree_but_for_its_loose_tolerances(reference_data):
+    rows = json.loads((reference_data / "responses/olympiadbench_pairs.json").read_text())
+    pairs = [(row["GT"], *answer.values()) for row in rows for answer in row["Ans"]]
+    with grader() as judge:
+        verdicts = judge.grade([math(gold, rf"\boxed{{{said}}}") for gold, said, *_ in pairs])
+    differ = [pair for pair, v in zip(pairs, verdicts, strict=True) if v.correct != pair[-1]]
+    assert (len(pairs), len(differ)) == (36, 4)
+    assert all(tolerance and equal for _, _, tolerance, equal in differ)
 
 
 def test_respellings_are_accepted(golds):

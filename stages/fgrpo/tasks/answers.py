@@ -18,21 +18,34 @@ _PLACEHOLDERS = ("", "and", "...", "answer here")
 _LEAD = re.compile(
     r"(?:<answer>|(?<![a-z])(?<!incorrect )(?<!wrong )(?<!other )answers?"
     r"(?:[*\"']{0,3} ?[:=]|(?: to [^.\n]{1,40}?)? (?:is|are|(?:should|must|will|would) be)\b:?)"
-    r"|^#{0,6} ?\**(?:final )?answer\**$|^####(?= ?[-$\d][^a-z\n]*$))[\s*]{0,20}",
+    r"|答案[是为:\uff1a]+|^#{0,6} ?\**(?:final )?answer\**$"
+    r"|^####(?= ?[-$\d][^a-z\n]*$))[\s*]{0,20}",
     re.IGNORECASE | re.MULTILINE,
 )
 _JSON_VALUE = re.compile(r"\"([^\"]*)\"|'([^']*)'|([^,}\n]*)")
-_SENTENCE_END = re.compile(r"(?<![ap]\.m)(?<!\.\.)[.!?](?=[\s*]|$)|\n|$")
+_SENTENCE_END = re.compile(r"(?<![ap]\.m)(?<!\.\.)[.!?](?=[\s*]|$)|[\n。]|$")
 _DISPLAY = re.compile(r"\$\$.+?\$\$|\\\[.+?\\\]", re.DOTALL)
-_RESTATED = re.compile(r"\b(?:it(?: is|'s| \w{4,6} be)|should be|I get|I meant?) ", re.IGNORECASE)
-CORRECTION = re.compile(
-    r"\b(?:wait|sorry|oops|actually|correction|mistake|wrong|incorrect|rather|instead|I meant?"
-    r"|scratch that|second thought|not (?:right|correct)|no(?=[,.:!]))\b",
+_CORRECTS = (
+    r"\b(?:wait|sorry|oops|actually|correction|mistake|(?:an|my) error|wrong|incorrect|rather"
+    r"|instead|I meant?|scratch that|second thought|re-?check\w*|not (?:right|correct)"
+    r"|no(?=[,.:!]))\b"
+)
+_CORRECTION = re.compile(_CORRECTS, re.IGNORECASE)
+_REPLACES = re.compile(rf"{_CORRECTS}|\bfinal answer", re.IGNORECASE)
+_RESTATED = re.compile(
+    rf"\b(?:(?:it|result)(?: is|'s)|should be|must be|I get) |{_CORRECTS}[,:]? ", re.IGNORECASE
+)
+_DISOWNED = re.compile(r"\b(?:not|rather than|instead of) [$\\(]*$", re.IGNORECASE)
+_WITHDRAWN = re.compile(
+    r"\W{0,6}(?:(?:wait|no|oops|hmm|but)\W{1,3}){0,3}(?:that|this|which)? ?(?:is|'s|was)"
+    r" (?:wrong|incorrect|not (?:right|correct))",
     re.IGNORECASE,
 )
-HEDGE = re.compile(r"\b(?:or|maybe|perhaps|possibly|alternatively|(?:could|might) also)\b", re.I)
-_MOVES_ON = re.compile(r"\b(?:so|thus|hence|therefore|then|which|answer)\b|[.!?]\s", re.IGNORECASE)
-_WORD = re.compile(r"(?<![\\a-zA-Z])[a-zA-Z]{2}")
+_HEDGE = re.compile(r"\b(?:or|maybe|perhaps|possibly|alternatively|could|might)\b", re.IGNORECASE)
+_MOVES_ON = re.compile(
+    r"\b(?:so|thus|hence|therefore|then|which|but|answer)\b|[.!?]\s", re.IGNORECASE
+)
+_WORD = re.compile(r"(?<![\\a-zA-Z])(?!and\b)[a-zA-Z]{2}")
 _LEADS_TO = re.compile(r"(?:[\s$&]|\\[()\[\]])*(?:=|\\(?:approx|implies|Rightarrow))")
 _OR_ELSE = re.compile(
     r"(?:[\s$(,.]|\\[)\]]){0,8}[oO]r (?:(?:maybe|perhaps|possibly) )?(?:(?:the answer|it) is )?"
@@ -69,18 +82,23 @@ def final_answers(reply: str, usable: Usable = _any) -> list[str]:
     """Tags come first, then boxes, then "Answer:"; but a correction replaces all before it.
 
     Several answers given together are returned together: they are a list, or a hedge.
+    One that is withdrawn is returned empty.
     `usable` is asked of each answer and its rank, which is TAGGED, BOXED or STATED.
     """
     marks: list[Box] = []
+    correction = None
     for rank, find in enumerate((_tagged, _boxed, _stated)):
         # The first kind that is found settles it, unless a correction comes later.
-        if not marks or CORRECTION.search(reply, marks[-1].end):
-            found = [box for box in find(reply) if usable(box.content, rank)]
-            marks = _later(reply, marks, found)
+        if not marks or (correction := _REPLACES.search(reply, marks[-1].end)):
+            start = correction.start() + 1 if marks and correction else 0
+            found = (box for box in find(reply) if box.start >= start and _is_owned(reply, box))
+            marks = [box for box in found if usable(box.content, rank)] or marks
     if not marks:
         return []
     if (last := _restated(reply, marks[-1].end)) and usable(last, STATED):
         return [last]
+    if _WITHDRAWN.match(reply, marks[-1].end):
+        return [""]
     run = [marks[-1]]
     for later, earlier in pairwise(reversed(marks)):
         if not _together(reply[earlier.end : later.start]):
@@ -96,11 +114,12 @@ def only_answer(response: str, usable: Usable = _any) -> str:
     return answers.pop() if len(answers) == 1 else ""
 
 
-def _later(reply: str, marks: list[Box], found: list[Box]) -> list[Box]:
-    if not marks:
-        return found
-    correction = CORRECTION.search(reply, marks[-1].end)
-    return [mark for mark in found if correction and mark.start > correction.start()] or marks
+def _before(reply: str, end: int) -> str:
+    return reply[max(0, end - _NEAR // 2) : end]
+
+
+def _is_owned(reply: str, answer: Box) -> bool:
+    return not _DISOWNED.search(_before(reply, answer.start))
 
 
 def _tagged(reply: str) -> list[Box]:
@@ -134,14 +153,15 @@ def _stated(reply: str) -> Iterator[Box]:
             # "Answer: 5!" is a factorial, and "The answer is 5!" an exclamation.
             length = end.end() if end[0] == "!" and ":" in lead[0] else end.start()
             said = rest[:length]
-        if content := said.strip("* \t\r"):
+        supposed = "would" in lead[0] and re.search(r"\bIf [^.]*$", _before(reply, lead.start()))
+        if (content := said.strip("* \t\r")) and not supposed:
             yield Box(lead.start(), lead.end() + length, content)
 
 
 def _restated(reply: str, start: int) -> str:
     """As in "No, it is 43." at the very end."""
     tail = reply[max(start, len(reply) - _NEAR) :].rstrip(". \n")
-    correction = CORRECTION.search(tail)
+    correction = _CORRECTION.search(tail)
     leads = list(_RESTATED.finditer(tail, correction.start())) if correction else []
     said = tail[leads[-1].end() :] if leads else ""
     return "" if _WORD.search(said) else said
@@ -149,8 +169,8 @@ def _restated(reply: str, start: int) -> str:
 
 def _together(gap: str) -> bool:
     """Whether what stands between two answers leaves both standing."""
-    if len(gap) > _NEAR or CORRECTION.search(gap) or _LEADS_TO.match(gap):
+    if len(gap) > _NEAR or _CORRECTION.search(gap) or _LEADS_TO.match(gap):
         return False
-    if HEDGE.search(gap) or not _WORD.search(gap):
+    if _HEDGE.search(re.split(r"[.!?]\s", gap)[-1]) or not _WORD.search(gap):
         return True
     return not _MOVES_ON.search(gap) and "\n" not in gap

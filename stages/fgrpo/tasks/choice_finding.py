@@ -9,26 +9,32 @@ _HEDGE = "?"
 _MARKUP = re.compile(r"\\(?:boxed|text\w*|math\w+|[ ,;])|[{}*$\"`]|\\[()\[\]]")
 _KIND = r"(?:option|choice|letter|answer)"
 _SAYS = re.compile(
-    rf"(?i:\b(?:correct|right|best|final) (?:option|choice|letter)(?: is|:)"
-    rf"|\bI(?:'ll| will| would)? (?:choose|pick|select|go with)|\banswer(?= \(?[A-Z]\)?\.?$))"
+    rf"(?i:\b(?:correct|right|best|final|my) (?:option|choice|letter)(?: is|:)"
+    rf"|\bI(?:'ll| will| would)? (?:choose|pick|select|go with)|^choice:)"
+    rf"|(?i:\b(?:answer|it is|it's)|^option)(?= \(?[A-Z]\)?\.?$)"
     rf"|(?:(?i:{_KIND}) \(?|\(|(?<![\w)] )\b)([A-Z])\)?"
     r" is (?:the )?(?:correct|right|best|answer)\b",
     re.MULTILINE,
 )
-_LETTER = re.compile(rf"(?i:(?:the )?{_KIND}(?: is)?:? ?)?[(\[']?([A-Za-z])\b([)\]'.:]?)(.*)", re.S)
+_FILLER = r"(?:(?:most|(?!unlikely|hardly)[a-z]+ly|therefore|thus|indeed|I believe|I think) )*"
+_LETTER = re.compile(
+    rf"{_FILLER}(?i:(?:the )?{_KIND}(?: is)?:? ?)?[(\[']?([A-Za-z])\b([)\]'.:]?)(.*)", re.S
+)
 _ANOTHER = re.compile(
     r"[).,\s]*(?:(?:,|/|&|and|or)\s*(?:(?:maybe|perhaps|possibly|option) )?\(?(?!I [a-z])[A-Z]\b"
     r"|\([A-Z]\)|[A-Z]$)|.*\bor (?:maybe |perhaps |option )?(?:\([A-Z]\)|[A-Z](?:[).]|$))"
 )
-_GOES_ON = re.compile(r"\s*(?:$|[,;(]|- |(?:because|since|as|for|which|given|and|but|due|is)\b)")
+_GOES_ON = re.compile(
+    r"\s*(?:$|[,;(]|- |(?:because|since|as|for|which|given|based|and|but|due|is)\b)"
+)
 _REJECTED = re.compile(r"\s*is (?:wrong|incorrect|not)\b")
-_NO_CHOICE = re.compile(r"\s*[=^_+/]|[-']\w")  # a formula, or "I'm"
+_NO_CHOICE = re.compile(r"\s*[=^_+/<>\\≈]|[-'(]\w")  # a formula, or "I'm"
 _OPENS = re.compile(r"(?:^|\s)\(?[A-Z][).:](?:\s|$)")
 
 
 def find_letter(reply: str, options: list[str]) -> str:
     """Empty if it chooses none, or several. An answer that names no option is passed over."""
-    reply = _SAYS.sub(lambda m: f" answer is {m[1]}." if m[1] else " answer is", reply)
+    reply = _SAYS.sub(lambda m: f" answer is {m[1]}. " if m[1] else " answer is", reply)
     found = final_answers(reply, lambda text, rank: _named(text, rank, options))
     letters = {_named(text, TAGGED, options) for text in found} or {_unmarked(reply, options)}
     return letters.pop().strip(_HEDGE) if len(letters) == 1 else ""

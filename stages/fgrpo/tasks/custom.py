@@ -61,7 +61,7 @@ def shaping_checker(reference: str, root: Path) -> Checker:
 
 def _number(result: Any, key: str = "score") -> bool | float | None:
     """verl's functions may return a dict."""
-    value = result.get(key) if isinstance(result, dict) else result
+    value: Any = result.get(key) if isinstance(result, dict) else result
     value = value.item() if getattr(value, "shape", None) == () else value
     if isinstance(value, bool):
         return value

@@ -2,10 +2,11 @@
 
 import re
 
-from fgrpo.tasks.answers import STATED, final_answers, reply_of
+from fgrpo.tasks.answers import BOXED, STATED, final_answers, reply_of
 
 UNMARKED_TAIL = 2000
 """Of a reply that marks no answer, the characters that are searched."""
+_CJK = "[\u3000-\u9fff\uff0c\uff1a]"
 _MATH = r"(?:\$\$[^$]+\$\$|\\\[.+?\\\]|\\\(.+?\\\)|(?<![\\\d])\$(?:\\\$|[^$\n])+(?<!\\)\$(?!\d))"
 _TERM = r"(?<![^\s*])[^\s\d]*+\d\S*+(?:(?<=\d) \d{3}\b\S*+| \d+/\d\S*+)*"
 _JOINED = r" *(?:[-+*/=×÷^]|\\times|\\cdot|,? or(?: maybe)?) *"
@@ -17,12 +18,15 @@ _FORMULA = re.compile(
 )
 _PROSE = re.compile(
     r"(?<![\\a-zA-Z{])(?!(?:or|and|pi|sqrt|sin|cos|tan|log|ln|exp)\b)[a-zA-Z]{2,}(?:[ ,:]|$)"
+    rf"|^A: |{_CJK}"
 )
 _TEXT_OR_MATH = re.compile(rf"\\[a-z]+ ?\{{[^{{}}]*\}}|{_MATH}", re.DOTALL)
 _ASIDE = re.compile(
     r"(?:,| \(| -+|;)? (?:because|since|which|as|when|where|if|so|but|after|for|with|in|given|I)\b"
     r"(?! base)|(?:,| \() ?(?!and|or)[a-z]{2,} |, not\b"
 )
+_FILLER = re.compile(r"^(?:(?:about|approximately|exactly|equal to|therefore|thus|indeed|just) )+")
+_QUALIFIER = re.compile("negative|minus|(?:less|more|greater) than")
 _OR_NUMBER = re.compile(r"\bor (?:maybe )?\$?-?\d")
 _NO_ANSWER = re.compile(r"correct|right|wrong|incorrect|valid|unique|not|below|above", re.I)
 
@@ -41,7 +45,7 @@ def _answers(reply: str) -> list[str]:
 
     if not (marked := final_answers(reply, usable)):
         return [found] if (found := _unmarked(reply.strip())) else []
-    return [found for answer in marked for found in _READERS[ranks[answer]](answer)]
+    return [found for answer in marked for found in _READERS[ranks.get(answer, BOXED)](answer)]
 
 
 def _in_tags(text: str) -> list[str]:
@@ -52,24 +56,26 @@ def _in_tags(text: str) -> list[str]:
 
 def _in_sentence(text: str) -> str:
     """What a sentence such as "8 apples, since 5 + 3 = 8" states. Empty if it states no value."""
+    text = _FILLER.sub("", text)
     hidden = _TEXT_OR_MATH.sub(lambda found: "0" * len(found[0]), text)
     if (aside := _ASIDE.search(hidden)) and not _OR_NUMBER.search(text, aside.start()):
         text, hidden = text[: aside.start()], hidden[: aside.start()]
     if not (value := re.search(r"[\d\\=^+/]|[^\x00-\x7f]", hidden)):
-        return text if len(text.split()) == 1 and not _NO_ANSWER.match(text) else ""
-    negative = re.match("negative|minus|(?:less|more|greater) than", text)
-    return _last_formula(text) if _PROSE.search(hidden, 0, value.start()) and not negative else text
+        is_short = len(text.split()) == 1 or not _PROSE.search(hidden)
+        return text if is_short and not _NO_ANSWER.match(text) else ""
+    is_prose = _PROSE.search(hidden, 0, value.start()) and not _QUALIFIER.match(text)
+    return "" if is_prose else text
 
 
 def _unmarked(reply: str) -> str:
     tail = reply[-UNMARKED_TAIL:]
     is_formula = "\n" not in tail and not _PROSE.search(_TEXT_OR_MATH.sub("0", tail))
-    is_word = len(tail.split()) == 1
+    is_word = len(tail.split()) == 1 and not re.search(_CJK, tail)
     return tail if (is_formula or is_word) and r"\boxed{}" not in tail else _last_formula(tail)
 
 
 def _last_formula(text: str) -> str:
-    found = _FORMULA.findall(text)
+    found = _FORMULA.findall(re.sub(_CJK, " ", text))
     last = found[-1].rpartition(">>")[2].strip("*\"'").rstrip(".,;:!?*\"'") if found else ""
     # A bracket of the sentence may cling to it.
     extra = last.count(")") + last.count("]") - last.count("(") - last.count("[")

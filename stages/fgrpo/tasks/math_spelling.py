@@ -36,11 +36,11 @@ def _words(match: re.Match[str]) -> str:
     """The inside of `\\text`. A lone letter is a variable or an option, unless it is a unit."""
     text = re.sub(r"\(([a-zA-Z .]{2,})\)", r"\1", match[1])
     after_value = re.search(r"[\d})]", match.string[: match.start()])
-    lone = re.fullmatch(r"[^a-zA-Z]*([a-zA-Z])[^a-zA-Z]*", text)
+    lone = re.fullmatch(r"[\W\d]*([a-zA-Z])[\W\d]*", text)
     is_measure = lone and "(" not in text and after_value and is_unit(lone[1])
     if (lone and not is_measure) or re.fullmatch(r"[A-Z](?:, ?[A-Z])+", text):
         return f" {text} "
-    return " " + re.sub(r"(?<![\\a-zA-Z])[a-zA-Z]+(?:'s)?", r"«\g<0>»", text) + " "
+    return " " + re.sub(r"(?<![\\a-zA-Z])[^\W\d_]+(?:'s)?", r"«\g<0>»", text) + " "
 
 
 def _repeating(match: re.Match[str]) -> str:
@@ -80,6 +80,7 @@ _RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     ("√", r"\\sqrt"),
     ("∛", r"\\sqrt[3]"),
     ("[\u211d\u2124\u2115\u211a]", lambda m: rf"\mathbb{{{_plain(m[0])}}}"),
+    (r"\\mu *(?:\\text|\\mathrm)\{ *([a-zA-Z])\}", r"\\text{ μ\1}"),
     (r"[^\x00-\x7f]+", lambda m: _plain(m[0])),
     # What only changes the look
     (r"\\\$\s*(-?[\d.,\\!{}]*\d)", r"\1\\text{ dollars}"),
@@ -91,6 +92,7 @@ _RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (rf"\\(?:text)?color\s*\{{\w+\}}(?:{_GROUP})?", r" \1 "),
     (rf"^\s*{_GROUP}\s*$", lambda m: m[0] if "," in m[1] else m[1]),
     (rf"\\(?:boxed|fbox|underline|boldsymbol|bm|math(?:bf|it|sf))\s*{_GROUP}", r" \1 "),
+    (r"\\boxed\b", ""),
     (r"\{\\(?:rm|bf|it)\s", r"\\text{"),
     (r"(?<![\d.])\d{1,3}(?:(?:\{,\}|,\\!|\\[,;: ]|[ ~]) ?\d{3})+(?!\d)", _digits),
     (r"\\\\|\\(?:[,;: ]|q?quad\b)|~|\s", lambda m: m[0] if m[0] == "\\\\" else " "),
@@ -125,6 +127,7 @@ _RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"(?<![a-zA-Z])([apAP])\. ?([mM])\b\.?", r"\1\2"),
     (rf"{_TEXT}{_GROUP}", _words),
     (r"(?<![\\a-zA-Z«])(?i:(and|or))\b(?!»)", r"«\1»"),
+    (r"(?<=[\d }])[\u4e00-\u9fff]+", r"«\g<0>»"),
     (
         rf"(?<![\\a-zA-Z«{{])(?:{_UNIT}|{_WORD})\b(?!»)(?:[ /]+[a-zA-Z']+(?![\w(^_]))*",
         lambda m: re.sub("[a-zA-Z']+", r"«\g<0>»", m[0]),

@@ -12,7 +12,7 @@ NUMBER_WORDS = {
     )
 }
 _SPELLINGS = """
-mm millimeter millimetre, cm centimeter centimetre, m meter metre, km kilometer kilometre, nm,
+mm millimeter millimetre, cm centimeter centimetre, m meter metre, km kilometer kilometre, nm, μm,
 inch in inche, ft foot feet, yd yard, mi mile, acre, hectare, mg milligram, g gram, kg kilogram,
 lb pound, oz ounce, ton tonne, ml milliliter millilitre, L l liter litre, gal gallon, quart, pint,
 ms millisecond, s sec second, min minute, h hr hour, day, week, month, yr year, am, pm,
@@ -30,7 +30,7 @@ BARE_UNITS = "(?i:{})s?".format(
 _CHANGES_VALUE = re.compile(
     r"half|halve|third|fourth|fifth|sixth|eighth|tenth|\w+[dn]th|\w+illion|hundred|thousand|dozen"
     r"|lakh|crore|k|M|factorial|root|power|plus|minus|negative|below|twice|doubled?|tripled?|not"
-    r"|least|most|wrong|incorrect|maybe|perhaps|possibly"
+    r"|least|most|wrong|incorrect|maybe|perhaps|possibly|[百千万亿].*"
 )
 _TAIL = re.compile(
     r"(?:\^ ?\{? ?\\circ ?\}?|\\degree|«[\w']+»)"
@@ -55,7 +55,7 @@ def quantity(text: str) -> Quantity:
     if not tail or not value or value.endswith(("=", "+", "-")):
         return Quantity(text, frozenset())
     units: set[str] = set()
-    for word in re.findall(r"[a-zA-Z]+|\d", tail[0].replace("circ", "degree")):
+    for word in re.findall(r"[^\W\d]+|\d", tail[0].replace("circ", "degree")):
         word = word if word in _UNITS or len(word) == 1 else word.removesuffix("s")
         if _CHANGES_VALUE.fullmatch(word) or (
             word in ("squared", "cubed") and tail[0].count("«") < 2

@@ -23,9 +23,8 @@ class _Parser(_Latex2Sympy):  # type: ignore[misc]
     """math-verify's, but it adds no adjacent numbers: mixed numbers are fractions by now."""
 
     def convert_postfix_list(self, factors: list[Any], i: int = 0) -> Any:
-        if i + 1 < len(factors) and getattr(
-            first := self.convert_postfix(factors[i]), "is_Integer", 0
-        ):
+        first: Any = self.convert_postfix(factors[i]) if i + 1 < len(factors) else None
+        if getattr(first, "is_Integer", False):
             rest = self.convert_postfix_list(factors, i + 1)
             return first * rest if getattr(rest, "is_Matrix", False) else self.mul_flat(first, rest)
         return super().convert_postfix_list(factors, i)

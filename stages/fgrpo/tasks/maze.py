@@ -52,7 +52,7 @@ def _mazes(size: int, seed: int, expected: int) -> Iterator[tuple[str, str]]:
     """Each maze takes one draw to start and one a wall, so many can be carved side by side."""
     *key, position = random.Random(seed).getstate()[1]
     rng = np.random.RandomState()  # the same numbers as Python's generator, in bulk
-    rng.set_state(("MT19937", np.array(key, np.uint32), position))
+    rng.set_state(("MT19937", np.array(key, np.uint32), position, 0, 0.0))
     draws = 1 + 2 * size * (size - 1)
     at_once = max(1, min(expected, _MOST_AT_ONCE, _MOST_DRAWS // draws))
     while True:
@@ -99,7 +99,8 @@ def _grids(entered: NDArray[np.uint8]) -> list[str]:
     is_open[::2, 1:-1:2] = left[:, :-1] | right[:, 1:]
     text = ord(WALL) + is_open * (ord(OPEN) - ord(WALL))
     text[:, -1], text[-1, -1] = ord("\n"), ord(" ")
-    return text.reshape(-1, count).T.tobytes().decode().split(" ")[:-1]
+    joined: bytes = text.reshape(-1, count).T.tobytes()
+    return joined.decode().split(" ")[:-1]
 
 
 def _paths(entered: NDArray[np.uint8]) -> list[str]:
