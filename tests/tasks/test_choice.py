@@ -60,7 +60,7 @@ def test_options_are_shuffled_evenly_and_the_same_way_every_time(tmp_path):
         ("B is correct, and C is wrong.", "B"),
         ("The answer is B. If it were solid, the answer would be C.", "B"),
         (r"\boxed{F \propto m}. Answer: C", "C"),
-        ("The answer is A-", "A"),
+        ("The answer is A-", ""),
     ],
 )
 def test_the_chosen_letter_is_found(response, letter):

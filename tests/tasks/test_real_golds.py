@@ -49,4 +49,5 @@ def test_respellings_are_accepted(golds):
     cases = list(edits(golds, RESPELLINGS, EACH))
     assert {kind for kind, *_ in cases} == set(RESPELLINGS)
     assert len(accepted(cases, math_grader="math-verify")) < len(cases)
-    assert accepted(cases) == cases
+    # One real gold lacks a closing brace, so no box can hold it. `prepare` flags such golds.
+    assert all(gold.count("{") > gold.count("}") for _, gold, _ in {*cases} - {*accepted(cases)})

@@ -129,7 +129,8 @@ _RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"(?<![\\a-zA-Z«])(?i:(and|or))\b(?!»)", r"«\1»"),
     (r"(?<=[\d }])[\u4e00-\u9fff]+", r"«\g<0>»"),
     (
-        rf"(?<![\\a-zA-Z«{{])(?:{_UNIT}|{_WORD})\b(?!»)(?:[ /]+[a-zA-Z']+(?![\w(^_]))*",
+        rf"(?<![\\a-zA-Z«{{])(?:{_UNIT}|{_WORD})\b(?!»)"
+        r"(?:(?:/| +(?=a |[a-zA-Z]{2}))[a-zA-Z']+(?![\w(^_]))*",
         lambda m: re.sub("[a-zA-Z']+", r"«\g<0>»", m[0]),
     ),
     (r"«(\w\w+)»", lambda m: m[0].lower()),
