@@ -13,7 +13,7 @@ from fgrpo.analysis import inspection
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import GOLDS, PROMPTS, Problem, read_problems
 from fgrpo.pipeline import layout
-from fgrpo.tasks import maze_drawing
+from fgrpo.tasks.registry import TASKS
 from fgrpo_cli.commands.options import Format
 from fgrpo_cli.output.console import ConsoleReporter, literal, say
 from fgrpo_cli.output.tables import print_rows
@@ -68,8 +68,8 @@ def print_problem(sides: Sides, problem_id: str, choice: Choice, form: Format) -
         print(json.dumps(head | {"answers": answers, "rows": rows}, indent=2))
         return
     _write(f"Problem {problem_id} of {sides.data}\n")
-    if problem.task == "maze":
-        _write(f"{maze_drawing.draw(problem.text, problem.answer)}\n{maze_drawing.LEGEND}")
+    if draw := TASKS[problem.task].draw:
+        _write(f"{draw(problem.text, problem.answer)}\n{TASKS[problem.task].legend}")
     else:
         _write(problem.text)
     _write(f"\nGold: {problem.answer}\n\nSamples with each answer")
@@ -80,7 +80,7 @@ def print_problem(sides: Sides, problem_id: str, choice: Choice, form: Format) -
     for row in rows:
         _write(f"\n== {row['run']}, sample {row['sample']}: {_facts(row)}")
         # Indented, so that no response can pass for one of these headings.
-        drawing = [maze_drawing.draw(problem.text, row["text"])] if problem.task == "maze" else []
+        drawing = [draw(problem.text, row["text"])] if draw else []
         for line in "\n".join([row["text"], *drawing]).splitlines():
             _write(f"   {line}")
 

@@ -11,7 +11,7 @@ from fgrpo.config.data import MazeData
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import Problem
 from fgrpo.tasks import columns, math
-from fgrpo.tasks.maze_drawing import MOVES, OPEN, WALL, draw
+from fgrpo.tasks.maze_drawing import LEGEND, MOVES, OPEN, WALL, draw
 from fgrpo.tasks.task import Task
 
 __all__ = ["MOVES", "OPEN", "TASK", "WALL", "generate", "make"]
@@ -122,5 +122,12 @@ def _moves(response: str) -> str:
 
 
 TASK = Task(
-    columns.read_prompt, math.read_gold, None, _moves, answers="one", make_plain=make, draw=draw
+    columns.read_prompt,
+    math.read_gold,
+    None,
+    _moves,
+    answers="one",
+    make_plain=make,
+    draw=draw,
+    legend=LEGEND,
 )

@@ -74,5 +74,7 @@ class Task:
     """Ids, prompts and golds that need no reading or cleaning, for data sets of millions."""
     draw: Callable[[str, str], str] | None = None
     """A picture of a response to a prompt, for `fgrpo inspect`."""
+    legend: str = ""
+    """What the picture's signs mean."""
     version: int = 1
     """When its verdicts change, set this above every task's. Stored samples are then regraded."""
