@@ -70,6 +70,8 @@ def define_runs(
     """The points' runs, and the edits that add those which params.yaml lacks."""
     from fgrpo_cli.workspace.listing import find_or_define_run
 
+    if not workspace.params(overrides).train:
+        raise InputError("A sweep varies the `train` section, and params.yaml has none.")
     runs, edits = list[str](), dict[str, Any]()
     for point in points:
         train = workspace.params(overrides | {f"train.{k}": v for k, v in point.items()}).train

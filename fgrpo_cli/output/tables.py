@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fgrpo_cli.commands.options import Format
-from fgrpo_cli.output.console import literal
+from fgrpo_cli.output.console import describe_figures, literal
 
 Row = Mapping[str, Any]
 
@@ -25,6 +25,19 @@ def print_rows(rows: Sequence[Row], form: Format) -> None:
     for row in rows:
         table.add_row(*map(_cell, row.values()))
     _print(table)
+
+
+def print_status(rows: Sequence[Row], form: Format) -> None:
+    """In the table, what a job is doing stands in for why it is stale."""
+
+    def line(row: Row) -> Row:
+        reason = row["reason"] or row["note"] or ""
+        if row["step"] is not None:
+            count = f"{row['step']:,}" + (f"/{row['total']:,}" if row["total"] else "")
+            reason = f"{count}  {describe_figures(row['figures'])}".rstrip()
+        return {"job": row["job"], "state": row["activity"] or row["state"], "reason": reason}
+
+    print_rows(rows if form is Format.JSON else [line(row) for row in rows], form)
 
 
 def print_prepared(rows: Sequence[Row], form: Format) -> None:

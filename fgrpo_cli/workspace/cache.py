@@ -40,6 +40,7 @@ class Cache:
             self._repo = Repo(str(workspace.root), _wait_for_lock=True)
         workspace.link_command()
         workspace.check_lock_file()
+        workspace.stand_in()
         if any(workspace.root.glob(layout.manifest("*", "*"))):
             workspace.keep_folders(*layout.OPTIONAL_FOLDERS)  # `dvc pull` does not bring them
         self._running_jobs()  # mends their list

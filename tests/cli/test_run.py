@@ -3,13 +3,14 @@
 import json
 import os
 import pty
+import re
 import shutil
 import subprocess
 from contextlib import suppress
 
 import pytest
 
-from commands import ACTIVE, BIN, call, edit, fgrpo, repro, stale
+from commands import ACTIVE, BIN, call, edit, fgrpo, repro, rows, stale
 from faults import assert_no_process_in
 from fgrpo.errors import InputError
 from fgrpo_cli.commands.sweep import define_runs, grid
@@ -68,6 +69,7 @@ def test_the_time_left_comes_from_the_jobs_so_far(monkeypatch):
     assert board.seconds_left() == pytest.approx((2 * 75 + 2 * 100 + 30) / 2)
 
 
+@pytest.mark.full
 def test_a_newer_dvc_yaml_reruns_nothing(folder):
     path = folder / "dvc.yaml"
     path.write_text(path.read_text().replace("fgrpo: env PATH", "fgrpo: env A=1 PATH"))
@@ -87,6 +89,26 @@ def test_a_failed_job_stops_only_what_depends_on_it(folder):
     assert "Traceback" in (folder / log).read_text()
     assert {job.partition("@")[2][:3] for job in stale(folder)} == {"bad", ""}
     assert_no_process_in(folder)
+
+
+@pytest.mark.full
+def test_status_shows_a_running_job_and_then_where_it_stopped(folder):
+    def row():
+        return next(row for row in rows("status", cwd=folder) if row["job"] == "train@fgrpo-0")
+
+    edit(folder, {"train.steps": 99999})
+    with subprocess.Popen([BIN / "fgrpo", "train"], cwd=folder, env=ACTIVE) as command:
+        try:
+            while not (running := row())["figures"]:
+                assert command.poll() is None
+        finally:
+            command.terminate()
+    assert (running["state"], running["activity"], running["total"]) == ("stale", "running", 99999)
+    assert 0 <= running["figures"]["reward"] <= 1
+    assert_no_process_in(folder)
+    table = fgrpo("status", cwd=folder).stdout
+    step = re.search(r"train@fgrpo-0 +interrupted +([\d,]+)/99,999 +reward", table)[1]
+    assert int(step.replace(",", "")) >= running["step"] > 3
 
 
 @pytest.mark.full

@@ -112,7 +112,8 @@ class SlurmPool:
     def close(self, interrupted: bool) -> None:
         if not self._flights:
             return
-        ids = [one.id for one in (*self._flights.values(), *self._found.values()) if one.id]
+        ids = [flight.id for flight in self._flights.values() if flight.id]
+        ids += [row.id for row in self._found.values()]
         jobs = f"Slurm job{'s' * (len(ids) > 1)} {', '.join(ids)}"
         try:
             cancel = (
