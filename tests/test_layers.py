@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -24,6 +25,15 @@ def test_light_paths_stay_light(modules, unwanted):
     code = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert set(loaded) & set(unwanted.split()) == set()
+
+
+def test_no_packages_import_each_other():
+    graph = {}
+    for file in (library := ROOT / "stages/fgrpo").rglob("*.py"):
+        own = file.relative_to(library).parts[0].removesuffix(".py")
+        imported = re.findall(r"^\s*from fgrpo(?:\.| import )(\w+)", file.read_text(), re.M)
+        graph.setdefault(own, set()).update(set(imported) - {own})
+    assert set(TopologicalSorter(graph).static_order()) >= {"train", "model"}
 
 
 def test_the_library_knows_nothing_of_the_command_line():

@@ -76,7 +76,7 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 
 def _folder(model: str | None, driver: Driver | None) -> Path:
-    if driver and (name := model or driver.plan.params.train.model) in driver.plan.params.models:
+    if driver and (name := model or driver.plan.params.default_model) in driver.plan.params.models:
         driver.ensure([driver.plan.job("start", name)], dry_run=False)
         root = driver.workspace.root
         return locate(root / layout.weights(job_key(BASE, name)), root)

@@ -22,6 +22,8 @@ train:
   data: deepscaler
   epochs: 10
   eval_data: [aime25]
+  checkpoint_dtype: bfloat16
+  keep_optimizer: false
 
 runs:
   grpo: {method: grpo}

@@ -31,6 +31,8 @@ train:
   eval_data: [aime25]
   eval_steps: 25
   eval_samples: 64
+  checkpoint_dtype: bfloat16
+  keep_optimizer: false
 
 runs:
   qwen25_grpo: {model: qwen25, method: grpo}
