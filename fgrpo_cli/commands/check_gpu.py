@@ -49,9 +49,10 @@ def check_gpu(model: str | None, overrides: Overrides, form: Format) -> None:
             "--set runtime.device=cpu."
         )
     folder, rows = _folder(model, driver), []
+    train = settings.train or Train.model_validate(_DEFAULTS["train"])
     try:
         with ConsoleReporter(machine.name) as reporter, explained(), _stdout_to_stderr():
-            for result in run_checks(folder, settings.train.resolved(), machine, reporter):
+            for result in run_checks(folder, train.resolved(), machine, reporter):
                 rows.append(result._asdict())
     finally:  # what passed before a crash is worth seeing
         if form is Format.TABLE:

@@ -21,6 +21,8 @@ SHAPES = {
 }
 SHAPES["1.5b"] |= {"num_key_value_heads": 2, "vocab_size": 151936}
 SHAPES["7b"] |= {"num_key_value_heads": 4, "vocab_size": 152064}
+SHAPES["maze"] = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2}
+SHAPES["maze"] |= {"num_key_value_heads": 2, "vocab_size": 8}
 
 
 class AbsentCard:
@@ -30,7 +32,7 @@ class AbsentCard:
         self.get_current_stream = lambda device: 0
 
 
-def build(shape, capability):
+def build(shape, capability, dtype):
     triton.runtime.driver.set_active(AbsentCard(capability))
     built, launch = {}, triton.JITFunction.run
 
@@ -41,10 +43,10 @@ def build(shape, capability):
     triton.JITFunction.run = only_compile
     config = AutoConfig.for_model("qwen2", num_hidden_layers=28, **SHAPES[shape])
     with torch.device("meta"):
-        module = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+        module = AutoModelForCausalLM.from_config(config, dtype=dtype)
     runner = Runner(module, [0], 2048, config.max_position_embeddings, programs=264)
     with torch.no_grad():
-        runner._step(8, Sampling(temperature=0.7, top_k=20, top_p=0.9))
+        runner._step(8, Sampling(temperature=0.7, top_k=5, top_p=0.9))
         runner._step(2048, Sampling())
     return list(built.values())
 
@@ -58,6 +60,6 @@ if __name__ == "__main__":
             "tensor_cores": "mma" in kernel.asm["ptx"],
             "wide_copies": "cp.async.cg" in kernel.asm["ptx"],
         }
-        for kernel in build(sys.argv[1], int(sys.argv[2]))
+        for kernel in build(sys.argv[1], int(sys.argv[2]), sys.argv[3])
     ]
     print(json.dumps(rows))

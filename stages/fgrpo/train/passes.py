@@ -83,6 +83,8 @@ class PassPlanner:
         if lm.device.type == "cuda":
             free = min(self._job.ranks.gather(free_bytes(lm.device))) - self._coming_bytes()
             passes = fit_passes(self._shape, free, lm.dtype.itemsize, longest, *asked)
+            if not (lm.shares_prompt or asked[0]):  # the plain path holds all of a pass's logits
+                passes = passes._replace(tokens=min(passes.tokens, passes.logits // lm.vocab_size))
         self.tokens, lm.logits_at_once = min(passes.tokens, self._most_tokens), passes.logits
         lm.recomputes = passes.recompute or self._must_recompute
 
