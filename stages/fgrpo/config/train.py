@@ -6,17 +6,18 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeAlias
 from pydantic import AfterValidator, Field, model_validator
 
 from fgrpo.config.base import Count, Distinct, NonNegative, Positive, PositiveInt, Settings
+from fgrpo.config.grading import Function
 from fgrpo.config.names import Name
 from fgrpo.config.rollout import SampleCount, Sampling, TokenLimit
+from fgrpo.errors import suggest
 from fgrpo.objective.methods import ESTIMATOR_NAMES, METHODS, further_arguments
+from fgrpo.user_code import checked_reference
 
 Decay = Annotated[float, Field(ge=0, lt=1)]
 if TYPE_CHECKING:
     MethodName: TypeAlias = str
-    EstimatorName: TypeAlias = str
 else:
     MethodName = Literal[*METHODS]
-    EstimatorName = Literal[*sorted(ESTIMATOR_NAMES.values())]
 
 DEFAULT_STEPS = 100
 MAX_ROLLOUTS_A_STEP = 10_000_000
@@ -25,6 +26,15 @@ MAX_ROLLOUTS_A_STEP = 10_000_000
 def _run_or_checkpoint(name: str) -> str:
     if not re.fullmatch(r"\w+(:[1-9][0-9]{0,8})?", name):
         raise ValueError(f"must name a run or a checkpoint, as in grpo or grpo:200, not {name!r}")
+    return name
+
+
+def _checked_estimator(name: str) -> str:
+    if ":" in name or name.endswith(".py"):
+        return checked_reference(name)
+    if name not in ESTIMATOR_NAMES.values():
+        hint = suggest(name, sorted(ESTIMATOR_NAMES.values()))
+        raise ValueError(f"'{name}' is neither an estimator nor my_file.py:function. {hint}")
     return name
 
 
@@ -40,8 +50,13 @@ class Train(Settings):
     """Sets the estimator, the surrogate, the clip range and the aggregation."""
     gamma: NonNegative = 0.0
     """The exponent of the focal weight; 0 turns it off."""
-    advantage: EstimatorName | None = None
-    """Another method's estimator, in place of this one's."""
+    advantage: Annotated[str, AfterValidator(_checked_estimator)] | None = None
+    """In place of the method's estimator: another method's, such as `rloo`, or your own as
+    `file.py:function`."""
+    surrogate: Function | None = None
+    """In place of the method's objective for a token, your own as `file.py:function`."""
+    method_args: dict[str, bool | int | float | str] = Field(default_factory=dict)
+    """Values that your own `advantage` and `surrogate` are given by name, as in `{beta: 0.5}`."""
     clip_low: Annotated[float, Field(ge=0, le=1)] | None = None
     """The ratio is clipped below at 1 - clip_low. By default the method's."""
     clip_high: NonNegative | None = None
@@ -125,8 +140,16 @@ class Train(Settings):
         return self.advantage or ESTIMATOR_NAMES[METHODS[self.method].estimator]
 
     @property
+    def own_functions(self) -> dict[str, str]:
+        """The user's, by setting."""
+        named = {"advantage": self.advantage, "surrogate": self.surrogate}
+        return {setting: name for setting, name in named.items() if name and name not in METHODS}
+
+    @property
     def estimator_arguments(self) -> list[str]:
-        return further_arguments(METHODS[self.estimator].estimator, 1)
+        """Of a built-in estimator."""
+        method = METHODS.get(self.estimator)
+        return further_arguments(method.estimator, 1) if method else []
 
     @property
     def clip_range(self) -> tuple[float, float]:
@@ -170,7 +193,8 @@ class Train(Settings):
     @property
     def reads_correctness(self) -> bool:
         """Whether an update depends on which responses are correct, beyond their rewards."""
-        return bool(self.ds_positive or self.ds_negative)
+        asked = "correct" in self.estimator_arguments or "advantage" in self.own_functions
+        return asked or bool(self.ds_positive or self.ds_negative)
 
     @model_validator(mode="after")
     def _check_batch(self) -> Self:
@@ -183,6 +207,16 @@ class Train(Settings):
         if self.dual_clip and not METHODS[self.method].takes_dual_clip:
             raise ValueError(
                 f"dual_clip does not apply to {self.method}, whose weight clip_high caps"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_own_functions(self) -> Self:
+        if self.dual_clip and self.surrogate:
+            raise ValueError("dual_clip does not apply to your own surrogate; clip in the function")
+        if self.method_args and not self.own_functions:
+            raise ValueError(
+                "method_args is for your own advantage or surrogate; put it beside one of them"
             )
         return self
 

@@ -16,7 +16,7 @@ class Method(NamedTuple):
     estimator: Callable[..., Any] = advantages.group_advantages
     """Of the rewards. It may name a setting, or an attribute of `Batch`."""
     surrogate: Callable[..., surrogates.Surrogate] = surrogates.ppo_clip
-    """Of logp, old_logp and the advantages. It may name `low`, `high` and `lengths`."""
+    """Of logp, old_logp and the advantages. It may name `clip_low`, `clip_high`, `lengths`."""
     clip: tuple[float, float] = (0.2, 0.2)
     aggregation: str = "token_mean"
     takes_dual_clip: bool = True

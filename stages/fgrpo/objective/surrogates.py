@@ -14,29 +14,33 @@ class Surrogate(NamedTuple):
     """True where clipping changed the token's gradient."""
 
 
-def ppo_clip(logp: Tensor, old_logp: Tensor, adv: Tensor, low: float, high: float) -> Surrogate:
+def ppo_clip(
+    logp: Tensor, old_logp: Tensor, adv: Tensor, clip_low: float, clip_high: float
+) -> Surrogate:
     """min(r A, clip(r, 1 - low, 1 + high) A): GRPO and DAPO."""
     ratio = _ratio(logp, old_logp)
-    free, held = ratio * adv, ratio.clamp(1 - low, 1 + high) * adv
+    free, held = ratio * adv, ratio.clamp(1 - clip_low, 1 + clip_high) * adv
     return Surrogate(free.minimum(held), held < free)
 
 
-def cispo(logp: Tensor, old_logp: Tensor, adv: Tensor, low: float, high: float) -> Surrogate:
+def cispo(
+    logp: Tensor, old_logp: Tensor, adv: Tensor, clip_low: float, clip_high: float
+) -> Surrogate:
     """stopgrad(clip(r, 1 - low, 1 + high)) A log p."""
     ratio = _ratio(logp, old_logp).detach()
-    weight = ratio.clamp(1 - low, 1 + high)
+    weight = ratio.clamp(1 - clip_low, 1 + clip_high)
     return Surrogate(weight * adv * logp, weight != ratio)
 
 
 def gspo(
-    logp: Tensor, old_logp: Tensor, adv: Tensor, low: float, high: float, lengths: Tensor
+    logp: Tensor, old_logp: Tensor, adv: Tensor, clip_low: float, clip_high: float, lengths: Tensor
 ) -> Surrogate:
     """`ppo_clip` with one ratio a response, exp(mean log r). Responses lie end to end."""
     # In float64, so that a response's mean does not depend on those before it.
     running = (logp.detach() - old_logp).double().cumsum(0)[lengths.cumsum(0) - 1]
     means = (running.diff(prepend=running.new_zeros(1)) / lengths).to(logp)
     log_ratio = means.repeat_interleave(lengths, output_size=len(logp))
-    return ppo_clip(logp - logp.detach(), -log_ratio, adv, low, high)
+    return ppo_clip(logp - logp.detach(), -log_ratio, adv, clip_low, clip_high)
 
 
 def dual_clip(surrogate: Surrogate, adv: Tensor, cap: float) -> Surrogate:

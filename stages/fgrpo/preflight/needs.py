@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fgrpo.config.data import Dataset, ProblemSettings
 from fgrpo.config.params import Params
+from fgrpo.errors import InputError
 from fgrpo.pipeline.specs import PrepareSpec, Spec, StartSpec, TrainSpec
 from fgrpo.preflight.facts import data_of
 from fgrpo.preflight.findings import Finding
@@ -43,7 +44,18 @@ def missing(params: Params, jobs: Sequence[Spec], root: Path) -> list[Finding]:
         for finding in _for_grading(f"data.{name}", data, root)
     ]
     found += [finding for job in jobs for finding in _for_job(job, params)]
+    found += [f for job in jobs if isinstance(job, TrainSpec) for f in _own_method(job, root)]
     return list(dict.fromkeys(found))
+
+
+def _own_method(job: TrainSpec, root: Path) -> Iterator[Finding]:
+    if job.train.own_functions:
+        from fgrpo.train.own_method import load_own_method  # here, since it loads torch
+
+        try:
+            load_own_method(job, root)
+        except InputError as error:
+            yield Finding("error", f"runs.{job.parts.run}", str(error))
 
 
 def _for_grading(subject: str, data: Dataset, root: Path) -> Iterator[Finding]:

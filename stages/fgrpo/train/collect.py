@@ -20,6 +20,7 @@ from fgrpo.sampling.sampler import Samples
 from fgrpo.seeds import derive_seed, group_seeds
 from fgrpo.train.graded_sampler import GradedSampler, GradedSamples
 from fgrpo.train.loss import needs_every_response
+from fgrpo.train.own_method import OwnEstimator
 from fgrpo.train.schedule import batch_indices
 from fgrpo.train.update import Group, StepGroups
 
@@ -36,6 +37,7 @@ class Batch:
     verdicts: list[Verdict]
     reward_range: tuple[float, float]
     shaping_weights: Mapping[str, float] = field(default_factory=dict)
+    step: int = 1
 
     @cached_property
     def rewards(self) -> Tensor:
@@ -68,6 +70,10 @@ class Batch:
         return torch.tensor([verdict.correct for verdict in self.verdicts]).view_as(self.rewards)
 
     @property
+    def lengths(self) -> Tensor:
+        return torch.as_tensor(self.samples.lengths).view_as(self.rewards)
+
+    @property
     def mean_logp(self) -> Tensor:
         return torch.as_tensor(self.samples.logprob / self.samples.lengths).view_as(self.rewards)
 
@@ -75,8 +81,8 @@ class Batch:
     def tokens(self) -> int:
         return len(self.samples.token_logprobs)
 
-    def groups(self) -> StepGroups:
-        train, samples, advantages = self.train, self.samples, self._advantages().numpy()
+    def groups(self, own: OwnEstimator | None = None) -> StepGroups:
+        train, samples, advantages = self.train, self.samples, self._advantages(own).numpy()
         counted = (samples.stopped | (train.cut_off != "mask")).reshape(advantages.shape)
         tokens = (samples.lengths.reshape(advantages.shape) * counted).sum(1)
         groups: list[Group] = [[] for _ in self.prompts]
@@ -95,9 +101,9 @@ class Batch:
             return StepGroups([groups[i] for i in kept], [totals[i] for i in kept])
         return StepGroups(groups, totals)
 
-    def _advantages(self) -> Tensor:
+    def _advantages(self, own: OwnEstimator | None) -> Tensor:
         train = self.train
-        estimator = METHODS[train.estimator].estimator
+        estimator = own or METHODS[train.estimator].estimator
         named = {
             name: getattr(train if name in Train.model_fields else self, name)
             for name in further_arguments(estimator, 1)
@@ -147,6 +153,7 @@ def collect(graded: GradedSampler, train: Train, seed: int, step: int) -> Batch:
             [verdict for part in parts for verdict in part.verdicts],
             (wrong, correct),
             {name: entry.weight for name, entry in graded.grader.shaping.items()},
+            step,
         )
         if sum(batch.active) >= train.prompts:
             break

@@ -54,7 +54,8 @@ class GradedSampler:
         ]
 
         def grade(part: Finished) -> tuple[list[str], list[Verdict]]:
-            texts, owners = self._engine.texts(part.samples), (part.numbers // self._n).tolist()
+            texts = self._engine.texts(part.samples)
+            owners: list[int] = (part.numbers // self._n).tolist()
             rows = zip(owners, texts, part.samples.stopped.tolist(), strict=True)
             attempts = [Attempt(*golds[i], text, stopped) for i, text, stopped in rows]
             if self.grader.shaping:

@@ -23,6 +23,7 @@ from fgrpo.sampling.registry import open_sampler, release_engines
 from fgrpo.sampling.workload import Workload
 from fgrpo.seeds import derive_seed
 from fgrpo.train.optimizer import Optimizer
+from fgrpo.train.own_method import OwnSurrogate
 from fgrpo.train.passes import PassPlanner, repays_compiling
 from fgrpo.train.update import StepGroups, update
 
@@ -57,14 +58,16 @@ class Learner:
         self.passes = PassPlanner(self.lm, work.shape, job, compile_it)
         self.engine = open_sampler(work)
 
-    def update(self, step: StepGroups, lr: float) -> dict[str, float]:
+    def update(
+        self, step: StepGroups, lr: float, own: OwnSurrogate | None = None
+    ) -> dict[str, float]:
         runtime, train, ranks = self._job.runtime, self._train, self._job.ranks
         self.engine.sampler.sleep()
         lengths = (len(e.prompt) + len(e.response) for group in step.groups for e, _ in group)
         self.passes.plan(max(lengths, default=0))
         reference = self._start_logprobs if train.kl_penalty else None
         fixed = (self.lm, self.optimizer, step.groups, train, lr, self.passes.retrying)
-        metrics = update(*fixed, ranks, reference, step.totals)
+        metrics = update(*fixed, ranks, reference, step.totals, own)
         limit = runtime.max_logprob_gap or MAX_LOGPROB_GAP[self.lm.dtype]
         if (gap := metrics["logprob_gap"]) > limit:
             raise JobError(

@@ -1,7 +1,7 @@
 """The loss of one pass. Nothing here waits for a GPU."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +15,8 @@ from fgrpo.model.sequences import Episode
 from fgrpo.objective.aggregation import AGGREGATIONS, Totals
 from fgrpo.objective.methods import METHODS, further_arguments
 from fgrpo.objective.regularisers import kl_k3
-from fgrpo.objective.surrogates import Surrogate, dual_clip, truncated_importance
+from fgrpo.objective.surrogates import dual_clip, truncated_importance
+from fgrpo.train.own_method import OwnSurrogate
 
 Reference = Callable[[Sequence[Episode]], Tensor]
 """The start model's log-probabilities."""
@@ -31,7 +32,7 @@ class Row(NamedTuple):
 
 def needs_every_response(train: Train) -> bool:
     """Otherwise one with no advantage has no gradient: it counts in the totals, and that is all."""
-    return bool(train.entropy_bonus or train.kl_penalty)
+    return bool(train.entropy_bonus or train.kl_penalty or train.surrogate)
 
 
 def pass_loss(
@@ -41,6 +42,7 @@ def pass_loss(
     totals: Totals,
     train: Train,
     reference: Reference | None,
+    own: OwnSurrogate | None,
 ) -> tuple[Tensor, Tensor]:
     """These rows' share of the mini-batch's loss, and their `FIGURES`."""
     episodes = [row.episode for row in rows]
@@ -53,7 +55,12 @@ def pass_loss(
     logp, bonus = _forward(lm, episodes, train)
     old_logp = logp.detach() if old_logp is None else old_logp
 
-    objective = _surrogate(logp, old_logp, advantages, on_device, train)
+    surrogate, (low, high) = own or METHODS[train.method].surrogate, train.clip_range
+    offered = {"clip_low": low, "clip_high": high, "lengths": on_device, "sizes": lengths.tolist()}
+    named: dict[str, Any] = {name: offered[name] for name in further_arguments(surrogate, 3)}
+    objective = surrogate(logp, old_logp, advantages, **named)
+    if train.dual_clip:
+        objective = dual_clip(objective, advantages, train.dual_clip)
     value, figures = objective.value, dict.fromkeys(FIGURES, logp.new_zeros(()))
     figures["clipped"] = (copies * objective.clipped).sum()
     if known := [e.sampled_logp for e in episodes if e.sampled_logp is not None]:
@@ -78,13 +85,3 @@ def _forward(
         return response_logprobs(lm, episodes, train.temperature), 0.0
     logp, entropy = response_logprobs_and_entropy(lm, episodes, train.temperature)
     return logp, train.entropy_bonus * entropy
-
-
-def _surrogate(
-    logp: Tensor, old_logp: Tensor, advantages: Tensor, lengths: Tensor, train: Train
-) -> Surrogate:
-    surrogate, (low, high) = METHODS[train.method].surrogate, train.clip_range
-    offered = {"low": low, "high": high, "lengths": lengths}
-    named = {name: offered[name] for name in further_arguments(surrogate, 3)}
-    objective = surrogate(logp, old_logp, advantages, **named)
-    return dual_clip(objective, advantages, train.dual_clip) if train.dual_clip else objective

@@ -17,6 +17,7 @@ from fgrpo.train.collect import Batch, collect
 from fgrpo.train.continuation import continue_earlier
 from fgrpo.train.graded_sampler import GradedSampler
 from fgrpo.train.learner import Learner
+from fgrpo.train.own_method import OwnMethod, load_own_method
 from fgrpo.train.retention import Retention
 from fgrpo.train.schedule import learning_rate, total_steps
 from fgrpo.train.tracking import Tracker
@@ -25,7 +26,7 @@ _IDLE_STEPS = 5
 
 
 def run(spec: TrainSpec, job: Job) -> Details:
-    train = spec.train
+    train, own = spec.train, load_own_method(spec, job.root)
     with ExitStack() as stack:
 
         def load(role: str, judging: GraderSettings | None) -> tuple[Grader, list[Problem]]:
@@ -46,7 +47,7 @@ def run(spec: TrainSpec, job: Job) -> Details:
             data: GradedSampler(engine, *pair, train.sampling, train.eval_samples, job.ranks)
             for data, pair in held_out.items()
         }
-        return _train(spec, job, learner, graded, tests, tracker)
+        return _train(spec, job, learner, graded, tests, tracker, own)
 
 
 def _start_weights(spec: TrainSpec, job: Job) -> Path:
@@ -69,6 +70,7 @@ def _train(
     graded: GradedSampler,
     tests: dict[str, GradedSampler],
     tracker: Tracker,
+    own: OwnMethod,
 ) -> Details:
     train, retention = spec.train, Retention(spec, job, len(graded.problems))
     last, idle, dtype = retention.kept[-1], 0, train.checkpoint_dtype
@@ -86,7 +88,7 @@ def _train(
         began = time.perf_counter()
         batch = collect(graded, train, spec.seed, step)
         lr = learning_rate(peak_lr, train.warmup_steps, step)
-        metrics = batch.metrics() | learner.update(batch.groups(), lr)
+        metrics = batch.metrics() | learner.update(batch.groups(own.estimator), lr, own.surrogate)
         speed = batch.tokens / (time.perf_counter() - began)
         if due := step % train.eval_steps == 0 and bool(tests):
             job.report.phase("Evaluating")

@@ -17,6 +17,7 @@ from fgrpo.objective.aggregation import Totals
 from fgrpo.ranks import ALONE, Ranks
 from fgrpo.train.loss import FIGURES, Reference, Row, needs_every_response, pass_loss
 from fgrpo.train.optimizer import Optimizer
+from fgrpo.train.own_method import OwnSurrogate
 
 Group = list[tuple[Episode, float]]
 """One prompt's episodes, each with its advantage."""
@@ -44,9 +45,11 @@ class MiniBatch:
         ranks: Ranks = ALONE,
         reference: Reference | None = None,
         totals: Totals | None = None,
+        own: OwnSurrogate | None = None,
     ) -> None:
         """Give `totals` if episodes with no advantage have been left out already."""
         self._lm, self._train, self._ranks, self._reference = lm, train, ranks, reference
+        self._own = own
         rows = [row for group in groups for row in group]
         self.totals = totals or Totals(sum(len(e.response) for e, _ in rows), len(rows))
         if not needs_every_response(train):
@@ -74,7 +77,9 @@ class MiniBatch:
             rows = self._rows[part] if part else [Row(_FILLER[0], 0.0, copies=0)]
             old = self._old_logp[self._span(part)] if part and self._old_logp is not None else None
             totals = self.totals if part else Totals(1, 1)
-            loss, sums = pass_loss(self._lm, rows, old, totals, self._train, self._reference)
+            loss, sums = pass_loss(
+                self._lm, rows, old, totals, self._train, self._reference, self._own
+            )
             (loss * self._ranks.size).backward()  # FSDP averages the ranks' gradients
             self.sums += sums
 
@@ -110,12 +115,13 @@ def update(
     ranks: Ranks = ALONE,
     reference: Reference | None = None,
     group_totals: Sequence[Totals] | None = None,
+    own: OwnSurrogate | None = None,
 ) -> dict[str, float]:
     """`passes` is the tokens of a pass, or what chooses them."""
     size, minis = train.mini_batch_prompts, []
     for i in range(0, len(groups), size):
         totals = Totals(*np.sum(group_totals[i : i + size], 0).tolist()) if group_totals else None
-        minis.append(MiniBatch(lm, groups[i : i + size], train, ranks, reference, totals))
+        minis.append(MiniBatch(lm, groups[i : i + size], train, ranks, reference, totals, own))
 
     def run(work: Callable[[int], None]) -> None:
         work(passes) if isinstance(passes, int) else passes(work, lm.module.zero_grad)

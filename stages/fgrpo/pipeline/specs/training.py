@@ -15,6 +15,7 @@ from fgrpo.config.train import Train
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.sources import Sources
 from fgrpo.pipeline.specs.base import PARENT, Checkpoint, Sizes, Spec, Workload
+from fgrpo.user_code import file_of
 
 
 class StartSpec(Spec):
@@ -71,6 +72,8 @@ class TrainSpec(Spec):
         code, shaping = sources.checker_code(train.data), params.data[train.data].shaping
         for name, part in shaping.items():
             code |= sources.checksum(f"data.{train.data}.shaping.{name}", part.reward_file)
+        for setting, function in train.own_functions.items():
+            code |= sources.checksum(f"train.{setting}", file_of(function))
         for data in train.eval_data:
             inputs |= {f"{role}/{data}": path for role, path in layout.problem_files(data).items()}
             code |= sources.checker_code(data)
