@@ -26,6 +26,9 @@ class Rollout(Sampling):
     """Samples a problem, up to 1,000,000. pass@k needs k <= n."""
     seed: Seed = 0
     """Another seed gives other samples of the same weights."""
+    stop_after_correct: SampleCount | None = None
+    """Stops sampling a problem once it has this many correct answers. pass@k stays unbiased,
+    from far fewer samples; try 16."""
 
 
 class Eval(Settings):

@@ -5,20 +5,15 @@ import polars as pl
 from fgrpo.files import files_under, remove, to_json, write_text
 from fgrpo.formats.counts import COUNTS
 from fgrpo.formats.problems import read_table
+from fgrpo.formats.verdicts import FIELDS, STORED
 from fgrpo.grading.grader import Grader
 from fgrpo.grading.tally import Key, Tally, curve, report_failures, totals
-from fgrpo.grading.verdict import Attempt
+from fgrpo.grading.verdict import Attempt, Verdict
 from fgrpo.pipeline.job import Details, Job
 from fgrpo.pipeline.specs import EvalSpec
 
 PASS_AT_K = "pass_at_k.csv"
 _ASKED = ("problem_id", "task", "answer", "metadata", "response", "stopped")
-_VERDICT = {
-    "reward": pl.Float64,
-    "correct": pl.Boolean,
-    "extracted": pl.String,
-    "status": pl.String,
-}
 
 
 def run(spec: EvalSpec, job: Job) -> Details:
@@ -37,7 +32,7 @@ def run(spec: EvalSpec, job: Job) -> Details:
             grader.require_health(finished=done == len(shards))
             job.report.progress(done, len(shards), {})
 
-    counts = tally.table()
+    counts = tally.table().with_columns(**spec.stopping)
     counts.write_csv(out / COUNTS)
     scores, total = curve(counts), totals(counts)
     pl.DataFrame({"k": list(scores), "pass_at_k": list(scores.values())}).write_csv(out / PASS_AT_K)
@@ -55,17 +50,20 @@ def _grade(
     samples: pl.DataFrame, golds: pl.DataFrame, grader: Grader, tally: Tally, spec: EvalSpec
 ) -> pl.DataFrame:
     """Equal responses to a problem pass through Python once."""
-    same = ["problem_id", "response", "stopped"]
+    same = ["problem_id", "response", "stopped", *(stored := [STORED] * (STORED in samples))]
     rows = samples.select(
-        "problem_id", "sample", response="text", stopped=pl.col("finish_reason") == "stop"
+        "problem_id", "sample", *stored, response="text", stopped=pl.col("finish_reason") == "stop"
     )
     distinct = rows.group_by(same, maintain_order=True).len()
     distinct = distinct.join(golds, on="problem_id", maintain_order="left")
-    verdicts = grader.grade([Attempt(*row) for row in distinct.select(_ASKED).iter_rows()])
+    if stored:
+        verdicts = [Verdict(*row) for row in distinct[STORED].struct.unnest().iter_rows()]
+    else:
+        verdicts = grader.grade([Attempt(*row) for row in distinct.select(_ASKED).iter_rows()])
     seed = "" if spec.seed is None else str(spec.seed)
     counted = distinct.select("problem_id", "text_hash", "stopped", "len").iter_rows()
     for (problem, text_hash, stopped, times), verdict in zip(counted, verdicts, strict=True):
         tally.add(Key(spec.benchmark, problem, seed, text_hash), stopped, verdict, times)
-    stored = [verdict[: len(_VERDICT)] for verdict in verdicts]
-    graded = distinct.select(same).hstack(pl.DataFrame(stored, schema=_VERDICT, orient="row"))
-    return rows.join(graded, on=same, maintain_order="left").drop("response", "stopped")
+    fields = [verdict[: len(FIELDS)] for verdict in verdicts]
+    graded = distinct.select(same).hstack(pl.DataFrame(fields, schema=FIELDS, orient="row"))
+    return rows.join(graded, on=same, maintain_order="left", nulls_equal=True).drop(same[1:])

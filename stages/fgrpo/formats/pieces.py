@@ -36,14 +36,15 @@ class Pieces:
                 path.unlink()
         return np.flatnonzero(absent)
 
-    def join(self, rows: range, target: Path) -> None:
-        """Call it once all pieces are stored."""
+    def join(self, rows: pl.DataFrame, target: Path) -> None:
+        """Writes these sorted `ROW`s, with their other columns. Call it once all are stored."""
+        low, high = rows[ROW][0], rows[ROW][-1]
         parts = [
-            read_table(path).filter(pl.col(ROW).is_between(rows[0], rows[-1]))
+            read_table(path).filter(pl.col(ROW).is_between(low, high))
             for first, last, path in self._spans
-            if first <= rows[-1] and last >= rows[0]
+            if first <= high and last >= low
         ]
-        table = pl.concat(parts).unique(ROW, keep="first").sort(ROW)
+        table = pl.concat(parts).unique(ROW, keep="first").join(rows, on=ROW).sort(ROW)
         assert len(table) == len(rows)
         _write(target, table.drop(ROW).rechunk())
 

@@ -14,7 +14,7 @@ from fgrpo.pipeline import layout
 from fgrpo.pipeline.job import Job
 from fgrpo.pipeline.keys import written
 from fgrpo.pipeline.manifest import read_manifest
-from fgrpo.pipeline.specs import Spec, parse_spec
+from fgrpo.pipeline.specs import RolloutSpec, Spec, parse_spec
 
 _UNFINISHED = {
     "train": {"checkpoints": "outputs/checkpoints", "scratch": "scratch"},
@@ -99,6 +99,8 @@ def set_aside(spec: Spec, root: Path) -> None:
 
 def forget_overtaken(spec: Spec, root: Path) -> None:
     """Drops what was set aside, if the published result goes as far. A last checkpoint stays."""
+    if isinstance(spec, RolloutSpec) and spec.rollout.stop_after_correct:
+        return  # it may hold fewer samples than one with a smaller n
     records = sorted(_aside(spec, root).glob(f"*/{layout.RECORD}"))
     if not records or not (published := _published(root / spec.manifest, root)):
         return

@@ -6,8 +6,10 @@ loses little, and the pieces may come from any sampler and rank.
 
 import json
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,7 +20,7 @@ from fgrpo.config.runtime import Server
 from fgrpo.files import files_under, to_json, write_text
 from fgrpo.formats.pieces import ROW, Pieces
 from fgrpo.formats.problems import Prompt
-from fgrpo.model.sequences import Indices
+from fgrpo.model.sequences import Indices, Tokens
 from fgrpo.pipeline.job import Details, Job
 from fgrpo.sampling.engine import Engine
 from fgrpo.sampling.registry import open_sampler
@@ -28,6 +30,13 @@ from fgrpo.seeds import derive_seed, sample_seeds
 
 _COMPARED = ("device", "dtype", "sampler")
 _LONGEST_UNSTORED_SECONDS = 30
+
+
+class Round(NamedTuple):
+    rows: Indices
+    """Samples by their numbers, in order. No two rounds share one."""
+    later: int = 0
+    """The most that further rounds may ask for."""
 
 
 class SamplingLoop:
@@ -43,6 +52,7 @@ class SamplingLoop:
         self._job, self._problems, self._n = job, problems, n
         self._sampling, self._identity = sampling, identity
         self._ids = pl.Series([problem.problem_id for problem in problems])
+        self._prompts: list[Tokens] = []
         self.pieces, self.total = Pieces(job.scratch / "pieces"), len(problems) * n
 
     def run(
@@ -50,16 +60,21 @@ class SamplingLoop:
         folder: Path,
         server: Server | None = None,
         finish: Callable[[pl.DataFrame], pl.DataFrame] = lambda piece: piece,
+        rounds: Iterable[Round] | None = None,
     ) -> Details:
-        """Draws the samples that no piece has. Each new piece goes through `finish`."""
+        """Draws the samples that no piece has: all, or those that `rounds` ask for.
+
+        Each new piece goes through `finish`.
+        """
         job = self._job
         missing = job.ranks.once(lambda: self.pieces.missing(self.total))
-        if len(missing):
-            if done := self.total - len(missing):
-                job.report.note(f"Resuming with {done:,} of {self.total:,} samples.")
-            fixed = (folder, job.runtime, job.report, self._sampling, len(missing), job.root)
-            with open_sampler(Workload(*fixed, job.ranks, server=server)) as engine:
-                self._sample(engine, missing, finish)
+        with ExitStack() as stack:
+            engine = None
+            for rows, later in rounds or [Round(missing)]:
+                if len(rows := np.intersect1d(rows, missing, assume_unique=True)):
+                    engine = engine or self._open(folder, server, len(missing), stack)
+                    self._sample(engine, Round(rows, later), finish)
+                job.ranks.wait()
         return job.ranks.once(self._all_samplers)
 
     def record_sampler(self, details: Details) -> None:
@@ -67,32 +82,42 @@ class SamplingLoop:
         name = f"{derive_seed(text)}-{self._job.ranks.rank}.json"
         write_text(self._job.scratch / "used" / name, text)
 
-    def _sample(
-        self, engine: Engine, missing: Indices, finish: Callable[[pl.DataFrame], pl.DataFrame]
-    ) -> None:
-        job, total = self._job, self.total
+    def _open(self, folder: Path, server: Server | None, missing: int, stack: ExitStack) -> Engine:
+        job = self._job
+        if done := self.total - missing:
+            job.report.note(f"Resuming with {done:,} of {self.total:,} samples.")
+        fixed = (folder, job.runtime, job.report, self._sampling, missing, job.root)
+        engine = stack.enter_context(open_sampler(Workload(*fixed, job.ranks, server=server)))
         self.record_sampler(engine.describe() | {"stop_ids": sorted(engine.codec.stop_ids)})
+        self._prompts = engine.encode_prompts(self._problems, self._sampling.max_new_tokens)
+        return engine
+
+    def _sample(
+        self, engine: Engine, wanted: Round, finish: Callable[[pl.DataFrame], pl.DataFrame]
+    ) -> None:
+        job, total, (missing, later) = self._job, self.total, wanted
         # The ranks of one tensor-parallel engine must all be asked the same.
         replica, place = divmod(job.ranks.rank, engine.sampler.ranks)
         replicas = job.ranks.size // engine.sampler.ranks
         own = np.array_split(missing, replicas)[replica]
         requests = self._requests(engine, own)
-        job.report.progress(total - len(missing), total, {})
+        job.report.progress(total - later - len(missing), total, {})
         began, left, tokens = time.perf_counter(), len(own), 0
         for numbers, samples in self._gathered(engine, requests) if requests else ():
             if place == 0:
                 self.pieces.store(finish(self._table(engine, Finished(own[numbers], samples))))
             left, tokens = left - len(numbers), tokens + len(samples.token_ids)
             speed = {"tokens/s": replicas * tokens / (time.perf_counter() - began)}
-            job.report.progress(total - len(missing) * left // len(own), total, speed)
+            job.report.progress(total - later - len(missing) * left // len(own), total, speed)
 
     def _requests(self, engine: Engine, rows: Indices) -> list[SampleRequest]:
-        prompts = engine.encode_prompts(self._problems, self._sampling.max_new_tokens)
         problems, numbers = np.divmod(rows, self._n)
         distinct, firsts = np.unique(problems, return_index=True)
         return [
             engine.request(
-                self._problems[i], prompts[i], sample_seeds(own, *self._identity, self._ids[i])
+                self._problems[i],
+                self._prompts[i],
+                sample_seeds(own, *self._identity, self._ids[i]),
             )
             for i, own in zip(distinct.tolist(), np.split(numbers, firsts)[1:], strict=True)
         ]

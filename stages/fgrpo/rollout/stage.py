@@ -1,4 +1,4 @@
-"""The rollout stage: n samples for every prompt, in Parquet shards.
+"""The rollout stage: up to n samples for every prompt, in Parquet shards.
 
 The shards are cut at fixed sample numbers, so the files do not depend on who sampled what.
 """
@@ -7,11 +7,14 @@ import polars as pl
 
 from fgrpo.files import files_under, remove
 from fgrpo.formats.pieces import ROW
-from fgrpo.formats.problems import Prompt, read_prompts, read_table
+from fgrpo.formats.problems import Prompt, read_problems, read_prompts, read_table
+from fgrpo.formats.verdicts import STORED
+from fgrpo.grading.grader import Grader
 from fgrpo.model.source import locate
 from fgrpo.pipeline.earlier import earlier_results
 from fgrpo.pipeline.job import Details, Job
 from fgrpo.pipeline.specs import RolloutSpec
+from fgrpo.rollout.early_stopping import EarlyStopping
 from fgrpo.rollout.loop import SamplingLoop
 
 SHARD_TOKENS = 2**20
@@ -26,18 +29,32 @@ def run(spec: RolloutSpec, job: Job) -> Details:
     )
     job.ranks.once(lambda: _take_earlier(job, problems, settings.n, loop))
     server = job.runtime.servers.get(spec.policy)
-    details = loop.run(locate(job.input("weights"), job.root, with_weights=not server), server)
+    folder = locate(job.input("weights"), job.root, with_weights=not server)
+    if r := settings.stop_after_correct:
+        golds = read_problems(job.input("prompts"), job.input("golds"))
+        with Grader(spec.judging, job.runtime, job.root, spec.grade_cut_off) as grader:
+            grader.load(problem.task for problem in golds)
+            stopping = EarlyStopping(golds, r, settings.n, grader, job.ranks)
+            details = loop.run(folder, server, rounds=stopping.rounds(loop.pieces))
+        kept, drawn = stopping.kept(), int(stopping.drawn.sum())
+        job.report.note(
+            f"Stopping after {r} correct took {drawn:,} of {loop.total:,} samples, "
+            f"of which {len(kept):,} count."
+        )
+    else:
+        details = loop.run(folder, server)
+        kept = pl.select(pl.int_range(loop.total).alias(ROW))
     rows = max(1024, SHARD_TOKENS // settings.max_new_tokens)
     rows = rows // settings.n * settings.n or rows  # whole problems, where one fits
-    shards = list(enumerate(range(0, loop.total, rows)))
+    shards = list(enumerate(range(0, len(kept), rows)))
     for number, first in shards[job.ranks.share(len(shards))]:
         shard = job.output("rollouts") / f"shard-{number:05}.parquet"
-        loop.pieces.join(range(first, min(first + rows, loop.total)), shard)
+        loop.pieces.join(kept.slice(first, rows), shard)
     return details
 
 
 def _take_earlier(job: Job, problems: list[Prompt], n: int, loop: SamplingLoop) -> None:
-    """A sample's seed does not depend on n, so those of a job with another n stand."""
+    """A sample's seed does not depend on n or on early stopping, so other such jobs' stand."""
     folder = job.scratch / "earlier"
     places = {problem.problem_id: place for place, problem in enumerate(problems)}
     row = pl.col("problem_id").replace_strict(places, return_dtype=pl.Int64) * n + pl.col("sample")
@@ -45,7 +62,7 @@ def _take_earlier(job: Job, problems: list[Prompt], n: int, loop: SamplingLoop) 
         if len(missing := loop.pieces.missing(loop.total)) and earlier.take(folder, job.root):
             wanted = pl.col(ROW).is_in(pl.Series(missing).implode())
             for shard in files_under(folder / "rollouts"):
-                table = read_table(shard).filter(pl.col("sample") < n)
+                table = read_table(shard).drop(STORED, strict=False).filter(pl.col("sample") < n)
                 if len(table := table.with_columns(row.alias(ROW)).filter(wanted)):
                     loop.record_sampler(earlier.manifest["details"])
                     loop.pieces.store(table)

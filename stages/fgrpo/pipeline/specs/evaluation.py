@@ -1,6 +1,6 @@
 """The jobs from a policy's weights to the comparison."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
 from typing import Self
 
@@ -12,32 +12,66 @@ from fgrpo.config.names import job_key
 from fgrpo.config.params import Params
 from fgrpo.config.rollout import Eval, Rollout
 from fgrpo.errors import InputError
+from fgrpo.files import digest
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.sources import Sources
 from fgrpo.pipeline.specs.base import Sizes, Spec, Workload
+from fgrpo.pipeline.specs.data import PrepareSpec
 from fgrpo.tasks.registry import grader_version
 
 
 class RolloutSpec(Spec):
     module, command, key_form = "fgrpo.rollout.stage", "rollout", "{policy}-{data}"
     uses_model = distributed = samples = True
-    extent = ("n",)
+    extent = ("n", "stop_after_correct")
 
     stage: str = "rollout"
     rollout: Rollout
     policy: str
+    judging: GraderSettings | None = None
+    """This and the rest are set only where sampling stops early, and so depends on verdicts."""
+    grade_cut_off: bool = False
+    grader_version: int = 1
+    golds: str = ""
+    """Stands for them by the job that makes them, since dvc.yaml names only the prompts."""
 
     @classmethod
     def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
+        stops = params.rollout.stop_after_correct
+        prepared = {job.key: job for job in PrepareSpec.planned(params, sources)} if stops else {}
         for policy, data in params.evaluated:
             prompts = layout.problem_files(data)["prompts"]
-            yield cls(
+            spec = cls(
                 key=(key := job_key(policy.key, data)),
                 rollout=params.capped(params.rollout, policy.model),
                 policy=policy.key,
                 inputs={"weights": layout.weights(policy.key), "prompts": prompts},
                 outputs={"rollouts": layout.rollouts(key)},
             )
+            yield spec._grading(prepared[data], params, sources) if stops else spec
+
+    def _grading(self, data: PrepareSpec, params: Params, sources: Sources) -> Self:
+        grader = {
+            "inputs": self.inputs | layout.problem_files(data.key),
+            "sources": sources.checker_code(data.key),
+            "judging": params.judging(data.key),
+            "grade_cut_off": params.eval.cut_off == "grade",
+            "grader_version": grader_version(params.data[data.key].problem_settings.task),
+            "golds": digest(data.essence()),
+        }
+        return self.model_copy(update=grader)
+
+    def course(self) -> str:
+        """The grader decides how far sampling goes, and changes no sample."""
+        grader = ("sources", "judging", "grade_cut_off", "grader_version", "golds")
+        return Spec.course(self.with_defaults(*grader))
+
+    def by_role(self, checksums: Mapping[str, str]) -> dict[str, str]:
+        return {role: one for role, one in super().by_role(checksums).items() if role != "golds"}
+
+    def acting(self) -> Self:
+        """Its verdicts are the evaluation's, so the grader's limits count."""
+        return self
 
     def workload(self, sizes: Sizes) -> Workload:
         problems = sizes.count(self.parts.data)
@@ -54,9 +88,12 @@ class EvalSpec(Spec):
     benchmark: str
     seed: int | None
     grader_version: int = 1
+    stopping: dict[str, int] = Field(default_factory=dict)
+    """The further columns of counts whose sampling stopped early."""
 
     @classmethod
     def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
+        r, n = params.rollout.stop_after_correct, params.rollout.n
         for policy, data in params.evaluated:
             key, golds = job_key(policy.key, data), layout.problem_files(data)["golds"]
             yield cls(
@@ -67,6 +104,7 @@ class EvalSpec(Spec):
                 benchmark=data,
                 seed=policy.seed,
                 grader_version=grader_version(params.data[data].problem_settings.task),
+                stopping={"stop_after_correct": r, "max_n": n} if r else {},
                 inputs={"rollouts": layout.rollouts(key), "golds": golds},
                 outputs={"eval": layout.evaluation(key), "metrics": layout.metrics("eval", key)},
             )

@@ -138,7 +138,10 @@ class ValidateSpec(Spec):
         for policy, (data, n) in product(params.trained, params.select.best_on.items()):
             yield cls(
                 key=(key := job_key(policy.key, data)),
-                rollout=params.capped(params.rollout.model_copy(update={"n": n}), policy.model),
+                rollout=params.capped(
+                    params.rollout.model_copy(update={"n": n, "stop_after_correct": None}),
+                    policy.model,
+                ),
                 eval=params.eval,
                 judging=params.judging(data),
                 sources=sources.checker_code(data),
