@@ -5,6 +5,7 @@ import re
 import pytest
 import torch
 
+from commands import ROOT
 from fgrpo.errors import InputError
 from fgrpo.pipeline.specs import TrainSpec, read_spec
 from fgrpo.preflight.needs import missing
@@ -118,6 +119,13 @@ def test_a_faulty_function_is_refused_on_a_small_tensor(setting, function, messa
 def test_mistaken_settings_are_named(options, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         load(tmp_path, **options)
+
+
+def test_the_guides_functions_pass_the_check(tmp_path):
+    guide = (ROOT / "docs/guides/own-method.md").read_text()
+    code = "".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL))
+    named = {"advantage": "m.py:favour_unlikely", "surrogate": "m.py:soft_clip"}
+    assert all(load(tmp_path, code, method_args={"bonus": 4}, **named)[1])
 
 
 def test_the_file_is_tracked_by_content_and_tried_before_any_job(lab):

@@ -36,7 +36,10 @@ class EarlyStopping:
         self, problems: Sequence[Problem], r: int, n: int, grader: Grader, ranks: Ranks
     ) -> None:
         self._r, self._n, self._grader, self._ranks = r, n, grader, ranks
-        self._golds = [(p.problem_id, p.task, p.answer, json.dumps(p.metadata)) for p in problems]
+        self._golds = {
+            i: (p.problem_id, p.task, p.answer, json.dumps(p.metadata))
+            for i, p in enumerate(problems)
+        }
         self._verdicts: list[pl.DataFrame] = []
         self.drawn = np.zeros(len(problems), dtype=np.int64)
 
