@@ -7,6 +7,7 @@ import pytest
 
 from commands import TINY_MAZE, fgrpo, init, repro
 from graders import write_rows
+from stored import WITH_REWARD, unpack
 
 pytestmark = pytest.mark.full
 REWARD = "def rights(response):\n    return 2 * response.count('R') / max(1, len(response)) - 1\n"
@@ -39,3 +40,10 @@ def test_it_is_trained_on_and_editing_it_reruns_what_depends_on_it(tmp_path):
         *("select@own-0", "train@own-0", "rollout@own-0-mine", "eval@own-0-mine"),
         *("eval_base@base-tiny-mine", "compare"),
     }
+
+
+def test_a_released_workspace_is_graded_again_and_trains_and_samples_nothing(tmp_path):
+    folder = unpack(tmp_path / "lab", WITH_REWARD)
+    ran = {name.partition("@")[0].partition("_")[0] for name in repro(folder)}
+    assert "eval" in ran
+    assert ran <= {"eval", "compare"}

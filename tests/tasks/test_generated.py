@@ -141,9 +141,12 @@ def test_reasoning_gym_runs_no_text_of_the_models(tmp_path):
     code = f"<answer>open({json.dumps(str(tmp_path / 'ran'))}, 'w')</answer>"
     names = "string_insertion spiral_matrix binary_matrix n_queens countdown puzzle24"
     names += " simple_integration intermediate_integration polynomial_multiplication"
+    names += " rearc prime_factorization game_of_life_halting"  # tuples, errors, a lax scorer
     with grader(timeout=30) as judge:
         for name in names.split():
-            (problem,) = generate("reasoning_gym", count=1, options={"generator": name})
+            made = generate("reasoning_gym", count=4, options={"generator": name})
+            problem = next(p for p in made if "Integral" not in p.answer)  # that is no solution
             said = [answering(problem, r) for r in (f"<answer>{problem.answer}</answer>", code)]
-            assert [verdict.correct for verdict in judge.grade(said)] == [True, False], name
+            verdicts = [(verdict.correct, verdict.status) for verdict in judge.grade(said)]
+            assert verdicts == [(True, "graded"), (False, "graded")], name
     assert not (tmp_path / "ran").exists()

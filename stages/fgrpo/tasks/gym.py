@@ -59,28 +59,44 @@ def _read_prompt(record: Record, settings: ProblemSettings) -> Chat:
 
 
 def _read_gold(record: Record, settings: ProblemSettings) -> Gold:
-    record.require(["metadata"])
-    entry = {key: record.get(key) for key in ("question", "answer")}
-    entry = plain(entry | {"metadata": unpacked(record.get("metadata"))})
-    options = {"generator": record.text("metadata.source_dataset")} | settings.options
-    return Gold(str(entry["answer"] or ""), {"options": options, "entry": entry})
+    """JSON has no tuples, but some scorers compare with one."""
+    if not isinstance(metadata := unpacked(record.get("metadata")), dict):
+        raise InputError(f"{record.place}: reasoning-gym's rows need their metadata.")
+    tuples = [key for key, value in metadata.items() if isinstance(value, tuple)]
+    entry = plain({key: record.get(key) for key in ("question", "answer")} | {"metadata": metadata})
+    options = {"generator": metadata.get("source_dataset")} | settings.options
+    return Gold(str(entry["answer"] or ""), {"options": options, "entry": entry, "tuples": tuples})
 
 
 def _make_checker(_: GraderSettings, __: Path) -> Checker:
     import_extra("reasoning_gym", "reasoning-gym")
     _guard_scorers()
+    return _check
 
-    @lru_cache
-    def scorer(options: str) -> Any:
-        return _dataset(json.loads(options), seed=0, size=1).score_answer
 
-    def check(answer: str, gold: Gold) -> Judgement:
-        score = scorer(json.dumps(gold.metadata["options"]))
-        return Judgement(
-            bool(answer and score(answer, gold.metadata["entry"]) >= 1), answer or None
-        )
+def _check(answer: str, gold: Gold) -> Judgement:
+    score, entry = _scorer(json.dumps(gold.metadata["options"])), gold.metadata["entry"]
+    for key in gold.metadata["tuples"]:
+        entry["metadata"][key] = _frozen(entry["metadata"][key])
 
-    return check
+    def is_full(text: str) -> bool:
+        try:
+            return bool(text and score(text, entry) >= 1)
+        except Exception:  # how some scorers meet a malformed answer
+            return False
+
+    # A scorer that accepts nonsense gives way to the stored answer.
+    correct = is_full(answer) and (answer.lower() == gold.answer.lower() or not is_full("?"))
+    return Judgement(correct, answer or None)
+
+
+@lru_cache
+def _scorer(options: str) -> Any:
+    return _dataset(json.loads(options), seed=0, size=1).score_answer
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
 def _guard_scorers() -> None:
