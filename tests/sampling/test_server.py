@@ -181,6 +181,12 @@ def test_a_response_cut_short_of_the_limit_is_refused(server, more):
     assert draw(server, 1, ["34"], limit=6)[0].texts == ["1234"]
 
 
+def test_usage_that_counts_only_the_first_sample_says_nothing_of_the_others(server):
+    found = [{"text": "1", "finish_reason": "stop"}, {"text": "12345", "finish_reason": "length"}]
+    server.answer = lambda *_: (200, {"choices": found, "usage": {"completion_tokens": 2}})
+    assert draw(server, 2, limit=5)[0].stopped.tolist() == [True, False]
+
+
 @pytest.mark.parametrize("ids", [True, False])
 @pytest.mark.parametrize(
     ("text", "kept", "length"),

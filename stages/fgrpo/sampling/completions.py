@@ -98,10 +98,14 @@ class Completions:
         return body
 
     def _choices(self, reply: Any) -> list[Choice]:
+        if reply is None:
+            return []
         try:
+            # Most servers count all of a reply's tokens, and llama.cpp those of its first sample.
+            used = (reply.get("usage") or {}).get("completion_tokens")
             return [
-                _choice(choice, (reply.get("usage") or {}).get("completion_tokens"))
-                for choice in (reply["choices"] if reply is not None else ())
+                _choice(choice, None if place else used)
+                for place, choice in enumerate(reply["choices"])
                 if choice.get("finish_reason") in ("stop", "length")
             ]
         except (LookupError, TypeError, ValueError, AttributeError):
@@ -109,7 +113,6 @@ class Completions:
 
 
 def _choice(choice: Any, used: int | None) -> Choice:
-    """`used` counts the tokens of the whole reply."""
     tokens = choice.get("token_ids") or None
     logprobs = list(map(float, (choice.get("logprobs") or {}).get("token_logprobs") or ()))
     count = len(tokens or logprobs) or used
