@@ -106,9 +106,6 @@ def _params(options: _Options, name: str, benchmark: str, work: Path) -> Params:
     sections = {
         "data": {benchmark: data | {"shaping": {}}},
         "models": {name: model},
-        "train": {"model": name, "data": benchmark},
-        "runs": {"unused": {}},
-        "seeds": [0],
         "benchmarks": [benchmark],
         "rollout": rollout,
         "eval": options.eval,
