@@ -3,8 +3,6 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +28,7 @@ from fgrpo.model.source import locate, locate_model, locate_tokenizer
 from fgrpo.pipeline.one_evaluation import OneEvaluation
 from fgrpo_cli.commands.without_workspace import check_outputs
 from fgrpo_cli.output.console import ConsoleReporter, say
+from fgrpo_cli.output.streams import stdout_to_stderr
 from fgrpo_cli.workspace.params_file import Overrides, overridden
 
 WORK = ".fgrpo-eval"
@@ -67,7 +66,7 @@ def evaluate_model(
     root = work / f"{_slug(source)}-{_slug(benchmark)}-{digest(f'{source} {data} {served}')[:8]}"
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    with FileLock(f"{root}.lock"), _stdout_to_stderr():
+    with FileLock(f"{root}.lock"), stdout_to_stderr():
         params = _params(options, _slug(source), _slug(benchmark), work)
         evaluation = OneEvaluation(params, root)
         evaluation.run(ConsoleReporter)
@@ -170,16 +169,3 @@ def _write(
                 said = read_table(shard).select("finish_reason", response="text")
                 read_table(results / "verdicts" / shard.name).hstack(said).write_ndjson(file)
     return counts
-
-
-@contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """vLLM and gloo would print among the results."""
-    kept = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(kept, 1)
-        os.close(kept)
