@@ -1,9 +1,5 @@
 """`fgrpo check --gpu`: which model and settings the checks run with."""
 
-import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,6 +15,7 @@ from fgrpo.preflight.gpu import run_checks
 from fgrpo.preflight.machine import survey
 from fgrpo_cli.commands.options import Format
 from fgrpo_cli.output.console import ConsoleReporter
+from fgrpo_cli.output.streams import stdout_to_stderr
 from fgrpo_cli.output.tables import print_rows
 from fgrpo_cli.workspace.driver import Driver
 from fgrpo_cli.workspace.folder import Workspace
@@ -51,7 +48,7 @@ def check_gpu(model: str | None, overrides: Overrides, form: Format) -> None:
     folder, rows = _folder(model, driver), []
     train = settings.train or Train.model_validate(_DEFAULTS["train"])
     try:
-        with ConsoleReporter(machine.name) as reporter, explained(), _stdout_to_stderr():
+        with ConsoleReporter(machine.name) as reporter, explained(), stdout_to_stderr():
             for result in run_checks(folder, train.resolved(), machine, reporter):
                 rows.append(result._asdict())
     finally:  # what passed before a crash is worth seeing
@@ -61,19 +58,6 @@ def check_gpu(model: str | None, overrides: Overrides, form: Format) -> None:
             print_rows(rows, form)
     if failed := [row["check"] for row in rows if row["status"] == "failed"]:
         raise JobError(f"These checks failed: {', '.join(failed)}.")
-
-
-@contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """vLLM logs among the results."""
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(saved, 1)
-        os.close(saved)
 
 
 def _folder(model: str | None, driver: Driver | None) -> Path:
