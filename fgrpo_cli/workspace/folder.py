@@ -66,7 +66,7 @@ class Workspace:
     def stand_in(self) -> None:
         """DVC needs the sections that params.yaml may leave out, and the runs' folders."""
         raw, path = self.raw(), self.root / "dvc.yaml"
-        text = path.read_bytes().decode(errors="surrogateescape")
+        text = path.read_bytes().decode(errors="replace")
         if (wanted := with_stand_ins(text, raw)) != text:
             write_text(path.resolve(), wanted)
         if not raw.get("runs"):
