@@ -1,6 +1,5 @@
-"""The whole of params.yaml: its sections, and the rules that connect them."""
+"""The whole of params.yaml: its sections, and the policies that they stand for."""
 
-from collections.abc import Collection
 from typing import Annotated, Any, NamedTuple, Self, TypeVar
 
 from pydantic import Field, model_validator
@@ -8,17 +7,17 @@ from pydantic import Field, model_validator
 from fgrpo.config.base import Distinct, PositiveInt, Seed, Settings
 from fgrpo.config.catalogue import with_known_settings
 from fgrpo.config.compare import Compare
-from fgrpo.config.data import Data, Dataset, MazeData
-from fgrpo.config.grading import NEEDS_VERIFIERS, GraderSettings, Grading
+from fgrpo.config.consistency import check
+from fgrpo.config.consistency import require as require
+from fgrpo.config.data import Data
+from fgrpo.config.grading import GraderSettings, Grading
 from fgrpo.config.models import Model
-from fgrpo.config.names import BASE, Name, job_key, step_key
+from fgrpo.config.names import BASE, Name, job_key
 from fgrpo.config.rollout import Eval, Rollout, Sampling
 from fgrpo.config.runtime import Runtime
 from fgrpo.config.theory import Drift, Simulation
 from fgrpo.config.train import Select, Train
-from fgrpo.errors import InputError, suggest
 
-MAX_TRAINED = 10_000
 Limited = TypeVar("Limited", Train, Rollout, Sampling)
 
 
@@ -186,139 +185,10 @@ class Params(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self._check_training()
-        self._check_extra()
-        self._check_starts()
-        self._check_selection()
-        self._check_comparison()
-        self._check_data()
+        check(self)
         return self
-
-    def _check_training(self) -> None:
-        for name, model in self.models.items():
-            if model.warm_start:
-                where = f"models.{name}.warm_start.data"
-                self._check_training_data(where, model.warm_start.data)
-                if not isinstance(self.data[model.warm_start.data], MazeData):
-                    raise ValueError(f"{where}: a warm start needs maze data")
-        if len(self.runs) * len(self.seeds) > MAX_TRAINED:
-            raise ValueError(f"runs × seeds is over the limit of {MAX_TRAINED:,}")
-        sections = {"train": self.train} if self.train else {}
-        sections |= {f"runs.{name}": run for name, run in self.all_runs.items()}
-        for where, run in sections.items():
-            require("model", run.model, self.models, f"{where}.model")
-            self._check_training_data(f"{where}.data", run.data)
-            for name in run.eval_data:
-                require("data set", name, self.data, f"{where}.eval_data")
-        for name in self.all_runs:
-            if name in (BASE, *(f"{BASE}_{model}" for model in self.models)):
-                raise ValueError(f"runs.{name}: this name stands for a start model")
-
-    def _check_training_data(self, where: str, name: str) -> None:
-        require("data set", name, self.data, where)
-        if self.data[name].count and self.data[name].split == "test":
-            kind = "mazes" if isinstance(self.data[name], MazeData) else "problems"
-            raise ValueError(f"{where}: '{name}' holds test {kind}, which are kept out of training")
-
-    def _check_data(self) -> None:
-        for name in self.drift:
-            require("data set", name, self.data, "drift")
-        graded = {*self.benchmarks, *self.select.best_on, *self.drift}
-        graded |= {name for run in self.all_runs.values() for name in (run.data, *run.eval_data)}
-        for name, data in self.data.items():
-            if not isinstance(data, Dataset):
-                continue
-            if data.problem_settings.task == "synlogic" and name in graded and not data.verifiers:
-                raise ValueError(f"data.{name}.verifiers: {NEEDS_VERIFIERS}")
-            if data.max_prompt_tokens:
-                model = data.tokenizer or self.default_model
-                require("model", model, self.models, f"data.{name}.tokenizer")
-                if self.models[model].warm_start:
-                    raise ValueError(
-                        f"data.{name}.tokenizer: name a pretrained model to count tokens with, "
-                        "or set max_prompt_tokens to null"
-                    )
-
-    def _check_extra(self) -> None:
-        for name in self.extra.runs:
-            if name in self.runs:
-                raise ValueError(f"extra.runs.{name}: also under runs; delete one of the two")
-        for key, seed in self.extra.seeds.items():
-            where = f"extra.seeds.{key}"
-            require("run", seed.run, self.all_runs, where)
-            planned = seed.run in self.runs and seed.seed in self.seeds
-            _check_extra_key(where, key, job_key(seed.run, seed.seed), planned)
-        for key, kept in self.extra.steps.items():
-            where = f"extra.steps.{key}"
-            require("policy", kept.policy, [p.key for p in self.trained], where)
-            _check_extra_key(where, key, step_key(kept.policy, kept.step), planned=False)
-        for key in self.runtime.servers:
-            require("policy", key, [p.key for p in self.policies], "runtime.servers")
-        for key, rollout in self.extra.rollouts.items():
-            where = f"extra.rollouts.{key}"
-            require("policy", rollout.policy, [p.key for p in self.policies], where)
-            require("data set", rollout.data, self.data, where)
-            planned = rollout.data in self.benchmarks
-            _check_extra_key(where, key, job_key(rollout.policy, rollout.data), planned)
-
-    def _check_starts(self) -> None:
-        earlier: set[str] = set()
-        for policy in self.trained:
-            if start := self.all_runs[policy.run].start_from:
-                where, name = f"runs.{policy.run}.start_from", start.partition(":")[0]
-                require("run", name, self.all_runs, where)
-                run, (parent, step) = self.all_runs[name].resolved(), self.start_of(policy)
-                if parent not in earlier:  # `dvc repro` trains in this order
-                    raise ValueError(f"{where}: list {name} before it, with seed {policy.seed}")
-                if run.model != policy.model:
-                    raise ValueError(f"{where}: {name} has the model {run.model}; give this one it")
-                if not step or (start == name and self.select.best_on):
-                    raise ValueError(f"{where}: name one of its steps, as in {name}:200")
-            earlier.add(policy.key)
-
-    def _check_selection(self) -> None:
-        for name in self.select.best_on:
-            require("data set", name, self.data, "select.best_on")
-        for run, baseline in self.select.not_after.items():
-            for name in (run, baseline):
-                require("run", name, self.all_runs, "select.not_after")
-            if baseline in self.select.not_after:
-                raise ValueError(f"select.not_after: {baseline} has a limit, and so cannot be one")
-            keys = {policy.key for policy in self.trained}
-            for p in self.trained:
-                if p.run == run and job_key(baseline, str(p.seed)) not in keys:
-                    raise ValueError(f"select.not_after: {baseline} lacks {run}'s seed {p.seed}")
-
-    def _check_comparison(self) -> None:
-        for name in self.benchmarks:
-            require("data set", name, self.data, "benchmarks")
-        if self.compare.baseline:
-            require("run", self.compare.baseline, self.run_names, "compare.baseline")
-        for name in self.compare.runs or []:
-            require("run", name, self.run_names, "compare.runs")
-        for name in (*self.compare.pairs, *self.compare.pairs.values()):
-            require("run", name, self.run_names, "compare.pairs")
-        for average, names in self.compare.averages.items():
-            for name in names:
-                require("benchmark", name, self.benchmarks, f"compare.averages.{average}")
-        for key, value in (("k", max(self.compare.k or [1])), ("m", self.compare.m or 1)):
-            if value > self.rollout.n:
-                raise ValueError(f"compare.{key}: {value} exceeds rollout.n, {self.rollout.n}")
 
 
 def inherited(defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     """`steps` overrides `epochs`, so a run that sets its epochs does not inherit steps."""
     return defaults | ({"steps": None} if own.get("epochs") else {}) | own
-
-
-def require(kind: str, name: str, known: Collection[str], where: str = "") -> None:
-    if name not in known:
-        place = f"{where}: " if where else ""
-        raise InputError(f"{place}there is no {kind} called '{name}'. {suggest(name, known)}")
-
-
-def _check_extra_key(where: str, key: str, expected: str, planned: bool) -> None:
-    if key != expected:
-        raise ValueError(f"{where}: this entry's key must be '{expected}'")
-    if planned:
-        raise ValueError(f"{where}: runs, seeds and benchmarks cover this job; delete the entry")

@@ -1,0 +1,154 @@
+"""The rules that connect the sections of params.yaml."""
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from fgrpo.config.data import Dataset, MazeData
+from fgrpo.config.grading import NEEDS_VERIFIERS
+from fgrpo.config.names import BASE, job_key, step_key
+from fgrpo.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from fgrpo.config.params import Params
+
+MAX_TRAINED = 10_000
+
+
+def check(params: "Params") -> None:
+    _check_training(params)
+    _check_extra(params)
+    _check_starts(params)
+    _check_selection(params)
+    _check_comparison(params)
+    _check_data(params)
+
+
+def require(kind: str, name: str, known: Collection[str], where: str = "") -> None:
+    if name not in known:
+        place = f"{where}: " if where else ""
+        raise InputError(f"{place}there is no {kind} called '{name}'. {suggest(name, known)}")
+
+
+def _check_training(params: "Params") -> None:
+    for name, model in params.models.items():
+        if model.warm_start:
+            where = f"models.{name}.warm_start.data"
+            _check_training_data(params, where, model.warm_start.data)
+            if not isinstance(params.data[model.warm_start.data], MazeData):
+                raise ValueError(f"{where}: a warm start needs maze data")
+    if len(params.runs) * len(params.seeds) > MAX_TRAINED:
+        raise ValueError(f"runs × seeds is over the limit of {MAX_TRAINED:,}")
+    sections = {"train": params.train} if params.train else {}
+    sections |= {f"runs.{name}": run for name, run in params.all_runs.items()}
+    for where, run in sections.items():
+        require("model", run.model, params.models, f"{where}.model")
+        _check_training_data(params, f"{where}.data", run.data)
+        for name in run.eval_data:
+            require("data set", name, params.data, f"{where}.eval_data")
+    for name in params.all_runs:
+        if name in (BASE, *(f"{BASE}_{model}" for model in params.models)):
+            raise ValueError(f"runs.{name}: this name stands for a start model")
+
+
+def _check_training_data(params: "Params", where: str, name: str) -> None:
+    require("data set", name, params.data, where)
+    if params.data[name].count and params.data[name].split == "test":
+        kind = "mazes" if isinstance(params.data[name], MazeData) else "problems"
+        raise ValueError(f"{where}: '{name}' holds test {kind}, which are kept out of training")
+
+
+def _check_data(params: "Params") -> None:
+    for name in params.drift:
+        require("data set", name, params.data, "drift")
+    graded = {*params.benchmarks, *params.select.best_on, *params.drift}
+    graded |= {name for run in params.all_runs.values() for name in (run.data, *run.eval_data)}
+    for name, data in params.data.items():
+        if not isinstance(data, Dataset):
+            continue
+        if data.problem_settings.task == "synlogic" and name in graded and not data.verifiers:
+            raise ValueError(f"data.{name}.verifiers: {NEEDS_VERIFIERS}")
+        if data.max_prompt_tokens:
+            model = data.tokenizer or params.default_model
+            require("model", model, params.models, f"data.{name}.tokenizer")
+            if params.models[model].warm_start:
+                raise ValueError(
+                    f"data.{name}.tokenizer: name a pretrained model to count tokens with, "
+                    "or set max_prompt_tokens to null"
+                )
+
+
+def _check_extra(params: "Params") -> None:
+    for name in params.extra.runs:
+        if name in params.runs:
+            raise ValueError(f"extra.runs.{name}: also under runs; delete one of the two")
+    for key, seed in params.extra.seeds.items():
+        where = f"extra.seeds.{key}"
+        require("run", seed.run, params.all_runs, where)
+        planned = seed.run in params.runs and seed.seed in params.seeds
+        _check_extra_key(where, key, job_key(seed.run, seed.seed), planned)
+    for key, kept in params.extra.steps.items():
+        where = f"extra.steps.{key}"
+        require("policy", kept.policy, [p.key for p in params.trained], where)
+        _check_extra_key(where, key, step_key(kept.policy, kept.step), planned=False)
+    for key in params.runtime.servers:
+        require("policy", key, [p.key for p in params.policies], "runtime.servers")
+    for key, rollout in params.extra.rollouts.items():
+        where = f"extra.rollouts.{key}"
+        require("policy", rollout.policy, [p.key for p in params.policies], where)
+        require("data set", rollout.data, params.data, where)
+        planned = rollout.data in params.benchmarks
+        _check_extra_key(where, key, job_key(rollout.policy, rollout.data), planned)
+
+
+def _check_starts(params: "Params") -> None:
+    earlier: set[str] = set()
+    for policy in params.trained:
+        if start := params.all_runs[policy.run].start_from:
+            where, name = f"runs.{policy.run}.start_from", start.partition(":")[0]
+            require("run", name, params.all_runs, where)
+            run, (parent, step) = params.all_runs[name].resolved(), params.start_of(policy)
+            if parent not in earlier:  # `dvc repro` trains in this order
+                raise ValueError(f"{where}: list {name} before it, with seed {policy.seed}")
+            if run.model != policy.model:
+                raise ValueError(f"{where}: {name} has the model {run.model}; give this one it")
+            if not step or (start == name and params.select.best_on):
+                raise ValueError(f"{where}: name one of its steps, as in {name}:200")
+        earlier.add(policy.key)
+
+
+def _check_selection(params: "Params") -> None:
+    for name in params.select.best_on:
+        require("data set", name, params.data, "select.best_on")
+    for run, baseline in params.select.not_after.items():
+        for name in (run, baseline):
+            require("run", name, params.all_runs, "select.not_after")
+        if baseline in params.select.not_after:
+            raise ValueError(f"select.not_after: {baseline} has a limit, and so cannot be one")
+        keys = {policy.key for policy in params.trained}
+        for p in params.trained:
+            if p.run == run and job_key(baseline, str(p.seed)) not in keys:
+                raise ValueError(f"select.not_after: {baseline} lacks {run}'s seed {p.seed}")
+
+
+def _check_comparison(params: "Params") -> None:
+    for name in params.benchmarks:
+        require("data set", name, params.data, "benchmarks")
+    if params.compare.baseline:
+        require("run", params.compare.baseline, params.run_names, "compare.baseline")
+    for name in params.compare.runs or []:
+        require("run", name, params.run_names, "compare.runs")
+    for name in (*params.compare.pairs, *params.compare.pairs.values()):
+        require("run", name, params.run_names, "compare.pairs")
+    for average, names in params.compare.averages.items():
+        for name in names:
+            require("benchmark", name, params.benchmarks, f"compare.averages.{average}")
+    for key, value in (("k", max(params.compare.k or [1])), ("m", params.compare.m or 1)):
+        if value > params.rollout.n:
+            raise ValueError(f"compare.{key}: {value} exceeds rollout.n, {params.rollout.n}")
+
+
+def _check_extra_key(where: str, key: str, expected: str, planned: bool) -> None:
+    if key != expected:
+        raise ValueError(f"{where}: this entry's key must be '{expected}'")
+    if planned:
+        raise ValueError(f"{where}: runs, seeds and benchmarks cover this job; delete the entry")
