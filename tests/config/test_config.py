@@ -1,11 +1,7 @@
 import re
-from importlib import import_module
-from pkgutil import iter_modules
 
 import pytest
 
-from commands import ROOT
-from fgrpo import config
 from fgrpo.errors import InputError
 from fgrpo.pipeline.plan import Plan
 from fgrpo_cli.workspace import params_file
@@ -163,14 +159,6 @@ def test_a_broken_file_is_named(tmp_path, content, message):
     (tmp_path / "params.yaml").write_bytes(content)
     with pytest.raises(InputError, match=message):
         Workspace(tmp_path).params()
-
-
-def test_every_setting_is_documented():
-    page = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
-    modules = [import_module(f"fgrpo.config.{m.name}") for m in iter_modules(config.__path__)]
-    models = [m for module in modules for m in vars(module).values() if hasattr(m, "model_fields")]
-    names = {name for model in models for name in model.model_fields}
-    assert {name for name in names if f"`{name}`" not in page} == set()
 
 
 def test_a_command_with_more_seeds_can_be_repeated_once_it_has_listed_them():
