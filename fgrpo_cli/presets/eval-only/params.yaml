@@ -7,7 +7,13 @@ data:
     # A base model has no chat template, so both get plain text. Chat models need none of these four.
     chat: false
     system_prompt: null
-    prompt_template: "Question: {{ problem }}\nAnswer:"
+    prompt_template: |-
+      Question: What is 40 + 35?
+      Answer: 75
+      Question: What is 33 + 9?
+      Answer: 42
+      Question: {{ problem }}
+      Answer:
     stop: ["\n"]
     plain_number: true
 
@@ -18,4 +24,5 @@ models:
 benchmarks: [sums]
 rollout:
   n: 32
-  max_new_tokens: 16
+  temperature: 0.7
+  max_new_tokens: 8
