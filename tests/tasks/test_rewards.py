@@ -1,6 +1,8 @@
 """Reward functions in other trainers' styles, shaping, and the code example."""
 
 import json
+import os
+import py_compile
 
 import pytest
 
@@ -74,6 +76,16 @@ def test_the_accuracy_in_a_dict_decides_what_is_correct(tmp_path):
 def test_a_function_that_does_not_fit_is_told_why(tmp_path, code, message):
     with pytest.raises(InputError, match=message):
         checker(tmp_path, code)("7")
+
+
+def test_a_quick_edit_of_an_imported_file_is_not_hidden_by_its_bytecode(tmp_path):
+    (helper := tmp_path / "edited_helper.py").write_text("SCORE = 0")
+    py_compile.compile(helper, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+    before = helper.stat()
+    helper.write_text("SCORE = 1")
+    os.utime(helper, ns=(before.st_atime_ns, before.st_mtime_ns))
+    code = "from edited_helper import SCORE\ndef f(response): return SCORE"
+    assert checker(tmp_path, code)("").score == 1
 
 
 def test_shaping_is_kept_apart_from_the_reward(tmp_path):
