@@ -44,7 +44,7 @@ def expressions(terms):
 
 
 def test_every_puzzle_has_a_solution_and_only_solutions_are_correct():
-    for problem in generate("countdown", options=EASY):
+    for problem in generate("countdown", count=8, options=EASY):
         numbers, target = problem.metadata["numbers"], problem.metadata["target"]
         assert len(numbers) == 3 and max(numbers) <= 9 and target <= 30
         assert f"{numbers}" in problem.text
