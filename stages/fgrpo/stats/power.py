@@ -14,7 +14,7 @@ from scipy.special import chdtri, ndtr, stdtrit
 
 from fgrpo.stats.result import SeedCounts, sampling_variance, scores
 
-_QUANTILES = (np.arange(200) + 0.5) / 200
+_QUANTILES = (np.arange(50) + 0.5) / 50
 
 
 class Design(NamedTuple):
@@ -24,11 +24,11 @@ class Design(NamedTuple):
 
 
 class RunNoise(NamedTuple):
-    """What makes up the variance of one seed's mean score."""
+    """The variance of one seed's mean score."""
 
     seeds: int
-    seed: float
-    """Some seeds are better on all problems."""
+    total: float
+    """As seen between seeds. Beyond the two parts below, some seeds are better on all problems."""
     checkpoint: float
     """Seeds differ in which problems they are good at."""
     sampling: float
@@ -62,22 +62,27 @@ def measure(baseline: Sequence[SeedCounts], run: Sequence[SeedCounts], k: int) -
 def power(noise: Noise, design: Design, delta: float, alpha: float, over_seeds: bool) -> float:
     """The chance of showing a true change of `delta` on new problems, samples and seeds."""
     scale = noise.design.problems / design.problems
-    over_problems, of_seeds, each_run = scale * noise.problems, 0.0, []
+    # A few seeds measure their own variance badly, so this is a mean over what it may truly be.
+    known = sum(run.seeds - 1 for run in noise.runs)
+    truly = known / chdtri(known, _QUANTILES[:, None]) if known else np.ones((1, 1))
+    over_problems, of_seeds, each_run = scale * noise.problems, np.zeros_like(truly), []
     for run in noise.runs:
         seeds = design.seeds if over_seeds and run.seeds > 1 else run.seeds
         own = scale * (run.checkpoint + run.sampling * noise.design.samples / design.samples)
+        quality = np.maximum(0, run.total * truly - run.checkpoint - run.sampling)
         over_problems += own / seeds
-        of_seeds += run.seed / seeds
-        each_run.append((own + run.seed) / seeds)
+        of_seeds += quality / seeds
+        each_run.append((own + quality) / seeds)
     needed = stdtrit(design.problems - 1, 1 - alpha / 2) * math.sqrt(over_problems)
-    if over_seeds and any(each_run):
-        (a, b), freedom = each_run, design.seeds - 1.0
+    if over_seeds and np.any(each_run):
+        (a, b), freedom = np.median(each_run, axis=(1, 2)), design.seeds - 1.0
         if all(run.seeds > 1 for run in noise.runs):
-            freedom *= (a + b) ** 2 / (a**2 + b**2)
-        # A few seeds estimate their own variance badly, so their test's bar is itself random.
-        errors = np.sqrt((a + b) * chdtri(freedom, _QUANTILES) / freedom)
+            freedom *= (a + b) ** 2 / (a**2 + b**2) if a + b else 1
+        # The next experiment's seeds will do no better, so their test's bar is itself random.
+        errors = np.sqrt(sum(each_run) * chdtri(freedom, _QUANTILES) / freedom)
         needed = np.maximum(needed, stdtrit(freedom, 1 - alpha / 2) * errors)
-    return float(np.mean(ndtr((delta - needed) / math.sqrt(over_problems + of_seeds))))
+    with np.errstate(divide="ignore"):
+        return float(np.mean(ndtr((delta - needed) / np.sqrt(over_problems + of_seeds))))
 
 
 def least(enough: Callable[[int], bool], low: int, high: int) -> int | None:
@@ -98,4 +103,4 @@ def _run_noise(benchmarks: Sequence[SeedCounts], k: int) -> RunNoise:
     )
     between = np.mean([table.mean(axis=1) for table in tables], axis=0).var(ddof=1)
     sampling = min(sampling, float(within))
-    return RunNoise(seeds, max(0.0, float(between - within)), float(within) - sampling, sampling)
+    return RunNoise(seeds, float(between), float(within) - sampling, sampling)
