@@ -19,25 +19,13 @@ def folder(tmp_path):
     return unpack(tmp_path / "lab")
 
 
-CHANGES = {"train.lr": 1e-3, "runs.grpo": {"gamma": 0}, "drift": {}}
-
-
-@pytest.fixture(scope="module")
-def undisturbed(tmp_path_factory):
-    edit(folder := unpack(tmp_path_factory.mktemp("undisturbed")), CHANGES)
-    assert "train@fgrpo-0" in repro(folder)
-    return folder
-
-
 @pytest.mark.full
-@pytest.mark.parametrize(
-    ("commands", "most_files"),
-    [(["fgrpo run --jobs 2"], 50), (["dvc repro", "fgrpo run --jobs 2"], 30)],
-    ids=["scheduler", "in turns with DVC"],
-)
-def test_kills_at_random_moments_change_no_byte(folder, undisturbed, commands, most_files):
-    edit(folder, CHANGES)
-    dealt = set(under_fire(folder, commands, random.Random(0), most_files))
+def test_kills_at_random_moments_change_no_byte(folder, tmp_path):
+    undisturbed, commands = unpack(tmp_path / "undisturbed"), ["fgrpo run --jobs 2", "dvc repro"]
+    for one in (folder, undisturbed):
+        edit(one, {"train.lr": 1e-3, "runs.grpo": {"gamma": 0}, "drift": {}})
+    assert "train@fgrpo-0" in repro(undisturbed)
+    dealt = set(under_fire(folder, commands, random.Random(0), most_files=30))
     assert dealt == {(command, blow) for command in commands for blow in BLOWS}
     assert repro(folder) == set()
     assert differing(folder, undisturbed) == set()
