@@ -1,5 +1,6 @@
 """The settings in which runs differ, and which runs are one method."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -48,7 +49,8 @@ def methods_of(
 
 def setting_text(value: object) -> str:
     if isinstance(value, float):
-        return f"{value:g}"
+        tiny = 0 < abs(value) < 1e-3  # as learning rates are usually written
+        return re.sub(r"\.?0*e-0?", "e-", f"{value:e}") if tiny else f"{value:g}"
     return (
         "none" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
     )

@@ -87,10 +87,10 @@ def band_tables(comparison: Comparison, brief: bool = False) -> Iterator[Table]:
     header = ["run", *varied, "ahead at k", "behind at k", "curves cross at k"]
     note = (
         f"By a {level(comparison['alpha'])} band over problems that holds for all k at once. "
-        "A ? is an end of a crossing's interval that the band does not settle."
+        "It does not test whether other training seeds would agree."
     )
     if lines:
-        title = "Where each run leads " + (
+        title = "Where these checkpoints lead " + (
             "its baseline" if "against" in varied else entries[0]["against"]
         )
         title += f", on {entries[0]['benchmark']}" * ("benchmark" not in varied)
@@ -121,4 +121,8 @@ def _stretch(ends: list[int]) -> str:
 
 
 def _crossing(crossing: Mapping[str, Any]) -> str:
-    return f"{crossing['k']} ({crossing['low'] or '?'} to {crossing['high'] or '?'})"
+    low, high = crossing["low"], crossing["high"]
+    if low and high:
+        return f"{crossing['k']} ({low} to {high})"
+    within = f"{low} or more" if low else f"{high} or less" if high else "unclear"
+    return f"{crossing['k']} ({within})"

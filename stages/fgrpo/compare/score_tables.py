@@ -90,18 +90,19 @@ def matched_tables(comparison: Comparison, brief: bool = False) -> Iterator[Tabl
         best = max(entry["value"] or 0 for entry in own)
         targets.append(f"pass@{own[0]['k']} on {name} at pass@1 = {percent(own[0]['pass_at_1'])}")
         sections.append([cells(name) * several + _matched_line(e, best, alpha) for e in own])
-    header = ["benchmark"] * several + ["method", "pass@k", f"{level(alpha)} interval", "change"]
+    score = "pass@k" if several else f"pass@{entries[0]['k']}"
+    header = ["benchmark"] * several + ["method", score, f"{level(alpha)} interval", "change"]
     baselines = dict.fromkeys(entry["against"] for entry in entries if entry["against"])
     notes = [
         *[f"{'; '.join(targets)}."] * several,
         "Scores are interpolated on each seed's frontier of learning rates and checkpoints, and "
-        "intervals are over seeds."
+        "intervals are over seeds, kept within 0 to 100."
         + f" Changes are from {', or '.join(baselines)}."
         * bool(baselines),
         *["A method has no score where one of its seeds does not span that pass@1."]
         * any(entry["value"] is None for entry in entries),
     ]
-    header += ["with other seeds?", "pass@1 spans"]
+    header += ["with other seeds?", "pass@1 that all seeds span"]
     title = "pass@k at equal pass@1" if several else targets[0]
     yield Table(f"{title}, in %", header, sections, notes, labels=1 + several)
 
