@@ -172,7 +172,8 @@ def _attempt(record: Path) -> Earlier | None:
         paths = {role: work / path for role, path in _UNFINISHED[manifest["spec"]["stage"]].items()}
         for used in files_under(work / "scratch/used") if "rollouts" in paths else ():
             manifest["details"] = json.loads(used.read_bytes())
-        return Earlier(manifest, {role: path for role, path in paths.items() if path.exists()})
+        found = {role: path for role, path in paths.items() if path.exists()}
+        return Earlier(manifest, found) if found else None
     return None
 
 
