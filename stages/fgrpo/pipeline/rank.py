@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 from datetime import timedelta
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import psutil
 import torch
 import torch.distributed as dist
 
-from fgrpo.errors import InputError
+from fgrpo.errors import InputError, JobError
 from fgrpo.model.devices import count_gpus
 from fgrpo.pipeline.events import Relay, failure_event
 from fgrpo.pipeline.job import Job
@@ -21,6 +22,7 @@ from fgrpo.ranks import Ranks
 
 # Ranks that sample unequally long wait for each other in the gloo group. The owner notices a death.
 _PATIENCE, _DEVICE_PATIENCE = timedelta(days=7), timedelta(hours=1)
+_ECHO_SECONDS = 5
 
 
 def main(root: Path, owner: int) -> None:
@@ -34,6 +36,8 @@ def main(root: Path, owner: int) -> None:
         details = run_here(job)
         ranks.once(lambda: post(["done", details | {"processes": ranks.size}]))
     except Exception as error:
+        if not isinstance(error, InputError | JobError):
+            time.sleep(_ECHO_SECONDS)  # if it echoes another rank's death, torchrun ends this one
         post(failure_event(error))
     # The owner ends all ranks at once. If this one left first, the others would fail noisily.
     threading.Event().wait()
