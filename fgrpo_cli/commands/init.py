@@ -13,7 +13,7 @@ def init(
         bool, typer.Option("--force", help="Switch a workspace; replaced files are backed up.")
     ] = False,
 ) -> None:
-    """Make a workspace in which `dvc repro` runs."""
+    """Make a workspace in which `fgrpo run` or `dvc repro` runs."""
     import shlex
     import shutil
     import sys

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -38,7 +38,7 @@ def progress_of(job: Spec, root: Path) -> Progress | None:
                 if record.with_name(layout.DONE).exists():
                     return None
                 path = record.with_name(_PROGRESS)
-                last = json.loads(path.read_bytes()) if path.exists() else (0, None, {})
+                last: Any = json.loads(path.read_bytes()) if path.exists() else (0, None, {})
                 return Progress(running, *last)
     return None
 

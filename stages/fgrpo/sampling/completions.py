@@ -23,7 +23,7 @@ class Choice(NamedTuple):
     stopped: bool
     logprobs: list[float]
     """One a token, or a single NaN."""
-    count: int | None
+    most_tokens: int | None
     """The most tokens that it can have, by the server's own account."""
 
 
