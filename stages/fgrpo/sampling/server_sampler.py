@@ -98,7 +98,11 @@ class ServerSampler(Sampler):
         tokens = np.array(choice.tokens, np.int32) if given else codec.encode([choice.text])[0]
         ends = (np.flatnonzero(np.isin(tokens, [*codec.stop_ids]))[:1] + 1).tolist()
         end = min(filter(None, [*ends, stop.length(tokens) if stop else None]), default=None)
-        if not (end or choice.stopped) and choice.most_tokens is not None and choice.most_tokens < limit:
+        if (
+            not (end or choice.stopped)
+            and choice.most_tokens is not None
+            and choice.most_tokens < limit
+        ):
             raise InputError(
                 f"The server cut a response off after {choice.most_tokens:,} tokens, though "
                 f"max_new_tokens is {limit:,}. Raise its context or its cap, or lower that."
