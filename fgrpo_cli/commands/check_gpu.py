@@ -9,6 +9,7 @@ from fgrpo.config.runtime import Runtime
 from fgrpo.config.train import Train
 from fgrpo.config.validation import validate
 from fgrpo.errors import InputError, JobError, explained
+from fgrpo.files import user_path
 from fgrpo.model.source import locate, point_to_hub
 from fgrpo.pipeline import layout
 from fgrpo.preflight.gpu import run_checks
@@ -66,7 +67,7 @@ def _folder(model: str | None, driver: Driver | None) -> Path:
         root = driver.workspace.root
         return locate(root / layout.weights(job_key(BASE, name)), root)
     model = model or DEFAULT_MODEL
-    if (folder := Path(model).expanduser()).is_dir():
+    if (folder := user_path(model)).is_dir():
         return folder
     with TemporaryDirectory() as pointer:
         point_to_hub(Path(pointer), model, None)

@@ -20,7 +20,7 @@ from fgrpo.config.rollout import Eval, Rollout
 from fgrpo.config.runtime import Runtime, Server
 from fgrpo.config.validation import validate
 from fgrpo.errors import InputError, suggest
-from fgrpo.files import Checksums, atomic, digest, files_under, write_text
+from fgrpo.files import Checksums, atomic, digest, files_under, user_path, write_text
 from fgrpo.formats.counts import COUNTS
 from fgrpo.formats.problems import read_table
 from fgrpo.model import adapter_folder
@@ -75,7 +75,7 @@ def evaluate_model(
 
 
 def _named(data: str) -> Overrides:
-    path = Path(data).expanduser()
+    path = user_path(data)
     if path.is_file() or (path.is_dir() and data not in CATALOGUE):
         return {"data.file": data}
     on_hub = re.fullmatch(r"\w[\w.-]*/[\w.-]+", data) and not path.suffix[1:].isalpha()
@@ -117,7 +117,7 @@ def _params(options: _Options, name: str, benchmark: str, work: Path) -> Params:
 def _model(options: _Options, work: Path) -> Model:
     """A hub id, or the absolute path of a folder that loads."""
     model = options.model
-    folder = Path(str(model.source)).expanduser()
+    folder = user_path(str(model.source))
     if adapter_folder.is_adapter(folder):
         base = options.base_model
         model = Model(source=base) if base else adapter_folder.base_of(folder)
@@ -143,7 +143,7 @@ def _merged(adapter: Path, base: Model, work: Path, runtime: Runtime) -> Path:
 
 
 def _absolute(path: str | Path) -> str:
-    return str(Path(path).expanduser().absolute())
+    return str(user_path(path).absolute())
 
 
 def _write(

@@ -19,7 +19,7 @@ from fgrpo.config.names import BASE, JobKey
 from fgrpo.config.params import require
 from fgrpo.config.validation import validate
 from fgrpo.errors import InputError
-from fgrpo.files import files_under
+from fgrpo.files import files_under, user_path
 from fgrpo.formats.counts import COUNTS, read_counts
 from fgrpo.formats.results import read_results
 from fgrpo.formats.scores import Scoring
@@ -155,7 +155,7 @@ def _as_path(path: PathLike[str]) -> str:
 
 
 def _root(workspace: AnyPath) -> Path:
-    start = Path(workspace).expanduser().absolute()
+    start = user_path(workspace).absolute()
     for folder in (start, *start.parents) if start.is_dir() else ():
         if (folder / layout.PARAMS).is_file():
             return folder

@@ -8,6 +8,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from fgrpo.errors import InputError
+
+
+def user_path(name: str | os.PathLike[str]) -> Path:
+    """`~` is the home folder. A name such as `~nobody` stays, and is then simply not found."""
+    if "\0" in str(name):
+        raise InputError(f"{name!r} is not a valid path.")
+    return Path(os.path.expanduser(name))  # noqa: PTH111
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:

@@ -13,6 +13,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from fgrpo.errors import InputError, suggest
+from fgrpo.files import user_path
 
 
 class _Source(SourceFileLoader):
@@ -37,7 +38,7 @@ def checked_reference(reference: str) -> str:
 def load_function(reference: str, root: Path) -> Callable[..., Any]:
     """Runs the file, which can import its neighbours."""
     file, _, name = reference.rpartition(":")
-    path = (root / Path(file).expanduser()).resolve()
+    path = (root / user_path(file)).resolve()
     module = ModuleType(f"fgrpo_user_{path.stem}")
     module.__file__, sys.modules[module.__name__] = str(path), module
     sys.path.append(str(path.parent))

@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -164,3 +165,12 @@ def test_a_broken_file_is_named(tmp_path, content, message):
 def test_a_command_with_more_seeds_can_be_repeated_once_it_has_listed_them():
     listed = "extra.seeds.grpo-7={run: grpo, seed: 7}"
     assert [p.seed for p in load(listed, "seeds=[7, 8]").policies_of("grpo")] == [7, 8]
+
+
+@pytest.mark.parametrize(
+    ("file", "cause"), [("~nobody_here/a.csv", "there is no"), ("a\0.csv", "not a valid path")]
+)
+def test_an_impossible_path_is_named(file, cause, tmp_path):
+    params = load(f"data.mine={json.dumps({'file': file})}")
+    with pytest.raises(InputError, match=cause):
+        Plan(params, tmp_path)

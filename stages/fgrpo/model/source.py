@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fgrpo.config.models import Model
 from fgrpo.errors import InputError
-from fgrpo.files import to_json, write_text
+from fgrpo.files import to_json, user_path, write_text
 
 POINTER = "source.json"
 _TOKENIZER_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.py")
@@ -27,13 +27,13 @@ def locate(weights: Path, root: Path, with_weights: bool = True) -> Path:
         return weights
     pointer = json.loads((weights / POINTER).read_bytes())
     if "folder" in pointer:
-        return root / Path(pointer["folder"]).expanduser()
+        return root / user_path(pointer["folder"])
     return _download(pointer["hub_id"], pointer["commit"], with_weights)
 
 
 def locate_model(model: Model, root: Path, with_weights: bool = True) -> Path:
     assert model.source
-    folder = root / Path(model.source).expanduser()
+    folder = root / user_path(model.source)
     if folder.is_dir():
         return locate(folder, root, with_weights)
     return _download(model.source, model.revision, with_weights)

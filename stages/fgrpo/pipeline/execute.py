@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError, JobError
-from fgrpo.files import Checksums, digest, flush, link, remove, to_json, write_text
+from fgrpo.files import Checksums, digest, flush, link, remove, to_json, user_path, write_text
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.earlier import forget_overtaken
 from fgrpo.pipeline.graders import present_versions
@@ -90,7 +90,7 @@ def identity(spec: Spec, inputs: dict[str, str]) -> str:
 
 def input_checksums(spec: Spec, root: Path) -> dict[str, str]:
     for name in (*spec.inputs.values(), *spec.sources):
-        if not (path := root / Path(name).expanduser()).exists():
+        if not (path := root / user_path(name)).exists():
             raise InputError(f"{spec.name} needs {path}, which is missing. Run `dvc repro`.")
     for name, planned in spec.sources.items():
         if source_checksum(name, root) != planned:

@@ -9,7 +9,7 @@ from pathlib import Path
 from fgrpo.config.data import MazeData
 from fgrpo.config.params import Params
 from fgrpo.errors import InputError
-from fgrpo.files import Checksums, files_under, to_json, write_text
+from fgrpo.files import Checksums, files_under, to_json, user_path, write_text
 from fgrpo.pipeline import layout, turn_end
 from fgrpo.pipeline.imports import imported_files
 
@@ -59,7 +59,7 @@ class Sources:
 
     def _resolve(self, setting: str, path: str) -> Path:
         try:
-            (found := self._root / Path(path).expanduser()).resolve()
+            (found := self._root / user_path(path)).resolve()
         except (RuntimeError, ValueError):
             raise InputError(f"{layout.PARAMS}: {setting}: {path!r} is not a valid path") from None
         return found
@@ -67,7 +67,7 @@ class Sources:
 
 def content_checksum(name: str, root: Path) -> str:
     """Of what acts: a Python file with its imports, and a model without its papers."""
-    path = root / Path(name).expanduser()
+    path = root / user_path(name)
     checksum = Checksums(root / layout.CHECKSUMS, strict=True)
     if path.suffix == ".py" and (imports := imported_files(path, root)):
         return checksum.of_files([path.resolve(), *imports], path.resolve().parent)
@@ -89,7 +89,7 @@ def source_checksum(name: str, root: Path) -> str:
         adopted = json.loads(record.read_bytes())
     if content in adopted:
         return adopted[content]
-    whole = Checksums(root / layout.CHECKSUMS, strict=True)(root / Path(name).expanduser())
+    whole = Checksums(root / layout.CHECKSUMS, strict=True)(root / user_path(name))
     if whole != content and whole not in adopted.values() and _stands_for(whole, content, root):
         write_text(record, to_json(adopted | {content: whole}))
         return whole

@@ -10,6 +10,7 @@ from fgrpo.config.data import MazeData
 from fgrpo.config.names import BASE, job_key
 from fgrpo.config.train import Train
 from fgrpo.errors import InputError
+from fgrpo.files import user_path
 from fgrpo.formats.problems import PROMPTS, Prompt, read_prompts
 from fgrpo.model.shape import Shape, read_shape
 from fgrpo.model.source import POINTER
@@ -63,7 +64,7 @@ class Facts:
         if not model.source:
             return weights if started else None
         if self.is_local(name):
-            return self.root / Path(model.source).expanduser()
+            return self.root / user_path(model.source)
         pinned = json.loads((weights / POINTER).read_bytes())["commit"] if started else None
         return cached_snapshot(model.source, pinned or model.revision)
 

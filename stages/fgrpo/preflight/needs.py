@@ -9,6 +9,7 @@ from pathlib import Path
 from fgrpo.config.data import Dataset, ProblemSettings
 from fgrpo.config.params import Params
 from fgrpo.errors import InputError
+from fgrpo.files import user_path
 from fgrpo.pipeline.specs import PrepareSpec, Spec, StartSpec, TrainSpec
 from fgrpo.preflight.facts import data_of
 from fgrpo.preflight.findings import Finding
@@ -127,4 +128,4 @@ def _has_punkt() -> bool:
 
 
 def _checkout(data: Dataset, root: Path) -> Path:
-    return root / Path(str(data.verifiers)).expanduser()
+    return root / user_path(str(data.verifiers))

@@ -8,6 +8,7 @@ from typing import Any
 from fgrpo.config.catalogue import CATALOGUE
 from fgrpo.config.data import ProblemSettings
 from fgrpo.errors import InputError, suggest
+from fgrpo.files import user_path
 from fgrpo.formats.record import Record, make_record
 from fgrpo.formats.records import read_records
 from fgrpo.formats.text import Warn
@@ -17,7 +18,7 @@ from fgrpo.tasks.registry import KNOWN_COLUMNS
 
 
 def read_rows(settings: ProblemSettings, root: Path, warn: Warn | None = None) -> Iterator[Record]:
-    path = root / Path(settings.file).expanduser() if settings.file else None
+    path = root / user_path(settings.file) if settings.file else None
     if settings.count:
         rows = generated_rows(settings)
     elif path and not path.is_dir():

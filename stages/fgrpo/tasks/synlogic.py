@@ -9,6 +9,7 @@ from typing import Any
 from fgrpo.config.data import ProblemSettings
 from fgrpo.config.grading import NEEDS_VERIFIERS, GraderSettings
 from fgrpo.errors import InputError
+from fgrpo.files import user_path
 from fgrpo.formats.problems import Chat
 from fgrpo.formats.record import Record, plain, unpacked
 from fgrpo.tasks import columns
@@ -51,7 +52,7 @@ def tagged_answer(response: str) -> str:
 def _make_checker(settings: GraderSettings, root: Path) -> Checker:
     if not settings.verifiers:
         raise InputError(f"{NEEDS_VERIFIERS}.")
-    checkout = (root / Path(settings.verifiers).expanduser()).resolve()
+    checkout = (root / user_path(settings.verifiers)).resolve()
     if not (checkout / "task2verifier.py").is_file():
         raise InputError(f"{checkout} has no task2verifier.py. {NEEDS_VERIFIERS}.")
     sys.path.insert(0, str(checkout))
