@@ -99,7 +99,7 @@ def test_the_rare_set_is_the_least_likely_share_of_the_correct_samples(copy):
 
 class Interrupt(Notes):
     def progress(self, done, total, figures):
-        if done == 750:
+        if done == 600:
             raise KeyboardInterrupt
 
 
@@ -107,10 +107,10 @@ def test_an_interrupted_rare_job_resumes_past_a_damaged_batch(lab, copy):
     shutil.rmtree(copy / ".work")
     with pytest.raises(KeyboardInterrupt):
         run(copy, RARE_SPEC, report=Interrupt())
-    (damaged,) = copy.glob(".work/rare/*/*/scratch/250-*")
+    (damaged,) = copy.glob(".work/rare/*/*/scratch/pieces/200-*")
     damaged.write_bytes(b"PAR1")
     (copy / RARE).unlink()
-    assert run(copy, RARE_SPEC)[0] == "Resuming with 500 of 2,000 samples."
+    assert run(copy, RARE_SPEC)[0] == "Resuming with 400 of 2,000 samples."
     assert (copy / RARE).read_bytes() == (lab / RARE).read_bytes()
 
 

@@ -42,7 +42,7 @@ def test_a_job_whose_dvc_died_before_it_began_does_no_work(folder):
         check=True,
     )
     assert_no_process_in(folder)
-    assert not (folder / ".work/train").exists()
+    assert not any(folder.glob(".work/train/*/*/scratch"))
 
 
 def test_what_a_reward_function_started_ends_with_a_killed_command(tmp_path):

@@ -56,6 +56,7 @@ def test_a_command_and_dvc_share_one_cache(finished):
     assert list((folder / ".work").glob("*/*/*/*")) == []
 
 
+@pytest.mark.full
 def test_only_what_a_change_affects_is_rerun(workspace):
     edit(workspace, {"runtime.micro_batch_tokens": 99, "runtime.device": "cuda"})
     assert repro(workspace) == set()

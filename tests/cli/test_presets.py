@@ -103,7 +103,7 @@ def test_the_paper_preset_is_the_papers_recipe():
             (limit,) = (value for model, value in limits.items() if model in job.policy)
             settings = job.rollout.model_dump(exclude={"seed"})
             sampling = {"temperature": 1, "top_p": 1, "top_k": None, "max_new_tokens": limit}
-            assert settings == sampling | {"n": 1024}
+            assert settings == sampling | {"n": 1024, "stop_after_correct": None}
     drift, simulation = params.drift["deepscaler"], params.simulate["paper"]
     assert (drift.prompts, drift.samples, drift.share) == (256, 800, 0.01)
     assert simulation.group_size == [2**i for i in range(1, 18)]

@@ -170,6 +170,7 @@ def test_every_name_stands_for_a_hub_data_set():
     assert data["deepscaler"].max_prompt_tokens == 1024
 
 
+@pytest.mark.full
 def test_data_set_folders_overlap_and_an_unreachable_hub(tmp_path):
     env = ACTIVE | {"HF_HUB_OFFLINE": "1", "HF_DATASETS_CACHE": str(tmp_path / "cache")}
     sample = pl.read_ndjson(SAMPLE)

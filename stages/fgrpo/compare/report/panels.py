@@ -37,7 +37,7 @@ def grouped(
     lines: Sequence[str], labels: Sequence[Mapping[str, str]] = (), baseline: str = ""
 ) -> Groups:
     """Split by the first of `labels`, each a label for every line, that gives legible groups."""
-    own = [line for line in lines if line != baseline]
+    own = [line for line in lines if not baseline or line != baseline]
     groups: Mapping[str, Sequence[str]] = {"": own}
     if len(own) > len(COLOURS):
         size = math.ceil(len(own) / math.ceil(len(own) / 6))
