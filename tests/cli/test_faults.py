@@ -24,6 +24,7 @@ def test_kills_at_random_moments_change_no_byte(folder, tmp_path):
     undisturbed, commands = unpack(tmp_path / "undisturbed"), ["fgrpo run --jobs 2", "dvc repro"]
     for one in (folder, undisturbed):
         edit(one, {"train.lr": 1e-3, "runs.grpo": {"gamma": 0}, "drift": {}})
+        (one / "artifacts/inputs/start/.keep").touch()  # the archive lacks this placeholder
     assert "train@fgrpo-0" in repro(undisturbed)
     dealt = set(under_fire(folder, commands, random.Random(0), most_files=30))
     assert dealt == {(command, blow) for command in commands for blow in BLOWS}
@@ -95,6 +96,8 @@ def test_damaged_files_are_named_or_come_back_from_the_cache(folder):
     ):
         (folder / "artifacts" / name).write_bytes(before[f"artifacts/{name}"][:50])
     assert repro(folder) == {"compare"}
+    for name in ("runtime.json", "compare/compare.json"):  # each version plans these anew
+        del before[f"artifacts/specs/{name}"]
     assert results(folder).items() >= before.items()
 
 

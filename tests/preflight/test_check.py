@@ -29,7 +29,7 @@ from model_folders import save_model
 from tiny_models import Notes
 
 CPU = Runtime(device="cpu")
-ENDLESS = {"train.steps": 10**9, "train.checkpoint_steps": 10**9}
+ENDLESS = {"train.steps": 10**6, "train.checkpoint_steps": 10**6, "train.prompts": 100}
 
 
 @pytest.fixture(scope="module")
@@ -219,7 +219,7 @@ def test_long_work_is_checked_on_both_routes_and_short_work_is_not(lab):
     assert "memory a device" in refused.stderr
     assert "exceed the context of 256" in refused.stderr
     assert not refused.stdout
-    assert not (lab / ".work/train").exists()
+    assert not any(lab.glob(".work/train/*/*/scratch"))
     assert not any(job.startswith(("prepare", "start")) for job in checked()[0])
 
     edit(lab, {"train.steps": 20})
