@@ -99,7 +99,7 @@ def test_status_shows_a_running_job_and_then_where_it_stopped(folder):
     edit(folder, {"train.steps": 99999})
     with subprocess.Popen([BIN / "fgrpo", "train"], cwd=folder, env=ACTIVE) as command:
         try:
-            while not (running := row())["figures"]:
+            while ((running := row())["step"] or 0) <= 3:  # the stored run has 3 steps
                 assert command.poll() is None
         finally:
             command.terminate()

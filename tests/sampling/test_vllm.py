@@ -140,7 +140,8 @@ def test_it_trains_through_vllm_and_two_ranks_give_the_same_update(lab):
     job(one, "train", "train@fgrpo-0", settings)
     job(two, "train", "train@fgrpo-0", settings | {"runtime.processes": 2})
     assert details(two, "train@fgrpo-0")["sampler"] == "vllm"
-    assert 0 < steps(one)["logprob_gap"].min() <= steps(two)["logprob_gap"].max() < 1e-4
+    scored = steps(one).filter(pl.col("active_groups") > 0)  # idle groups are never run
+    assert 0 < scored["logprob_gap"].min() <= steps(two)["logprob_gap"].max() < 1e-4
     assert_same_training(one, two)
 
 
