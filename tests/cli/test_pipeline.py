@@ -70,6 +70,7 @@ def test_only_what_a_change_affects_is_rerun(workspace):
     assert repro(workspace) == added
 
 
+@pytest.mark.full
 def test_a_dry_run_changes_nothing(workspace):
     def snapshot():
         files = [*workspace.glob("*.*"), *(workspace / "artifacts").rglob("*")]
@@ -168,6 +169,7 @@ def test_a_damaged_artifact_comes_back_from_the_cache(workspace):
     assert weights.read_bytes() == whole
 
 
+@pytest.mark.full
 def test_bad_input_exits_2_before_any_work(workspace):
     settings = (workspace / "params.yaml").read_text()
     for args, message in [

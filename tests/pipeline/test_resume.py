@@ -68,6 +68,7 @@ def test_killed_training_ends_with_the_same_bytes(folders, folder):
     ).read_bytes() != start
 
 
+@pytest.mark.full
 def test_a_killed_rollout_ends_with_the_same_bytes(folders, folder):
     def pieces():
         return sorted(folder.glob(".work/rollout/*/*/scratch/pieces/*.parquet"))
@@ -93,6 +94,7 @@ def test_a_truncated_checkpoint_is_not_trusted(folders, folder):
     assert outputs(folder, TRAIN) == outputs(folders[1], TRAIN)
 
 
+@pytest.mark.full
 def test_results_are_not_filed_under_settings_that_changed_meanwhile(folders, folder):
     def replan(gamma):
         edit(folder, {"runs.fgrpo.gamma": gamma})
