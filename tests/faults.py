@@ -5,17 +5,19 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
-from itertools import cycle
 from pathlib import Path
 
 import psutil
 
-from commands import ACTIVE, BIN
+from commands import ACTIVE, BIN, fgrpo
 from fgrpo.pipeline import layout
 
 
 def _kill_jobs(command):
-    for job in psutil.Process(command.pid).children():
+    jobs = []
+    while not jobs and command.poll() is None:  # DVC has none while it stores a result
+        jobs = psutil.Process(command.pid).children()
+    for job in jobs:
         with suppress(psutil.NoSuchProcess):
             job.kill()
 
@@ -28,15 +30,14 @@ BLOWS = {
 }
 
 
-def under_fire(folder, commands, rng, most_files):
-    """The commands take turns, each until up to `most_files` new files have appeared.
+def under_fire(folder, turns, rng, most_files):
+    """Each turn's command runs until up to `most_files` new files have appeared, and gets its blow.
 
-    Yields each command that was stopped, and its blow.
+    Yields each turn that stopped its command, and ends with the work done.
     """
-    seen, log, blows = _files(folder), folder.with_suffix(".log"), {}
-    for line in cycle(commands):
-        blows[line] = blows.get(line) or rng.sample(sorted(BLOWS), len(BLOWS))
-        blow, enough = blows[line].pop(), len(seen) + rng.randint(1, most_files)
+    seen, log = _files(folder), folder.with_suffix(".log")
+    for line, blow in turns:
+        enough = len(seen) + rng.randint(1, most_files)
         program, *arguments = line.split()
         with log.open("w") as output:
             command = subprocess.Popen(
@@ -53,7 +54,7 @@ def under_fire(folder, commands, rng, most_files):
         while (status := command.poll()) is None:
             time.sleep(0.02)
             seen |= _files(folder)
-            if len(seen) >= enough:  # again later, if this comes between two jobs and misses
+            if len(seen) >= enough:  # again later, if this meets only an idle worker
                 with suppress(ProcessLookupError):
                     BLOWS[blow](command)
                 struck, enough = True, len(seen) + most_files
@@ -66,6 +67,7 @@ def under_fire(folder, commands, rng, most_files):
             return
         seen |= _files(folder)
         yield line, blow
+    fgrpo("run", cwd=folder)
 
 
 def assert_no_process_in(folder):

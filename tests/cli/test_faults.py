@@ -5,6 +5,7 @@ import random
 import resource
 import subprocess
 import sys
+from itertools import cycle
 
 import pytest
 
@@ -20,16 +21,28 @@ def folder(tmp_path):
 
 
 @pytest.mark.full
-def test_kills_at_random_moments_change_no_byte(folder, tmp_path):
-    undisturbed, commands = unpack(tmp_path / "undisturbed"), ["fgrpo run --jobs 2", "dvc repro"]
-    for one in (folder, undisturbed):
-        edit(one, {"train.lr": 1e-3, "runs.grpo": {"gamma": 0}, "drift": {}})
-        (one / "artifacts/inputs/start/.keep").touch()  # the archive lacks this placeholder
-    assert "train@fgrpo-0" in repro(undisturbed)
-    dealt = set(under_fire(folder, commands, random.Random(0), most_files=30))
-    assert dealt == {(command, blow) for command in commands for blow in BLOWS}
-    assert repro(folder) == set()
-    assert differing(folder, undisturbed) == set()
+def test_kills_at_random_moments_change_no_byte(tmp_path):
+    def fresh(name):
+        folder = unpack(tmp_path / name)
+        edit(folder, {"train.lr": 1e-3, "runs.grpo": {"gamma": 0}, "drift": {}})
+        (folder / "artifacts/inputs/start/.keep").touch()  # the archive lacks this placeholder
+        return folder
+
+    assert "train@fgrpo-0" in repro(undisturbed := fresh("undisturbed"))
+    rng, commands = random.Random(0), ["fgrpo run --jobs 2", "dvc repro"]
+    blows = rng.sample(sorted(BLOWS), len(BLOWS))
+    left = [(command, blow) for blow in blows for command in commands]
+    # The first copy is under fire to its end. How many turns that takes depends on the machine,
+    # so fresh copies get those that it had no room for.
+    turns = cycle(left)
+    for copy in range(2 * len(left)):
+        dealt = set(under_fire(folder := fresh(f"lab{copy}"), turns, rng, most_files=30))
+        assert repro(folder) == set()
+        assert differing(folder, undisturbed) == set()
+        turns = left = [turn for turn in left if turn not in dealt]
+        if not left:
+            break
+    assert left == []
 
 
 def test_a_job_whose_dvc_died_before_it_began_does_no_work(folder):
