@@ -19,7 +19,7 @@ from fgrpo.config.names import job_key
 from fgrpo.config.validation import validate
 from fgrpo.errors import InputError
 from fgrpo.formats.results import Results, read_results
-from fgrpo.formats.scores import Scoring
+from fgrpo.formats.samples.scores import Scoring
 from fgrpo_cli.output.console import ConsoleReporter, say
 from fgrpo_cli.workspace.params_file import Overrides, overridden
 

@@ -77,7 +77,7 @@ def evaluate(
     spec: shared.SpecOption = None,
 ) -> None:
     """Grade runs' samples, any model, or generations made elsewhere, and print pass@k."""
-    from fgrpo.formats.scores import Scoring
+    from fgrpo.formats.samples.scores import Scoring
     from fgrpo_cli.commands.without_workspace import grade_file
     from fgrpo_cli.output.tables import print_curves
     from fgrpo_cli.workspace.jobs import run_job

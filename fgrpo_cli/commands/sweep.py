@@ -30,7 +30,7 @@ def sweep(
     ] = Output.TABLE,
 ) -> None:
     """Add a run for each combination of the values, run them, and compare them with the first."""
-    from fgrpo.formats.scores import Scoring
+    from fgrpo.formats.samples.scores import Scoring
     from fgrpo_cli.commands.compare_routes import compare_named
     from fgrpo_cli.output.comparison import print_comparison
     from fgrpo_cli.workspace.folder import Workspace

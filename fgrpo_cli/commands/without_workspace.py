@@ -16,7 +16,7 @@ from fgrpo.config.runtime import Runtime
 from fgrpo.config.validation import validate
 from fgrpo.errors import InputError
 from fgrpo.files import atomic
-from fgrpo.formats.scores import Scoring
+from fgrpo.formats.samples.scores import Scoring
 from fgrpo_cli.output.console import ConsoleReporter, literal, say
 from fgrpo_cli.workspace.params_file import Overrides, overridden
 

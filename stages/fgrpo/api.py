@@ -22,7 +22,7 @@ from fgrpo.errors import InputError
 from fgrpo.files import files_under, user_path
 from fgrpo.formats.counts import COUNTS, read_counts
 from fgrpo.formats.results import read_results
-from fgrpo.formats.scores import Scoring
+from fgrpo.formats.samples.scores import Scoring
 from fgrpo.pipeline import layout
 
 AnyPath = str | PathLike[str]

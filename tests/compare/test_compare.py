@@ -14,7 +14,7 @@ from fgrpo.compare.averages import averages_of
 from fgrpo.errors import InputError
 from fgrpo.formats.counts import read_counts
 from fgrpo.formats.results import read_results
-from fgrpo.formats.scores import Scoring
+from fgrpo.formats.samples.scores import Scoring
 
 HEADER = "benchmark,problem_id,n,correct\n"
 BEFORE = HEADER + "b,007,8,2\nb,7,8,0\n"

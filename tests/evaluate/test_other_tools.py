@@ -10,8 +10,8 @@ from fgrpo.config.data import ProblemSettings
 from fgrpo.errors import InputError
 from fgrpo.evaluate.responses import Responses, grade_responses
 from fgrpo.formats.results import read_results
-from fgrpo.formats.scores import Scoring
-from fgrpo.formats.zipped import zipfile
+from fgrpo.formats.samples.scores import Scoring
+from fgrpo.formats.tables.zipped import zipfile
 from graders import grader, write_rows
 from tiny_models import Notes
 

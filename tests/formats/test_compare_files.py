@@ -8,7 +8,7 @@ import pytest
 from comparisons import compared
 from fgrpo.errors import InputError
 from fgrpo.formats.results import read_results
-from fgrpo.formats.scores import Scoring
+from fgrpo.formats.samples.scores import Scoring
 
 VERDICTS = {"What is 1 + 1?": [1, 1, 0, 1], "Is 91 prime?": [0, 0, 0, 0], "Add 2, 3.": [0, 1, 0, 0]}
 SAMPLES = [(text, verdict) for text, verdicts in VERDICTS.items() for verdict in verdicts]

@@ -9,8 +9,9 @@ from pydantic import ValidationError
 
 from fgrpo.config.data import Dataset, MazeData
 from fgrpo.errors import InputError
-from fgrpo.formats import json_rows, text
-from fgrpo.formats.records import read_records
+from fgrpo.formats import text
+from fgrpo.formats.tables import json_rows
+from fgrpo.formats.tables.read import read_records
 from fgrpo_cli.workspace.params_file import MAX_CHARACTERS, parse_overrides, read_raw
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from fgrpo.errors import InputError
 from fgrpo.formats.record import MAX_NESTING, plain
-from fgrpo.formats.records import read_records
+from fgrpo.formats.tables.read import read_records
 
 COLUMNS = ("problem", "answer")
 PIECES = [*"ab01,;\t|\"'\\{}[]$# ", "\n", "é", "€ ", "025", "1/2", "1e5", "null", "problem?"]

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from fgrpo.config.data import ProblemSettings
 from fgrpo.errors import InputError
-from fgrpo.formats.logged import Logged
 from fgrpo.formats.problems import text_hash
 from fgrpo.formats.record import Record, make_record
+from fgrpo.formats.samples.rows import Logged
 from fgrpo.formats.text import Warn
 from fgrpo.prepare.cleaning import lacks_gold
 from fgrpo.prepare.misreadings import check_spelling

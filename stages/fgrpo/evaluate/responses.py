@@ -15,11 +15,11 @@ from fgrpo.config.data import ProblemSettings
 from fgrpo.errors import InputError
 from fgrpo.evaluate.references import ListedGolds, OwnGolds, Reference
 from fgrpo.files import atomic
-from fgrpo.formats import samples
-from fgrpo.formats.harnesses import read_logged
-from fgrpo.formats.logged import RESPONSES, Logged
 from fgrpo.formats.record import unpacked
-from fgrpo.formats.scores import Scoring
+from fgrpo.formats.samples import files
+from fgrpo.formats.samples.harnesses import read_logged
+from fgrpo.formats.samples.rows import RESPONSES, Logged
+from fgrpo.formats.samples.scores import Scoring
 from fgrpo.formats.text import Warn, warner
 from fgrpo.grading.grader import Grader
 from fgrpo.grading.tally import COUNTED, Key, Tally, report_failures, totals
@@ -88,7 +88,7 @@ def _pooled(counts: pl.DataFrame, source: Responses, warn: Warn) -> pl.DataFrame
         ((row["benchmark"], row["problem_id"]), row.get("seed", ""), row["n"])
         for row in counts.iter_rows(named=True)
     ]
-    if samples.are_training_seeds(sizes, source.scoring, source.path, warn):
+    if files.are_training_seeds(sizes, source.scoring, source.path, warn):
         return counts
     kept = [name for name in counts.columns if name != "seed"]
     by = [name for name in kept if name not in COUNTED]
@@ -97,12 +97,12 @@ def _pooled(counts: pl.DataFrame, source: Responses, warn: Warn) -> pl.DataFrame
 
 def _attempts(source: Responses, stated: _Settings, warn: Warn) -> Iterator[tuple[Key, Attempt]]:
     path, scoring = source.path, source.scoring
-    groups = samples.tables_in(path, warn) if path.is_dir() else [(samples.task_of(path), [path])]
+    groups = files.tables_in(path, warn) if path.is_dir() else [(files.task_of(path), [path])]
     problems = _Problems(source, stated, warn)
     for name, paths in groups:
-        tables = (samples.open_table(path, _KNOWN, scoring, warn) for path in paths)
+        tables = (files.open_table(path, _KNOWN, scoring, warn) for path in paths)
         last = None
-        for row, text in samples.checked(chain.from_iterable(map(read_logged, tables))):
+        for row, text in files.checked(chain.from_iterable(map(read_logged, tables))):
             if row.again:
                 continue
             fields = row.record.fields.copy()
@@ -144,7 +144,7 @@ class _Problems:
                 "name the ids' column with --id-column."
             )
         for name, value in row.settings.items():
-            if name != "grader" and (value := samples.setting_text(value)):
+            if name != "grader" and (value := files.setting_text(value)):
                 self._stated[name][benchmark].add(value)
         gold = self.golds.find(row, benchmark, problem)
         return Key(benchmark, problem, record.text("seed"), gold.text_hash or text * by_text), gold
@@ -161,7 +161,7 @@ def _responses(row: Logged, task: str) -> Iterator[tuple[str, bool]]:
     reasons = row.reasons if isinstance(row.reasons, list) else [row.reasons] * len(responses)
     if len(reasons) != len(responses):
         raise InputError(f"{record.place}: response and finish_reason differ in length.")
-    for response, reason in zip(responses, map(samples.finish_reason, reasons), strict=True):
+    for response, reason in zip(responses, map(files.finish_reason, reasons), strict=True):
         if not isinstance(response, str | int | float) or reason in _FAILED:
             raise InputError(
                 f"{record.place}: a response is missing or is not text. A missing sample is "

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fgrpo.errors import InputError
 from fgrpo.formats.record import Record
-from fgrpo.formats.records import read_records
+from fgrpo.formats.tables.read import read_records
 
 if TYPE_CHECKING:
     import polars as pl

@@ -7,12 +7,12 @@ from itertools import chain
 from pathlib import Path
 
 from fgrpo.errors import InputError
-from fgrpo.formats import samples
 from fgrpo.formats.counts import COLUMNS, ProblemCounts, checked_counts
-from fgrpo.formats.harnesses import read_logged
-from fgrpo.formats.logged import IDS, ROW_NUMBERS, SETTINGS, TEXTS, Logged, listed
 from fgrpo.formats.record import Record
-from fgrpo.formats.scores import VERDICTS, Scoring, choose_metric, correct_of, from_metric
+from fgrpo.formats.samples import files
+from fgrpo.formats.samples.harnesses import read_logged
+from fgrpo.formats.samples.rows import IDS, ROW_NUMBERS, SETTINGS, TEXTS, Logged, listed
+from fgrpo.formats.samples.scores import VERDICTS, Scoring, choose_metric, correct_of, from_metric
 
 _KNOWN = (*COLUMNS, *IDS, *ROW_NUMBERS, *TEXTS, *VERDICTS)
 _EXCERPT = 80
@@ -53,7 +53,7 @@ class Results:
 def read_results(paths: Sequence[Path], scoring: Scoring) -> Results:
     """Paths that hold the same benchmark are training seeds of the run."""
     distinct: dict[frozenset[ProblemCounts], tuple[Path, Results]] = {}
-    for path, *others in samples.grouped(paths):
+    for path, *others in files.grouped(paths):
         part = _read_folder(path, scoring) if path.is_dir() else _read([path, *others], scoring)
         content = frozenset(count._replace(seed="") for count in part.counts)
         first, kept = distinct.setdefault(content, (path, part))
@@ -78,7 +78,7 @@ def read_results(paths: Sequence[Path], scoring: Scoring) -> Results:
 
 def _read_folder(folder: Path, scoring: Scoring) -> Results:
     results, sources = Results(), dict[tuple[str, str], Path]()
-    for name, paths in samples.tables_in(folder, results.warnings.append):
+    for name, paths in files.tables_in(folder, results.warnings.append):
         part = _read(paths, scoring, name)
         for key in dict.fromkeys((count.benchmark, count.seed) for count in part.counts):
             if sources.setdefault(key, paths[0]) != paths[0]:
@@ -91,7 +91,7 @@ def _read(paths: Sequence[Path], scoring: Scoring, name: str | None = None) -> R
     """A counts table, or the files of one benchmark's samples."""
     results, path = Results(), paths[0]
     warn = results.warnings.append
-    tables = (samples.open_table(path, _KNOWN, scoring, warn) for path in paths)
+    tables = (files.open_table(path, _KNOWN, scoring, warn) for path in paths)
     first = (table := next(tables)).first
     if first.has("n") and (first.has("correct") or not any(map(first.has, VERDICTS))):
         results.counts = checked_counts(_noting_settings(table.records, results))
@@ -101,14 +101,14 @@ def _read(paths: Sequence[Path], scoring: Scoring, name: str | None = None) -> R
             return results
     else:
         rows = chain.from_iterable(map(read_logged, chain([table], tables)))
-        metric = _tally(rows, scoring, name or samples.task_of(path) or "results", results)
+        metric = _tally(rows, scoring, name or files.task_of(path) or "results", results)
         if not results.counts:
             raise InputError(f"{path} has no row for {scoring.metric or 'any sample'}.")
         if metric not in ("correct", "passed") and not scoring.metric:
             note = f"verdicts are read from `{metric}`; --metric chooses another."
             results.notes.append(f"{path}: {note}")
     sizes = [((c.benchmark, c.problem_id, c.text_hash), c.seed, c.n) for c in results.counts]
-    if not samples.are_training_seeds(sizes, scoring, path, warn):
+    if not files.are_training_seeds(sizes, scoring, path, warn):
         pooled: dict[tuple[str, ...], ProblemCounts] = {}
         for count in results.counts:
             if count.stop_after_correct:
@@ -121,7 +121,7 @@ def _read(paths: Sequence[Path], scoring: Scoring, name: str | None = None) -> R
 def _noting_settings(records: Iterator[Record], results: Results) -> Iterator[Record]:
     for record in records:
         for name in SETTINGS:
-            if value := samples.setting_text(record.fields.get(name)):
+            if value := files.setting_text(record.fields.get(name)):
                 results.settings[record.text("benchmark"), name].add(value)
         yield record
 
@@ -130,7 +130,7 @@ def _tally(rows: Iterator[Logged], scoring: Scoring, guess: str, results: Result
     """Fills in `results`, and gives the metric's name."""
     counts: dict[tuple[str, ...], ProblemCounts] = {}
     metric = label = ""
-    for row, text_hash in samples.checked(rows):
+    for row, text_hash in files.checked(rows):
         record, benchmark = row.record, guess if row.benchmark is None else row.benchmark
         if not benchmark:
             raise InputError(f"{record.place}: the row does not say which benchmark it is of.")
@@ -147,7 +147,7 @@ def _tally(rows: Iterator[Logged], scoring: Scoring, guess: str, results: Result
             )
             settings = {**settings, "grader": label.partition(":")[0]}
         for name, value in settings.items():
-            if text := samples.setting_text(value):
+            if text := files.setting_text(value):
                 results.settings[benchmark, name].add(text)
         results.averaged &= not row.again
         excerpt = " ".join(row.text[: 10 * _EXCERPT].split())[:_EXCERPT]
@@ -169,7 +169,7 @@ def _metric(row: Logged, scoring: Scoring) -> str:
 def _failures(row: Logged, n: int) -> tuple[int, int, int]:
     """How many were cut off, timed out and failed, as far as the tool says."""
     reasons = row.reasons if isinstance(row.reasons, list) else [row.reasons] * n
-    cut_off = sum(samples.finish_reason(reason) == "length" for reason in reasons)
+    cut_off = sum(files.finish_reason(reason) == "length" for reason in reasons)
     states = listed(row.record.get("status")) + listed(row.record.get("result"))
     timeouts = sum(state in ("timeout", "timed out") for state in states)
     return min(n, cut_off), min(n, timeouts), min(n, states.count("error"))

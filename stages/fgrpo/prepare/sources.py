@@ -10,7 +10,7 @@ from fgrpo.config.data import ProblemSettings
 from fgrpo.errors import InputError, suggest
 from fgrpo.files import user_path
 from fgrpo.formats.record import Record, make_record
-from fgrpo.formats.records import read_records
+from fgrpo.formats.tables.read import read_records
 from fgrpo.formats.text import Warn
 from fgrpo.tasks.columns import MESSAGES, template_columns
 from fgrpo.tasks.generated import generated_rows

@@ -10,9 +10,9 @@ from typing import Any
 
 from fgrpo.errors import InputError
 from fgrpo.files import files_under
-from fgrpo.formats.logged import Logged, Table
-from fgrpo.formats.records import read_records
-from fgrpo.formats.scores import Scoring
+from fgrpo.formats.samples.rows import Logged, Table
+from fgrpo.formats.samples.scores import Scoring
+from fgrpo.formats.tables.read import read_records
 from fgrpo.formats.text import Warn
 
 # Of JSON files only evalplus's and inspect_ai's, since other tools write their summaries so.

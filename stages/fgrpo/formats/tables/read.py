@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from fgrpo.errors import InputError
-from fgrpo.formats.delimited import read_delimited
-from fgrpo.formats.json_rows import read_json
 from fgrpo.formats.record import Record, column_key, make_record
+from fgrpo.formats.tables.delimited import read_delimited
+from fgrpo.formats.tables.json_rows import read_json
+from fgrpo.formats.tables.zipped import read_inspect_log, read_workbook
 from fgrpo.formats.text import Reading, Warn, check_unpacked, open_bytes
-from fgrpo.formats.zipped import read_inspect_log, read_workbook
 
 
 def read_records(

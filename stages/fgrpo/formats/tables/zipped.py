@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from fgrpo.errors import InputError
-from fgrpo.formats.delimited import HEADER_WITHIN_LINES, SHEET, header_score, records_under
-from fgrpo.formats.json_rows import parse_row
 from fgrpo.formats.record import Record, Unreadable
+from fgrpo.formats.tables.delimited import HEADER_WITHIN_LINES, SHEET, header_score, records_under
+from fgrpo.formats.tables.json_rows import parse_row
 from fgrpo.formats.text import MAX_ROW_CHARACTERS, Reading, check_unpacked
 
 if sys.version_info >= (3, 14):

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fgrpo.errors import InputError
-from fgrpo.formats.logged import SETTINGS, TEXTS, Logged, Table, asked_in, listed, read_plain
 from fgrpo.formats.record import Record, make_record, unpacked
+from fgrpo.formats.samples.rows import SETTINGS, TEXTS, Logged, Table, asked_in, listed, read_plain
 
 _OLD_LM_EVAL_METRICS = ("exact_match", "acc", "acc_norm", "prompt_level_strict_acc", "pass@1")
 _INSPECT_VERDICTS = {"C": 1, "P": 0.5, "I": 0, "N": 0}

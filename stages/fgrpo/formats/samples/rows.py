@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fgrpo.formats.record import Record, as_text, column_key, unpacked
-from fgrpo.formats.scores import Scoring
+from fgrpo.formats.samples.scores import Scoring
 from fgrpo.formats.text import Warn
 
 IDS = ("problem_id", "unique_id", "question_id", "task_id", "id")
