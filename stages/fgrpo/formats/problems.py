@@ -64,6 +64,9 @@ def write_problems(folder: Path, problems: Sequence[Problem]) -> None:
         prompts["chat"] = [problem.chat for problem in problems]
     if any(problem.stop for problem in problems):
         prompts["stop"] = pl.Series([list(p.stop) for p in problems], dtype=pl.List(pl.String))
+    # Never read. It tells these prompts from version 0.1.0's, which closed a last assistant turn.
+    if any(prefill := [problem.prompt[-1]["role"] == "assistant" for problem in problems]):
+        prompts["prefill"] = prefill
     golds = {
         "problem_id": ids,
         "task": [problem.task for problem in problems],
