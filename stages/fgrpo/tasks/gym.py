@@ -124,4 +124,5 @@ TASK = Task(
     only_answer,
     needs_answer=False,
     generate=_generate,
+    extra="reasoning-gym",
 )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fgrpo.config.data import ProblemSettings
 from fgrpo.config.grading import GraderSettings
-from fgrpo.errors import InputError
+from fgrpo.errors import InputError, import_extra
 from fgrpo.formats.record import Record, plain, unpacked
 from fgrpo.tasks.answers import reply_of
 from fgrpo.tasks.columns import read_prompt
@@ -30,31 +30,31 @@ def _read_gold(record: Record, settings: ProblemSettings) -> Gold:
     return Gold("", {"prompt": prompt, INSTRUCTIONS: ids, "kwargs": kwargs})
 
 
-def _make_checker(settings: GraderSettings, _: Path) -> Checker:
+def _lacks_punkt() -> str | None:
     try:
-        import langdetect
-        from lm_eval.tasks.ifeval import instructions_registry, utils
-    except ImportError:
-        raise InputError(
-            "IFEval needs an extra. In fgrpo's checkout, run: pip install '.[ifeval]'"
-        ) from None
+        import nltk
+
+        nltk.data.find("tokenizers/punkt_tab")
+    except (ImportError, LookupError):
+        return "NLTK's Punkt tables. Run: python -m nltk.downloader punkt_tab"
+    return None
+
+
+def _make_checker(settings: GraderSettings, _: Path) -> Checker:
+    langdetect = import_extra("langdetect", "ifeval")
+    utils = import_extra("lm_eval.tasks.ifeval.utils", "ifeval")  # downloads Punkt, if it can
+    known = utils.instructions_registry.INSTRUCTION_DICT.keys()
+    if lacking := _lacks_punkt():
+        raise InputError(f"IFEval needs {lacking}, or point NLTK_DATA at a copy.")
     import nltk
 
-    try:
-        nltk.word_tokenize("Loaded now, and not against a deadline.")
-    except LookupError:
-        raise InputError(
-            "IFEval needs NLTK's Punkt tables. Run `python -m nltk.downloader punkt_tab`, or "
-            "point NLTK_DATA at a copy."
-        ) from None
+    nltk.word_tokenize("Loaded now, and not against a deadline.")
     langdetect.DetectorFactory.seed = 0
     langdetect.detect("So are the language profiles.")
     test = getattr(utils, f"test_instruction_following_{'loose' if settings.loose else 'strict'}")
 
     def check(response: str, gold: Gold) -> Judgement:
-        if unknown := set(gold.metadata[INSTRUCTIONS]) - set(
-            instructions_registry.INSTRUCTION_DICT
-        ):
+        if unknown := set(gold.metadata[INSTRUCTIONS]) - known:
             raise InputError(f"lm-eval knows no IFEval instruction '{min(unknown)}'.")
         # The checker draws at random any argument that it rejects.
         random.seed(gold.metadata["prompt"])
@@ -75,4 +75,6 @@ TASK = Task(
     template={"enable_thinking": False},
     recognises=lambda record: record.get(INSTRUCTIONS),
     columns=(INSTRUCTIONS,),
+    extra="ifeval",
+    lacks=_lacks_punkt,
 )

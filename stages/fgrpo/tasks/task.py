@@ -76,5 +76,9 @@ class Task:
     """A picture of a response to a prompt, for `fgrpo inspect`."""
     legend: str = ""
     """What the picture's signs mean."""
+    extra: str | None = None
+    """The extra of this package that it needs."""
+    lacks: Callable[[], str | None] = lambda: None
+    """What else it needs and this machine lacks, with the remedy. It must be quick."""
     version: int = 1
     """When its verdicts change, set this above every task's. Stored samples are then regraded."""
