@@ -5,6 +5,8 @@ import torch
 
 from fgrpo.config.train import Train
 from fgrpo.model.sequences import Episode
+from fgrpo.train.loss import Loss
+from fgrpo.train.update import StepGroups, update
 from tiny_models import plain_logprobs, tokens
 
 
@@ -28,3 +30,9 @@ def make_groups(prompt_lengths=(5, 1, 9, 3), longest=7):
 def old_logprobs(stock, groups):
     with torch.no_grad():
         return plain_logprobs(stock, [episode for group in groups for episode, _ in group], 0.7)
+
+
+def take_step(lm, optimizer, groups, train, lr, passes):
+    """`passes` is the tokens of a pass, or a planner's `retrying`."""
+    run = passes if callable(passes) else lambda work: work(passes)
+    return update(Loss(lm, train), optimizer, StepGroups(groups), lr, run)

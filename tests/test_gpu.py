@@ -22,6 +22,7 @@ from fgrpo.sampling.gpu.sampler import TritonSampler
 from fgrpo.sampling.sampler import SampleRequest
 from fgrpo.sampling.torch_sampler import TorchSampler
 from fgrpo.seeds import sample_seeds
+from fgrpo.train.loss import Loss
 from fgrpo.train.passes import PassPlanner
 from fgrpo.train.update import MiniBatch
 from groups import make_groups, settings
@@ -83,7 +84,7 @@ def test_in_bfloat16_it_follows_new_weights_and_gives_its_cache_back():
 
 def gradient(lm, groups, budget):
     lm.module.zero_grad()
-    MiniBatch(lm, groups, settings()).backward(budget)
+    MiniBatch(Loss(lm, settings()), groups).backward(budget)
     return torch.cat([p.grad.flatten() for p in lm.module.parameters()])
 
 
@@ -119,7 +120,7 @@ def test_a_real_shortage_of_memory_loses_nothing(tmp_path):
     room = torch.cuda.memory_reserved() + 2**30
     torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
     try:
-        planner.retrying(lambda n: found.append(gradient(lm, groups, n)), lm.module.zero_grad)
+        planner.retrying(lambda n: found.append(gradient(lm, groups, n)))
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert job.report.notes[0].startswith("Out of memory")

@@ -6,6 +6,7 @@ from work import Side
 
 from fgrpo.model.loading import load_model
 from fgrpo.model.sequences import PASS_TOKENS, Episode
+from fgrpo.train.loss import Loss
 from fgrpo.train.optimizer import Optimizer
 from fgrpo.train.update import MiniBatch
 from fgrpo_cli.workspace.folder import Workspace
@@ -19,7 +20,7 @@ group = [(Episode(prompt, response), float(rng.normal())) for response in respon
 optimizer = Optimizer(lm.module)
 
 side.start()
-MiniBatch(lm, [group], params.train).backward(PASS_TOKENS)
+MiniBatch(Loss(lm, params.train), [group]).backward(PASS_TOKENS)
 norm = optimizer.step(params.train.lr)
 side.stop()
 if not 0 < norm < np.inf:

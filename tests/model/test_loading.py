@@ -64,7 +64,7 @@ def test_a_prompt_without_room_for_its_response_is_named(tmp_path):
 
 def test_the_fallback_says_so(tmp_path):
     report = Notes()
-    assert load(checkpoint(tmp_path, "gpt2"), report).describe()["sampler"] == "plain"
+    assert load(checkpoint(tmp_path, "gpt2"), report).sampler.describe()["sampler"] == "plain"
     assert "plain path" in report.notes[0]
     assert "gpt2" in report.notes[0]
 

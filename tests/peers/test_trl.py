@@ -17,6 +17,7 @@ from fgrpo.config.train import Train
 from fgrpo.errors import InputError, JobError
 from fgrpo.model.sequences import Episode
 from fgrpo.objective import advantages as ours
+from fgrpo.train.loss import Loss
 from fgrpo.train.update import MiniBatch
 from tiny_models import tiny
 
@@ -174,7 +175,7 @@ def test_the_gradient_equals_trls(
 
     def error(**clip):
         lm, settings = tiny()[0], Train(model="m", data="d", temperature=0.7, **train, **clip)
-        mini = MiniBatch(lm, [rows[0:4], rows[4:8], rows[8:12]], settings)
+        mini = MiniBatch(Loss(lm, settings), [rows[0:4], rows[4:8], rows[8:12]])
         mini.record_old_policy(10_000)
         lm.module.load_state_dict(theirs.weights)
         mini.backward(10_000)

@@ -78,7 +78,7 @@ def test_a_bad_kernel_is_passed_over_by_auto_and_fails_when_named(
     with pytest.raises(JobError, match=f"triton sampler cannot run: .*{cause}"):
         open_sampler(work(save_model(tmp_path), sampler="triton"))
     auto = work(tmp_path, OnGpu)
-    assert open_sampler(auto).describe()["sampler"] == "shared_prompt"
+    assert open_sampler(auto).sampler.describe()["sampler"] == "shared_prompt"
     (note,) = auto.report.notes
     assert cause in note
     assert note.endswith("Using the torch sampler.")

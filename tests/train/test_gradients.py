@@ -15,10 +15,10 @@ from fgrpo.model.sharding import allow_recomputing
 from fgrpo.objective.aggregation import Totals
 from fgrpo.sampling.sampler import Samples
 from fgrpo.train.collect import Batch
-from fgrpo.train.loss import FIGURES
+from fgrpo.train.loss import FIGURES, Loss
 from fgrpo.train.optimizer import Optimizer
-from fgrpo.train.update import MiniBatch, update
-from groups import make_groups, old_logprobs, settings
+from fgrpo.train.update import MiniBatch
+from groups import make_groups, old_logprobs, settings, take_step
 from tiny_models import FALLBACKS, VOCAB, count_tokens, plain_logprobs, tiny, tokens
 
 CLIPS = {"grpo": (0.8, 1.2), "dapo": (0.8, 1.28), "cispo": (0.0, 6.0), "gspo": (0.9997, 1.0004)}
@@ -40,7 +40,7 @@ def plain_loss(stock, groups, old, train):
 
 
 def check_gradients(lm, stock, train, budget, groups, mini=None):
-    mini = mini or MiniBatch(lm, groups, train)
+    mini = mini or MiniBatch(Loss(lm, train), groups)
     mini.record_old_policy(budget)
     old = old_logprobs(stock, groups)
     with torch.no_grad():  # move both models alike, so that ratios leave the clip range
@@ -84,7 +84,7 @@ def test_for_each_rival_from_its_rewards(method, budget):
     every = replace(batch, train=train.model_copy(update={"entropy_bonus": 1.0})).groups().groups
     kept, totals = batch.groups()
     assert sum(map(len, kept)) < sum(map(len, every)) == 16
-    mini = MiniBatch(lm, kept, train, totals=Totals(*np.sum(totals, 0).tolist()))
+    mini = MiniBatch(Loss(lm, train), kept, totals=Totals(*np.sum(totals, 0).tolist()))
     check_gradients(lm, stock, train, budget, every, mini)
 
 
@@ -146,7 +146,7 @@ def test_with_logits_in_chunks():
 def test_a_step_of_mini_batches_equals_a_plain_loop(method):
     lm, stock = tiny()
     groups, train = make_groups((5, 2, 9, 3, 4, 6)), settings(method=method, mini_batch_prompts=2)
-    metrics = update(lm, Optimizer(lm.module, max_grad_norm=0.5), groups, train, 0.03, 30)
+    metrics = take_step(lm, Optimizer(lm.module, max_grad_norm=0.5), groups, train, 0.03, 30)
 
     adam = torch.optim.AdamW(stock.parameters(), lr=0.03, weight_decay=0.01)
     minis, norms = [groups[0:2], groups[2:4], groups[4:6]], []
@@ -167,7 +167,7 @@ def test_a_prompt_is_computed_once_and_an_idle_group_never():
     lm, _ = tiny()
     groups, seen, logit_rows = make_groups(), count_tokens(lm.module), []
     lm.module.lm_head.register_forward_hook(lambda _, __, logits: logit_rows.append(len(logits)))
-    update(lm, Optimizer(lm.module), groups, settings(), 1e-3, 10_000)
+    take_step(lm, Optimizer(lm.module), groups, settings(), 1e-3, 10_000)
     responses = sum(len(episode.response) for group in groups[:-1] for episode, _ in group)
     responses -= len(groups[0][-1][0].response)  # the repeat
     assert seen == [sum(len(group[0][0].prompt) - 1 for group in groups[:-1]) + responses]
@@ -215,7 +215,7 @@ def test_mixed_precision_keeps_float32_weights_and_the_gradient_direction():
     gradients = []
     for dtype in (torch.float32, torch.bfloat16):
         lm = LanguageModel(tiny()[1], dtype)
-        MiniBatch(lm, make_groups(), settings()).backward(10_000)
+        MiniBatch(Loss(lm, settings()), make_groups()).backward(10_000)
         gradients.append(torch.cat([p.grad.flatten() for p in lm.module.parameters()]))
     assert gradients[1].dtype == torch.float32
     assert not gradients[0].equal(gradients[1])

@@ -17,6 +17,7 @@ from fgrpo.model.sharding import allow_recomputing
 from fgrpo.objective.regularisers import matched_lr_factor
 from fgrpo.sampling.sampler import Samples
 from fgrpo.train.collect import Batch
+from fgrpo.train.loss import Loss
 from fgrpo.train.update import MiniBatch
 from groups import make_groups, old_logprobs, settings
 from jobs import do, steps
@@ -114,7 +115,7 @@ def test_gradients_equal_a_plain_implementation(options, budget):
     ]
     frozen = LanguageModel(tiny()[1])
     reference = train.kl_penalty and (lambda e: scoring.response_logprobs(frozen, e, 0.7))
-    mini = MiniBatch(lm, [rows], train, reference=reference or None)
+    mini = MiniBatch(Loss(lm, train, reference=reference or None), [rows])
     mini.record_old_policy(budget)
     with torch.no_grad():
         for ours, theirs in zip(lm.module.parameters(), stock.parameters(), strict=True):

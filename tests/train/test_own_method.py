@@ -9,7 +9,7 @@ from commands import ROOT
 from fgrpo.errors import InputError
 from fgrpo.pipeline.specs import TrainSpec, read_spec
 from fgrpo.preflight.needs import missing
-from fgrpo.train.loss import FIGURES
+from fgrpo.train.loss import FIGURES, Loss
 from fgrpo.train.own_method import load_own_method
 from fgrpo.train.update import MiniBatch
 from fgrpo_cli.workspace.folder import Workspace
@@ -62,7 +62,7 @@ def test_dr_grpo_spelt_out_gives_the_built_in_weights_bit_for_bit(lab):
 def test_a_surrogates_gradient_survives_splitting_merging_and_idle_groups(budget, tmp_path):
     train, own = load(tmp_path, surrogate="m.py:coupled", method_args={"pull": 0.3}, clip_high=0.01)
     (lm, stock), groups = tiny(), make_groups()
-    mini = MiniBatch(lm, groups, train, own=own.surrogate)
+    mini = MiniBatch(Loss(lm, train, own=own.surrogate), groups)
     mini.record_old_policy(budget)
     old = old_logprobs(stock, groups)
     with torch.no_grad():

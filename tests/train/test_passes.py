@@ -18,10 +18,11 @@ from fgrpo.model.varlen import Varlen
 from fgrpo.pipeline.job import Job
 from fgrpo.ranks import ALONE, Ranks
 from fgrpo.sampling.kv_cache import SharedCache
+from fgrpo.train.loss import Loss
 from fgrpo.train.optimizer import Optimizer
 from fgrpo.train.passes import PassPlanner, fit_passes, repays_compiling
-from fgrpo.train.update import MiniBatch, update
-from groups import make_groups, settings
+from fgrpo.train.update import MiniBatch
+from groups import make_groups, settings, take_step
 from tiny_models import VOCAB, Notes, tiny, tokens
 
 SMALL = Shape(28, 1536, 8960, 12, 2, 128, 151_936, tied=True)
@@ -51,7 +52,7 @@ def test_no_pass_reads_a_value_from_the_device(aggregation, monkeypatch):
     options = {"kl_penalty": 0.1, "entropy_bonus": 0.1, "importance_cap": 2.0, "dual_clip": 3.0}
     rows = [(e._replace(sampled_logp=-e.response.astype("f4")), a) for e, a in make_groups()[0]]
     train = settings(aggregation=aggregation, **options)
-    mini = MiniBatch(lm, [rows], train, reference=lambda e: response_logprobs(lm, e, 0.7))
+    mini = MiniBatch(Loss(lm, train, reference=lambda e: response_logprobs(lm, e, 0.7)), [rows])
     mini.backward(1000)
     assert all(p.grad.is_meta for p in lm.module.parameters())
 
@@ -106,7 +107,7 @@ def test_compiled_passes_give_the_same_gradient_and_compile_once(
     eager, fast = LanguageModel(eager), LanguageModel(fast)
     allow_recomputing(fast)
     fast.compiles, fast.logits_at_once = True, 23 * VOCAB
-    MiniBatch(fast, make_groups(), settings()).backward(10_000)
+    MiniBatch(Loss(fast, settings()), make_groups()).backward(10_000)
 
     lone = [[(Episode(*(tokens(np.random.default_rng(0), n) for n in (1, 1))), 1.0)]]
     for groups, budget in [(make_groups((9, 4, 30), 40), 90), (make_groups(), 1), (lone, 5)]:
@@ -114,7 +115,7 @@ def test_compiled_passes_give_the_same_gradient_and_compile_once(
         for lm in (eager, fast):
             lm.module.zero_grad()
             with torch.compiler.set_stance("fail_on_recompile"):
-                MiniBatch(lm, groups, settings()).backward(budget)
+                MiniBatch(Loss(lm, settings()), groups).backward(budget)
         assert (gradient(fast) - gradient(eager)).abs().max() < 2e-5 * gradient(eager).abs().max()
 
 
@@ -144,7 +145,7 @@ def test_running_out_of_memory_retries_smaller_and_loses_nothing(tmp_path):
     short_of_memory(tight, lambda length: tight.recomputes and length <= 16)
     passes, notes = planner(tight, tmp_path)
     figures = [
-        update(lm, Optimizer(lm.module), make_groups(), train, 1e-3, how)
+        take_step(lm, Optimizer(lm.module), make_groups(), train, 1e-3, how)
         for lm, how in ((roomy, 200), (tight, passes.retrying))
     ]
     assert figures[1] == pytest.approx(figures[0], rel=1e-4)
@@ -157,7 +158,7 @@ def test_running_out_of_memory_retries_smaller_and_loses_nothing(tmp_path):
 
     short_of_memory(tight, lambda length: False)
     with pytest.raises(torch.OutOfMemoryError):
-        update(tight, Optimizer(tight.module), make_groups(), train, 1e-3, passes.retrying)
+        take_step(tight, Optimizer(tight.module), make_groups(), train, 1e-3, passes.retrying)
 
 
 def test_ranks_start_again_with_smaller_passes(tmp_path):
@@ -165,7 +166,7 @@ def test_ranks_start_again_with_smaller_passes(tmp_path):
         raise torch.OutOfMemoryError
 
     with pytest.raises(RestartRanks, match="100 tokens a pass"):
-        planner(tiny()[0], tmp_path, Ranks(1, 2))[0].retrying(work, undo=None)
+        planner(tiny()[0], tmp_path, Ranks(1, 2))[0].retrying(work)
     assert planner(tiny()[0], tmp_path, Ranks(0, 2))[0].tokens == 100
 
 

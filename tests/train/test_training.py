@@ -13,7 +13,7 @@ from fgrpo.train.collect import Batch
 from fgrpo.train.log import RunLog
 from fgrpo.train.optimizer import Optimizer
 from fgrpo.train.schedule import batch_indices, learning_rate
-from fgrpo.train.update import update
+from groups import take_step
 from tiny_models import count_tokens, tiny
 
 TRAIN = Train(model="m", data="d")
@@ -42,9 +42,9 @@ def test_warm_up_is_linear_and_then_constant():
 def test_an_idle_batch_takes_its_optimiser_step_without_a_forward_pass():
     lm, _ = tiny()
     optimizer = Optimizer(lm.module, weight_decay=0)
-    update(lm, optimizer, [[(EPISODE, 1.0)]], TRAIN, 1e-2, 100)
+    take_step(lm, optimizer, [[(EPISODE, 1.0)]], TRAIN, 1e-2, 100)
     before, seen = weights(lm), count_tokens(lm.module)
-    metrics = update(lm, optimizer, [[(EPISODE, 0.0)], []], TRAIN, 1e-2, 100)
+    metrics = take_step(lm, optimizer, [[(EPISODE, 0.0)], []], TRAIN, 1e-2, 100)
     assert (seen, metrics["grad_norm"]) == ([], 0)
     assert not weights(lm).equal(before), "momentum did not act"
 
@@ -52,10 +52,10 @@ def test_an_idle_batch_takes_its_optimiser_step_without_a_forward_pass():
 def test_a_non_finite_gradient_is_never_applied():
     lm, _ = tiny()
     optimizer, before = Optimizer(lm.module), weights(lm)
-    metrics = update(lm, optimizer, [[(EPISODE, float("nan"))]], TRAIN, 1e-2, 100)
+    metrics = take_step(lm, optimizer, [[(EPISODE, float("nan"))]], TRAIN, 1e-2, 100)
     assert metrics["skipped_updates"] == 1
     assert weights(lm).equal(before)
-    assert update(lm, optimizer, [[(EPISODE, 1.0)]], TRAIN, 1e-2, 100)["skipped_updates"] == 0
+    assert take_step(lm, optimizer, [[(EPISODE, 1.0)]], TRAIN, 1e-2, 100)["skipped_updates"] == 0
 
 
 @pytest.mark.parametrize(("cut_off", "kept"), [("wrong", [1, 3]), ("mask", [1])])

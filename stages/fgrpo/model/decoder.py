@@ -4,7 +4,6 @@ It sees all tokens as one row. Everything but attention acts on each token alone
 of prompts and responses matters only to the `Attend` that comes with the call.
 """
 
-from functools import partial
 from typing import Any
 
 import torch
@@ -31,29 +30,6 @@ def obstacle_to_sharing(config: PreTrainedConfig) -> str | None:
     if (getattr(config, "rope_parameters", None) or {}).get("rope_type") in ("dynamic", "longrope"):
         return "this model's position encoding depends on the batch's length"
     return None
-
-
-def install(module: Any) -> None:
-    """Each block keeps its place as a module, which is where FSDP and checkpointing act."""
-    for block in module.base_model.layers:
-        block.forward = partial(run_block, block)
-
-
-def hidden_states(
-    body: Any,
-    ids: Tensor,
-    positions: Tensor,
-    attend: Attend,
-    wanted: Wanted | None,
-    compile_blocks: bool = False,
-) -> Tensor:
-    hidden = body.embed_tokens(ids)
-    turn = rotation(body.rotary_emb, positions)
-    *blocks, last = body.layers
-    for block in blocks:
-        hidden = block(hidden, turn, attend, None, compile_blocks)
-    # The last block is never compiled: it has other shapes, and would be compiled again.
-    return norm(body.norm, last(hidden, turn, attend, wanted))
 
 
 def run_block(

@@ -1,5 +1,6 @@
 """Where a model runs, in what precision, and how much memory is left there."""
 
+import gc
 from typing import Any
 
 import torch
@@ -58,3 +59,9 @@ def free_bytes(gpu: torch.device) -> int:
     """With what torch holds and does not use."""
     unused = torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
     return torch.cuda.mem_get_info(gpu)[0] + unused
+
+
+def free_memory() -> None:
+    """Gives back to the GPU what nothing uses, with what hangs on cycles and tracebacks."""
+    gc.collect()
+    torch.cuda.empty_cache()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import torch
@@ -25,15 +26,18 @@ class LanguageModel:
         self.dtype, self.mixed = dtype, dtype != module.dtype
         self.run: Callable[[Callable[[], Tensor]], Tensor] = lambda compute: compute()
         """Wraps each scoring pass. Sharding replaces it, to gather the weights."""
+        self._body: Any = module.base_model
         self.obstacle = decoder.obstacle_to_sharing(module.config)
         self.shares_prompt = share_prompt and self.obstacle is None
         if self.shares_prompt:
-            decoder.install(module)
+            # Each block keeps its place as a module, which is where FSDP and checkpointing act.
+            for block in self._body.layers:
+                block.forward = partial(decoder.run_block, block)
         self.recomputes = self.compiles = False
         """Whether scoring recomputes the blocks for the gradient, and runs them compiled."""
         self.logits_at_once = LOGITS_AT_ONCE
         self.vocab_size: int = module.config.get_text_config().vocab_size
-        self._body, self._head = module.base_model, module.get_output_embeddings()
+        self.head: Callable[[Tensor], Tensor] = module.get_output_embeddings()
         self._embeddings: Any = module.get_input_embeddings()
 
     @property
@@ -52,11 +56,13 @@ class LanguageModel:
         compile_blocks: bool = False,
     ) -> Tensor:
         """The last layer's states of the `wanted` tokens, laid out as `attend` expects."""
-        return decoder.hidden_states(self._body, ids, positions, attend, wanted, compile_blocks)
-
-    def logits(self, hidden: Tensor) -> Tensor:
-        logits: Tensor = self._head(hidden)
-        return logits
+        hidden = self._body.embed_tokens(ids)
+        turn = decoder.rotation(self._body.rotary_emb, positions)
+        *blocks, last = self._body.layers
+        for block in blocks:
+            hidden = block(hidden, turn, attend, None, compile_blocks)
+        # The last block is never compiled: it has other shapes, and would be compiled again.
+        return decoder.norm(self._body.norm, last(hidden, turn, attend, wanted))
 
     def describe(self) -> dict[str, object]:
         """What really ran, for the manifest."""

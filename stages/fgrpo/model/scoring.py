@@ -1,57 +1,49 @@
 """Log-probabilities of response tokens, with gradients."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.checkpoint import checkpoint
 
 from fgrpo.model.compiling import compiled
 from fgrpo.model.devices import upload
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.packing import Packed
 from fgrpo.model.sequences import Episode
+from fgrpo.model.sharding import recomputed
 from fgrpo.objective.regularisers import entropy
 
 MAX_LOGPROB_GAP = {torch.float32: 0.005, torch.bfloat16: 0.1}
 """Mean nats a token between two ways to run one model. Rounding alone stays well below these."""
 
 
-def response_logprobs(lm: LanguageModel, episodes: Sequence[Episode], temperature: float) -> Tensor:
-    """One value a response token, with the responses end to end."""
-    return _score(lm, episodes, temperature, with_entropy=False)
-
-
-def response_logprobs_and_entropy(
-    lm: LanguageModel, episodes: Sequence[Episode], temperature: float
-) -> tuple[Tensor, Tensor]:
-    both = _score(lm, episodes, temperature, with_entropy=True)
-    return both[:, 0], both[:, 1]
-
-
 def tempered(logits: Tensor, temperature: float) -> Tensor:
     return logits.float() if temperature == 1 else logits.float() / temperature
 
 
-def _score(
-    lm: LanguageModel, episodes: Sequence[Episode], temperature: float, with_entropy: bool
+def response_logprobs(
+    lm: LanguageModel, episodes: Sequence[Episode], temperature: float, with_entropy: bool = False
 ) -> Tensor:
+    """One value a response token, with the responses end to end. Entropy is a second column."""
     targets = upload(np.concatenate([episode.response for episode in episodes]), lm.device).long()
     pick = compiled(_pick) if lm.compiles else _pick
 
     def score(states: Tensor, ids: Tensor) -> Tensor:
         # A copy, or a compiled function would be tied to the size of what ids is a part of.
-        return pick(lm.logits(states), ids.clone(), temperature, with_entropy)
+        return pick(lm.head(states), ids.clone(), temperature, with_entropy)
 
     def compute() -> Tensor:
         if not lm.shares_prompt:
             return pick(_plain_logits(lm, episodes), targets, temperature, with_entropy)
         row = Packed(episodes, lm.device)
         hidden = lm.hidden_states(row.ids, row.positions, row.attend, row.responses, lm.compiles)
-        return _in_chunks(score, hidden, targets, max(1, lm.logits_at_once // lm.vocab_size))
+        if len(targets) <= (rows := max(1, lm.logits_at_once // lm.vocab_size)):
+            return score(hidden, targets)
+        # The backward pass makes each chunk's logits again, so only one chunk is ever held.
+        chunks = zip(hidden.split(rows), targets.split(rows), strict=True)
+        return torch.cat([recomputed(score, *chunk) for chunk in chunks])
 
     with lm.autocast():
         return lm.run(compute)
@@ -67,17 +59,6 @@ def _pick(logits: Tensor, targets: Tensor, temperature: float, with_entropy: boo
         logp = tempered(logits, temperature).log_softmax(-1)
         picked = logp.gather(-1, targets[:, None]).squeeze(-1)
     return torch.stack([picked, entropy(logp)], -1) if with_entropy else picked
-
-
-def _in_chunks(
-    score: Callable[[Tensor, Tensor], Tensor], hidden: Tensor, targets: Tensor, rows: int
-) -> Tensor:
-    if len(targets) <= rows:
-        return score(hidden, targets)
-    # The backward pass makes each chunk's logits again, so only one chunk is ever held.
-    chunks = zip(hidden.split(rows), targets.split(rows), strict=True)
-    options: dict[str, Any] = {"use_reentrant": False, "preserve_rng_state": False}
-    return torch.cat([checkpoint(score, *chunk, **options) for chunk in chunks])
 
 
 def _plain_logits(lm: LanguageModel, episodes: Sequence[Episode]) -> Tensor:

@@ -1,7 +1,7 @@
 """Token sequences, and their division into micro-batches."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -33,39 +33,40 @@ def by_prompt(episodes: Sequence[Episode]) -> list[list[Episode]]:
     return [list(group) for _, group in groupby(episodes, lambda e: e.prompt.tobytes())]
 
 
-def micro_batches(episodes: Sequence[Episode], budget: int, shared: bool) -> Iterator[slice]:
-    """Consecutive runs of at most `budget` tokens. A longer episode goes alone."""
-    start = stop = used = 0
-    for cost, count in _shared_units(episodes, budget) if shared else _padded(episodes, budget):
+def runs_within(budget: int, costs: Sequence[int]) -> Iterator[slice]:
+    """Consecutive runs that cost at most `budget`. An item that costs more goes alone."""
+    start = used = 0
+    for place, cost in enumerate(costs):
         if used and used + cost > budget:
-            yield slice(start, stop)
-            start, used = stop, 0
-        stop, used = stop + count, used + cost
-    if used:
-        yield slice(start, stop)
+            yield slice(start, place)
+            start, used = place, 0
+        used += cost
+    if costs:
+        yield slice(start, len(costs))
 
 
-def _shared_units(episodes: Sequence[Episode], budget: int) -> Iterator[tuple[int, int]]:
-    """(tokens, episodes) of whole groups, cut only where one alone is over the budget."""
+def micro_batches(episodes: Sequence[Episode], budget: int, shared: bool) -> list[slice]:
+    """Runs of at most `budget` tokens. A group is cut only where it alone is over the budget."""
+    if not shared:
+        return list(_padded_batches(episodes, budget))
+    costs, counts = [], []
     for group in by_prompt(episodes):
-        prompt = len(group[0].prompt)
-        cost, count = prompt, 0
-        for episode in group:
-            if count and cost + len(episode.response) > budget:
-                yield cost, count
-                cost, count = prompt, 0
-            cost, count = cost + len(episode.response), count + 1
-        yield cost, count
+        prompt, responses = len(group[0].prompt), [len(e.response) for e in group]
+        for part in runs_within(budget - prompt, responses):
+            costs.append(prompt + sum(responses[part]))
+            counts.append(part.stop - part.start)
+    starts = [0, *accumulate(counts)]
+    return [slice(starts[run.start], starts[run.stop]) for run in runs_within(budget, costs)]
 
 
-def _padded(episodes: Sequence[Episode], budget: int) -> Iterator[tuple[int, int]]:
-    """Without sharing, every row costs as much as the longest; each unit fills a batch."""
-    longest = count = 0
-    for episode in episodes:
+def _padded_batches(episodes: Sequence[Episode], budget: int) -> Iterator[slice]:
+    """Without sharing, every row costs as much as the longest."""
+    start = longest = 0
+    for place, episode in enumerate(episodes):
         length = len(episode.prompt) + len(episode.response)
-        if count and max(longest, length) * (count + 1) > budget:
-            yield budget, count
-            longest = count = 0
-        longest, count = max(longest, length), count + 1
-    if count:
-        yield budget, count
+        if place > start and max(longest, length) * (place - start + 1) > budget:
+            yield slice(start, place)
+            start, longest = place, 0
+        longest = max(longest, length)
+    if episodes:
+        yield slice(start, len(episodes))

@@ -17,10 +17,15 @@ def whole(tensor: Tensor) -> Tensor:
     return gathered
 
 
+def recomputed(function: Callable[..., Any], *args: Any) -> Any:
+    """Calls it now, and again in the backward pass, so that nothing between is kept."""
+    return checkpoint(function, *args, use_reentrant=False, preserve_rng_state=False)
+
+
 def allow_recomputing(lm: LanguageModel) -> None:
     """Gives `lm.recomputes` its effect. transformers' own switch would turn dropout on."""
     for block in _blocks(lm.module):
-        block.forward = partial(_recomputed, lm, block.forward)
+        block.forward = partial(_run_block, lm, block.forward)
 
 
 def shard(lm: LanguageModel, device: torch.device, size: int) -> None:
@@ -56,9 +61,7 @@ def _blocks(module: Any) -> list[nn.Module]:
     return [m for m in module.modules() if type(m).__name__ in (module._no_split_modules or ())]
 
 
-def _recomputed(lm: LanguageModel, forward: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    if not (lm.recomputes and torch.is_grad_enabled()):
-        return forward(*args, **options)
-    return checkpoint(
-        partial(forward, **options), *args, use_reentrant=False, preserve_rng_state=False
-    )
+def _run_block(lm: LanguageModel, forward: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    if lm.recomputes and torch.is_grad_enabled():
+        return recomputed(partial(forward, **options), *args)
+    return forward(*args, **options)

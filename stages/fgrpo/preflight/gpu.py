@@ -30,6 +30,7 @@ from fgrpo.sampling.sampler import SampleRequest
 from fgrpo.sampling.torch_sampler import BATCH_ROWS, TorchSampler
 from fgrpo.seeds import sample_seeds
 from fgrpo.train.learner import Learner
+from fgrpo.train.loss import Loss
 from fgrpo.train.update import StepGroups, update
 
 _PROMPTS, _SHORT_RESPONSE = 8, 32
@@ -79,7 +80,7 @@ def _bfloat16(folder: Path, shape: Shape, machine: Machine, report: Reporter) ->
         machine.runtime.model_copy(update={"dtype": dtype}) for dtype in ("float32", "bfloat16")
     )
     lm, codec = load_model(folder, exact, report), load_codec(folder, exact.trust_remote_code)
-    engine = Engine(codec, TorchSampler(lm, codec.stop_ids, BATCH_ROWS))
+    engine = Engine(codec, TorchSampler(lm, codec.stop_ids, BATCH_ROWS), report)
     episodes = _draw(engine, _prompts(engine)[:2], 2, _SHORT_RESPONSE)
     gap = _gap(prepare_model(lm.module, mixed), episodes)
     limit = MAX_LOGPROB_GAP[torch.bfloat16]
@@ -92,13 +93,13 @@ def _sampling_speed(engine: Engine, prompts: list[Tokens], train: Train) -> Chec
     began = time.perf_counter()
     episodes = _draw(engine, prompts, train.group_size, train.max_new_tokens)
     speed = sum(len(e.response) for e in episodes) / (time.perf_counter() - began)
-    used = ", ".join(str(engine.describe()[key]) for key in ("sampler", "dtype"))
+    used = ", ".join(str(engine.sampler.describe()[key]) for key in ("sampler", "dtype"))
     detail = f"{speed:,.0f} tokens/s over {len(episodes)} responses ({used})"
     return CheckResult("sampling", "measured", speed, detail)
 
 
 def _sleep(learner: Learner, shape: Shape, machine: Machine) -> CheckResult:
-    if not machine.gpu or learner.engine.describe()["sampler"] != "vllm":
+    if not machine.gpu or learner.engine.sampler.describe()["sampler"] != "vllm":
         return CheckResult("sleep", "not run", None, "needs vLLM on a GPU")
     torch.cuda.empty_cache()
     awake = _used(learner)
@@ -134,8 +135,8 @@ def _training(
     learner.engine.sampler.sleep()
     torch.cuda.empty_cache()
     learner.passes.plan(len(prompt) + train.max_new_tokens)
-    began, passes = time.perf_counter(), learner.passes.retrying
-    metrics = update(learner.lm, learner.optimizer, [group], train, _RATES[0], passes)
+    began, loss, step = time.perf_counter(), Loss(learner.lm, train), StepGroups([group])
+    metrics = update(loss, learner.optimizer, step, _RATES[0], learner.passes.retrying)
     used = _used(learner) if machine.gpu else 0
     speed = responses.size / (time.perf_counter() - began)
     learner.refresh_sampler()

@@ -88,7 +88,7 @@ class SamplingLoop:
             job.report.note(f"Resuming with {done:,} of {self.total:,} samples.")
         fixed = (folder, job.runtime, job.report, self._sampling, missing, job.root)
         engine = stack.enter_context(open_sampler(Workload(*fixed, job.ranks, server=server)))
-        self.record_sampler(engine.describe() | {"stop_ids": sorted(engine.codec.stop_ids)})
+        self.record_sampler(engine.sampler.describe() | {"stop_ids": sorted(engine.codec.stop_ids)})
         self._prompts = engine.encode_prompts(self._problems, self._sampling.max_new_tokens)
         return engine
 

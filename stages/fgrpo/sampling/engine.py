@@ -18,9 +18,9 @@ from fgrpo.seeds import Seeds
 class Engine:
     codec: Codec
     sampler: Sampler
+    report: Reporter
     owned: bool = True
     """False where it outlasts this job."""
-    report: Reporter | None = None
     _stops: dict[tuple[str, ...], StopStrings] = field(default_factory=dict)
 
     def __enter__(self) -> Self:
@@ -33,9 +33,6 @@ class Engine:
     def texts(self, samples: Samples) -> list[str]:
         return samples.texts or self.codec.decode(samples.tokens)
 
-    def describe(self) -> dict[str, object]:
-        return self.sampler.describe()
-
     def encode_prompts(self, problems: Sequence[Prompt], max_new_tokens: int) -> list[Tokens]:
         """Refuses at once a prompt that leaves no room for the response."""
         prompts = self.codec.encode_prompts(problems)
@@ -47,9 +44,8 @@ class Engine:
                 f"{max_new_tokens} that exceeds the model's context of {limit}. "
                 "Lower max_new_tokens, or set the data's max_prompt_tokens."
             )
-        if self.report:
-            for warning in self.codec.warnings(problems):
-                self.report.note(f"Warning: {warning}")
+        for warning in self.codec.warnings(problems):
+            self.report.note(f"Warning: {warning}")
         return prompts
 
     def request(self, problem: Prompt, prompt: Tokens, seeds: Seeds) -> SampleRequest:

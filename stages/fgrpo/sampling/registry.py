@@ -1,39 +1,25 @@
-"""The samplers, and which one a job gets."""
+"""Which sampler a job gets.
 
-import gc
-from collections.abc import Callable, Hashable, Iterator
+A sampler is a name in `Runtime.sampler` and a module, `NAME_sampler`, with two functions:
+`fit(work)`, and `start(work, codec)`, which raises `SamplerError` if it cannot do the work.
+"""
+
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
+from importlib import import_module
+from types import ModuleType
+from typing import get_args
 
-import torch
-
+from fgrpo.config.runtime import Runtime
 from fgrpo.errors import JobError
 from fgrpo.files import files_under
-from fgrpo.model.codec import Codec, load_codec
-from fgrpo.sampling import server_sampler, torch_sampler, vllm_sampler
+from fgrpo.model.codec import load_codec
+from fgrpo.model.devices import free_memory
 from fgrpo.sampling.engine import Engine
-from fgrpo.sampling.gpu import opening as gpu
-from fgrpo.sampling.sampler import Sampler
 from fgrpo.sampling.workload import SamplerError, Workload
 
-
-class Entry(NamedTuple):
-    suits: Callable[[Workload], bool]
-    """Whether `auto` tries it."""
-    start: Callable[[Workload, Codec], Sampler]
-    """Raises `SamplerError` if it cannot do the work."""
-    is_faster: Callable[[Workload], bool] = lambda work: False
-    """Whether it goes before the entries above it."""
-
-
-SAMPLERS = {
-    "server": Entry(lambda work: work.server is not None, server_sampler.start),
-    "triton": Entry(gpu.suits, gpu.start),
-    "vllm": Entry(vllm_sampler.suits, vllm_sampler.start, vllm_sampler.is_faster),
-    "torch": Entry(lambda work: True, torch_sampler.start),
-}
-
+_NAMES = [name for name in get_args(Runtime.model_fields["sampler"].annotation) if name != "auto"]
 _kept: dict[Hashable, Engine] | None = None
 
 
@@ -41,8 +27,8 @@ def candidates(work: Workload) -> list[str]:
     """In the order in which they are tried."""
     if work.server or work.runtime.sampler != "auto":
         return ["server" if work.server else work.runtime.sampler]
-    suited = [name for name, entry in SAMPLERS.items() if entry.suits(work)]
-    return sorted(suited, key=lambda name: not SAMPLERS[name].is_faster(work))
+    fits = {name: _module(name).fit(work) for name in _NAMES}
+    return sorted((name for name in fits if fits[name]), key=lambda name: -fits[name])
 
 
 def open_sampler(work: Workload) -> Engine:
@@ -72,24 +58,23 @@ def keeping_engines() -> Iterator[None]:
 def release_engines() -> None:
     if _kept:
         _kept.popitem()[1].sampler.close()
-        _free_memory()
+        free_memory()
 
 
 def _open(work: Workload) -> Engine:
     codec, names = load_codec(work.folder, work.runtime.trust_remote_code), candidates(work)
-    for name, following in zip(names, [*names[1:], None], strict=True):
+    while True:
+        name = names.pop(0)
         work.report.phase(f"Starting the {name} sampler")
         try:
-            return Engine(codec, SAMPLERS[name].start(work, codec), report=work.report)
+            return Engine(codec, _module(name).start(work, codec), work.report)
         except SamplerError as error:
             failure = f"The {name} sampler cannot run: {error}"
-            if following is None:
+            if not names:
                 raise JobError(f"{failure}\nSet runtime.sampler to auto or torch.") from error
-            work.report.note(f"{failure}\nUsing the {following} sampler.")
-        _free_memory()
-    raise AssertionError
+            work.report.note(f"{failure}\nUsing the {names[0]} sampler.")
+        free_memory()
 
 
-def _free_memory() -> None:
-    gc.collect()
-    torch.cuda.empty_cache()
+def _module(name: str) -> ModuleType:
+    return import_module(f"fgrpo.sampling.{name}_sampler")

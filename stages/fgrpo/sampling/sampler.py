@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fgrpo.config.rollout import Sampling
 from fgrpo.model.language_model import LanguageModel
-from fgrpo.model.sequences import Indices, Tokens, ranges
+from fgrpo.model.sequences import Indices, Tokens, ranges, runs_within
 from fgrpo.sampling.stopping import StopCheck, StopStrings
 from fgrpo.seeds import Seeds
 
@@ -145,21 +145,23 @@ class Sampler(ABC):
         return
 
 
+def split(requests: Sequence[SampleRequest], most: int) -> list[SampleRequest]:
+    """The same samples, in requests for at most so many."""
+    return [
+        request._replace(seeds=request.seeds[start : start + most])
+        for request in requests
+        for start in range(0, len(request.seeds), most)
+    ]
+
+
 def in_batches(
     requests: Sequence[SampleRequest], rows: int
 ) -> Iterator[tuple[Indices, list[SampleRequest]]]:
     """With their samples' numbers. A request is split only if it alone is larger than a batch."""
-    batch: list[SampleRequest] = []
-    first = end = 0
-    for request in requests:
-        for start in range(0, len(request.seeds), rows):
-            part = request.seeds[start : start + rows]
-            if end - first + len(part) > rows:
-                yield np.arange(first, end), batch
-                batch, first = [], end
-            batch.append(request._replace(seeds=part))
-            end += len(part)
-    yield np.arange(first, end), batch
+    parts, end = split(requests, rows), 0
+    for run in runs_within(rows, sizes := [len(part.seeds) for part in parts]):
+        first, end = end, end + sum(sizes[run])
+        yield np.arange(first, end), parts[run]
 
 
 def copy_weights(module: Any, weights: Iterable[tuple[str, Tensor]]) -> None:

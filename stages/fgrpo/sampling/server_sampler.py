@@ -13,7 +13,7 @@ from fgrpo.model.codec import Codec
 from fgrpo.model.sequences import Tokens
 from fgrpo.progress import Reporter
 from fgrpo.sampling.completions import Choice, Completions
-from fgrpo.sampling.sampler import Finished, Sampler, SampleRequest, Samples, in_batches
+from fgrpo.sampling.sampler import Finished, Sampler, SampleRequest, Samples, in_batches, split
 from fgrpo.sampling.stopping import StopStrings
 from fgrpo.sampling.workload import Workload
 from fgrpo.seeds import signed
@@ -47,11 +47,7 @@ class ServerSampler(Sampler):
         self._api.client.session.close()
 
     def _sample(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Samples:
-        parts = [
-            request._replace(seeds=request.seeds[start : start + self._server.samples])
-            for request in requests
-            for start in range(0, len(request.seeds), self._server.samples)
-        ]
+        parts = split(requests, self._server.samples)
         # Its threads are daemons, so a failure or Ctrl-C does not wait for the other requests.
         with ThreadPool(self._server.concurrency) as pool:
             replies = pool.imap(lambda part: self._complete(part, sampling), parts)

@@ -23,9 +23,13 @@ from fgrpo.sampling.sampler import (
     in_batches,
     stop_check,
 )
-from fgrpo.sampling.workload import Workload
+from fgrpo.sampling.workload import Fit, Workload
 
 BATCH_ROWS = 64
+
+
+def fit(work: Workload) -> Fit:
+    return Fit.FALLBACK
 
 
 def start(work: Workload, codec: Codec) -> Sampler:
@@ -57,7 +61,7 @@ class TorchSampler(Sampler):
     def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> None:
         copy_weights(self._lm.module, weights)
 
-    def _shared(self, requests: list[SampleRequest], sampling: Sampling) -> Samples:
+    def _shared(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Samples:
         lm = self._lm
         seeds = np.concatenate([r.seeds for r in requests])
         drawing = Drawing(seeds, sampling, self._stop_ids, stop_check(requests))
@@ -70,7 +74,7 @@ class TorchSampler(Sampler):
         ends = self._tensor(lengths.cumsum() - 1)
         hidden = lm.hidden_states(ids, cache.prompt_positions, cache.prefill, ends)
         while True:
-            tokens = drawing.extend(live, lm.logits(hidden), rows)
+            tokens = drawing.extend(live, lm.head(hidden), rows)
             going = ~drawing.stopped[live]
             if not going.any() or cache.length + 1 == sampling.max_new_tokens:
                 return drawing.finish()

@@ -1,6 +1,5 @@
 """Sampling with a vLLM engine that this process starts."""
 
-import gc
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -15,11 +14,11 @@ from torch import Tensor
 from fgrpo.config.rollout import Sampling
 from fgrpo.errors import InputError, import_extra
 from fgrpo.model.codec import Codec
-from fgrpo.model.devices import choose_device, choose_dtype
+from fgrpo.model.devices import choose_device, choose_dtype, free_memory
 from fgrpo.sampling.sampler import Finished, Sampler, SampleRequest, Samples
 from fgrpo.sampling.stopping import StopStrings
 from fgrpo.sampling.vllm_options import PARALLEL, engine_options, set_environment
-from fgrpo.sampling.workload import SamplerError, Workload
+from fgrpo.sampling.workload import Fit, SamplerError, Workload
 from fgrpo.seeds import signed
 
 BATCH_ROWS = 4096
@@ -29,15 +28,13 @@ _LARGE_MODEL, _LONG_RESPONSE, _LONG_JOB = 3e9, 2048, 2e7
 """From here on arithmetic and the cache take the time, and not vLLM's work for each request."""
 
 
-def suits(work: Workload) -> bool:
+def fit(work: Workload) -> Fit:
     if not (work.on_gpu and find_spec("vllm")) or work.shape.parameters < _LEAST_PARAMETERS:
-        return False
-    return _is_asked_for(work) or work.most_tokens >= _LEAST_TOKENS
-
-
-def is_faster(work: Workload) -> bool:
+        return Fit.NONE
     heavy = work.shape.parameters >= _LARGE_MODEL and work.sampling.max_new_tokens >= _LONG_RESPONSE
-    return _is_asked_for(work) or (heavy and work.most_tokens >= _LONG_JOB)
+    if _is_asked_for(work) or (heavy and work.most_tokens >= _LONG_JOB):
+        return Fit.BEST
+    return Fit.FAIR if work.most_tokens >= _LEAST_TOKENS else Fit.NONE
 
 
 def _is_asked_for(work: Workload) -> bool:
@@ -124,8 +121,7 @@ class VllmSampler(Sampler):
             return
         self._llm.llm_engine.engine_core.shutdown()
         del self._llm
-        gc.collect()
-        torch.cuda.empty_cache()
+        free_memory()
 
     @contextmanager
     def _explained(self, what: str) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """All that decides which sampler suits a job, and that a sampler needs to start."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
 
@@ -16,6 +17,12 @@ from fgrpo.ranks import ALONE, Ranks
 
 class SamplerError(JobError):
     """This sampler cannot do the work, and another may."""
+
+
+class Fit(IntEnum):
+    """How well a sampler suits a workload. `auto` tries the best first."""
+
+    NONE, FALLBACK, FAIR, GOOD, BEST = range(5)
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from fgrpo.pipeline.job import Job
 from fgrpo.sampling.registry import open_sampler, release_engines
 from fgrpo.sampling.workload import Workload
 from fgrpo.seeds import derive_seed
+from fgrpo.train.loss import Loss
 from fgrpo.train.optimizer import Optimizer
 from fgrpo.train.own_method import OwnSurrogate
 from fgrpo.train.passes import PassPlanner, repays_compiling
@@ -65,9 +66,8 @@ class Learner:
         self.engine.sampler.sleep()
         lengths = (len(e.prompt) + len(e.response) for group in step.groups for e, _ in group)
         self.passes.plan(max(lengths, default=0))
-        reference = self._start_logprobs if train.kl_penalty else None
-        fixed = (self.lm, self.optimizer, step.groups, train, lr, self.passes.retrying)
-        metrics = update(*fixed, ranks, reference, step.totals, own)
+        loss = Loss(self.lm, train, self._start_logprobs if train.kl_penalty else None, own)
+        metrics = update(loss, self.optimizer, step, lr, self.passes.retrying, ranks)
         limit = runtime.max_logprob_gap or MAX_LOGPROB_GAP[self.lm.dtype]
         if (gap := metrics["logprob_gap"]) > limit:
             raise JobError(

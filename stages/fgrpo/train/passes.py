@@ -1,9 +1,7 @@
 """How an update is cut into passes, so that it fits the device and keeps it busy."""
 
-import gc
 import json
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import torch
@@ -12,7 +10,7 @@ from torch._dynamo.exc import TorchDynamoException
 from fgrpo.config.train import Train
 from fgrpo.errors import RestartRanks
 from fgrpo.files import to_json, write_text
-from fgrpo.model.devices import free_bytes
+from fgrpo.model.devices import free_bytes, free_memory
 from fgrpo.model.language_model import LOGITS_AT_ONCE, LanguageModel
 from fgrpo.model.sequences import PASS_TOKENS
 from fgrpo.model.shape import Shape
@@ -88,11 +86,13 @@ class PassPlanner:
         self.tokens, lm.logits_at_once = min(passes.tokens, self._most_tokens), passes.logits
         lm.recomputes = passes.recompute or self._must_recompute
 
-    def retrying(self, work: Callable[[int], None], undo: Callable[[], None]) -> None:
+    def retrying(self, work: Callable[[int], None]) -> None:
         """Calls `work` with the tokens of a pass, until it gets through."""
         while True:
+            # Later on, a shape that the compiled code does not cover runs without it.
+            settled = self._lm.compiles and self._updates > _COMPILING_UPDATES
             try:
-                with self._stance():
+                with torch.compiler.set_stance("eager_on_recompile" if settled else "default"):
                     work(self.tokens)
                 return
             except torch.OutOfMemoryError:
@@ -107,14 +107,8 @@ class PassPlanner:
                 self._remember()
                 raise RestartRanks(remedy)
             self._job.report.note(remedy)
-            undo()
-            gc.collect()  # the failed pass's tensors hang on its traceback
-            torch.cuda.empty_cache()
-
-    def _stance(self) -> AbstractContextManager[object]:
-        """Later on, a shape that the compiled code does not cover runs without it."""
-        settled = self._lm.compiles and self._updates > _COMPILING_UPDATES
-        return torch.compiler.set_stance("eager_on_recompile") if settled else nullcontext()
+            self._lm.module.zero_grad()
+            free_memory()
 
     def _coming_bytes(self) -> int:
         """Gradients, and weights in the dtype of the arithmetic, which a pass adds."""

@@ -116,7 +116,7 @@ def _train(
     if train.keep_optimizer and not stateless:
         checkpointer.save(last, job.output("run") / STATE)
     retention.prune()
-    return learner.engine.describe() | {"steps": last} | retention.describe()
+    return learner.engine.sampler.describe() | {"steps": last} | retention.describe()
 
 
 def _warn(job: Job, step: int, batch: Batch, metrics: dict[str, float], never_active: bool) -> None:

@@ -9,22 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fgrpo.config.train import Train
-from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.scoring import response_logprobs
 from fgrpo.model.sequences import Episode, micro_batches
 from fgrpo.objective.aggregation import Totals
 from fgrpo.ranks import ALONE, Ranks
-from fgrpo.train.loss import FIGURES, Reference, Row, needs_every_response, pass_loss
+from fgrpo.train.loss import FIGURES, Loss, Row, needs_every_response
 from fgrpo.train.optimizer import Optimizer
-from fgrpo.train.own_method import OwnSurrogate
 
 Group = list[tuple[Episode, float]]
 """One prompt's episodes, each with its advantage."""
-Retrying = Callable[[Callable[[int], None], Callable[[], None]], None]
-"""Calls the first with the tokens of a pass. Before another try, it calls the second."""
+Retrying = Callable[[Callable[[int], None]], None]
+"""Calls its argument with the tokens of a pass, until that gets through."""
 
-_FILLER = [Episode(np.zeros(2, dtype=np.int32), np.zeros(1, dtype=np.int32))]
+_FILLER = Episode(np.zeros(2, dtype=np.int32), np.zeros(1, dtype=np.int32))
 """What a rank with no work runs, since FSDP needs as many passes on every rank."""
 
 
@@ -39,34 +36,31 @@ class MiniBatch:
 
     def __init__(
         self,
-        lm: LanguageModel,
+        loss: Loss,
         groups: Sequence[Group],
-        train: Train,
-        ranks: Ranks = ALONE,
-        reference: Reference | None = None,
         totals: Totals | None = None,
-        own: OwnSurrogate | None = None,
+        ranks: Ranks = ALONE,
     ) -> None:
         """Give `totals` if episodes with no advantage have been left out already."""
-        self._lm, self._train, self._ranks, self._reference = lm, train, ranks, reference
-        self._own = own
+        self._loss, self._lm, self._ranks = loss, loss.lm, ranks
         rows = [row for group in groups for row in group]
         self.totals = totals or Totals(sum(len(e.response) for e, _ in rows), len(rows))
-        if not needs_every_response(train):
+        if not needs_every_response(loss.train):
             rows = [row for row in rows if row[1] != 0]
         # Sorting keeps groups together, and puts prompts of like length in one micro-batch.
         self._rows = _distinct(sorted(rows, key=lambda row: len(row[0].prompt)))
         self._episodes = [row.episode for row in self._rows]
         self._starts = np.cumsum([0] + [len(episode.response) for episode in self._episodes])
         self._old_logp: Tensor | None = None
-        self.sums = torch.zeros(len(FIGURES), dtype=torch.float64, device=lm.device)
+        self.sums = torch.zeros(len(FIGURES), dtype=torch.float64, device=loss.lm.device)
 
     def record_old_policy(self, tokens: int) -> None:
         """Call before the weights move. Without it, the ratio is taken to start at 1."""
         self._old_logp = torch.zeros(self._starts[-1], device=self._lm.device)
         for part in self._parts(tokens):
+            episodes = self._episodes[part] if part else [_FILLER]
             with torch.no_grad():
-                logp = response_logprobs(self._lm, self._of(part), self._train.temperature)
+                logp = response_logprobs(self._lm, episodes, self._loss.train.temperature)
             if part:
                 self._old_logp[self._span(part)] = logp
 
@@ -74,22 +68,16 @@ class MiniBatch:
         """Accumulates the loss's gradient, in passes of at most so many tokens."""
         self.sums.zero_()
         for part in self._parts(tokens):
-            rows = self._rows[part] if part else [Row(_FILLER[0], 0.0, copies=0)]
+            rows = self._rows[part] if part else [Row(_FILLER, 0.0, copies=0)]
             old = self._old_logp[self._span(part)] if part and self._old_logp is not None else None
-            totals = self.totals if part else Totals(1, 1)
-            loss, sums = pass_loss(
-                self._lm, rows, old, totals, self._train, self._reference, self._own
-            )
+            loss, sums = self._loss(rows, old, self.totals if part else Totals(1, 1))
             (loss * self._ranks.size).backward()  # FSDP averages the ranks' gradients
             self.sums += sums
 
     def _parts(self, tokens: int) -> list[slice | None]:
-        parts = list(micro_batches(self._episodes, tokens, self._lm.shares_prompt))
+        parts = micro_batches(self._episodes, tokens, self._lm.shares_prompt)
         padding = [None] * (-len(parts) % self._ranks.size)
         return [*parts, *padding][self._ranks.rank :: self._ranks.size]
-
-    def _of(self, part: slice | None) -> list[Episode]:
-        return self._episodes[part] if part else _FILLER
 
     def _span(self, part: slice) -> slice:
         return slice(self._starts[part.start], self._starts[part.stop])
@@ -106,26 +94,17 @@ def _distinct(rows: Group) -> list[Row]:
 
 
 def update(
-    lm: LanguageModel,
+    loss: Loss,
     optimizer: Optimizer,
-    groups: Sequence[Group],
-    train: Train,
+    step: StepGroups,
     lr: float,
-    passes: int | Retrying,
+    run: Retrying,
     ranks: Ranks = ALONE,
-    reference: Reference | None = None,
-    group_totals: Sequence[Totals] | None = None,
-    own: OwnSurrogate | None = None,
 ) -> dict[str, float]:
-    """`passes` is the tokens of a pass, or what chooses them."""
-    size, minis = train.mini_batch_prompts, []
-    for i in range(0, len(groups), size):
-        totals = Totals(*np.sum(group_totals[i : i + size], 0).tolist()) if group_totals else None
-        minis.append(MiniBatch(lm, groups[i : i + size], train, ranks, reference, totals, own))
-
-    def run(work: Callable[[int], None]) -> None:
-        work(passes) if isinstance(passes, int) else passes(work, lm.module.zero_grad)
-
+    size, minis = loss.train.mini_batch_prompts, []
+    for i in range(0, len(step.groups), size):
+        totals = Totals(*np.sum(step.totals[i : i + size], 0).tolist()) if step.totals else None
+        minis.append(MiniBatch(loss, step.groups[i : i + size], totals, ranks))
     for mini in minis[1:]:  # the first meets the weights that sampled it
         run(mini.record_old_policy)
     norms = []
@@ -142,4 +121,4 @@ def update(
         "skipped_updates": len(norms) - len(applied),
         "lr": lr,
         "logprob_gap": total["gap"] / max(1, total["scored"]),
-    } | ({"kl": total["kl"] / tokens} if reference else {})
+    } | ({"kl": total["kl"] / tokens} if loss.reference else {})

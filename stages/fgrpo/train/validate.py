@@ -37,4 +37,4 @@ def run(spec: ValidateSpec, job: Job) -> Details:
             job.ranks.once(lambda: write_text(saved, to_json(scores)))
             job.report.progress(len(scores), len(steps), {"pass@1": scores[str(step)]})
     job.ranks.once(lambda: write_text(job.output("scores"), to_json(scores)))
-    return engine.describe()
+    return engine.sampler.describe()

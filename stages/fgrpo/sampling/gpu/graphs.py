@@ -1,6 +1,6 @@
-"""CUDA graphs of one function, each captured when it is first needed."""
+"""CUDA graphs of a decoding step, and the sizes in which they come."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,24 +16,18 @@ def graph_rows(rows: int) -> int:
 
 class Graphs:
     def __init__(self, device: torch.device) -> None:
-        self._device = device
-        self._replays: dict[Hashable, Callable[[], None]] = {}
+        # Not torch's shared one: deleting any graph frees the cuBLAS workspace of its stream.
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._pool: Any = None
 
-    def __contains__(self, key: Hashable) -> bool:
-        return key in self._replays
-
-    def __getitem__(self, key: Hashable) -> Callable[[], None]:
-        return self._replays[key]
-
-    def capture(self, key: Hashable, step: Callable[[], None]) -> None:
+    def capture(self, step: Callable[[], None]) -> Callable[[], None]:
         """`step` is run. It must keep nothing that it allocates: all graphs share that memory."""
-        if self._device.type != "cuda":  # Triton's interpreter
-            self._replays[key] = step
-            return
+        if self._stream is None:  # Triton's interpreter
+            return step
         step()  # builds the kernels, which cannot happen during a capture
         graph = torch.cuda.CUDAGraph()
         # Other threads, such as NCCL's watchdog, may go on using CUDA meanwhile.
-        with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
+        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
             step()
-        self._replays[key], self._pool = graph.replay, graph.pool()
+        self._pool = graph.pool()
+        return graph.replay

@@ -1,6 +1,6 @@
 """Runs rounds on the device. A step decodes, draws, stops and refills, all in one graph."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -11,14 +11,14 @@ from torch import Tensor
 from fgrpo.config.rollout import Sampling
 from fgrpo.model.decoder import rotation
 from fgrpo.model.devices import upload
-from fgrpo.model.sequences import Indices
+from fgrpo.model.sequences import Indices, runs_within
 from fgrpo.sampling.gpu.forward import Forward
 from fgrpo.sampling.gpu.graphs import Graphs, graph_rows
 from fgrpo.sampling.gpu.kernels.attention import MOST_SPLITS, Layout
 from fgrpo.sampling.gpu.kernels.draw import draw
 from fgrpo.sampling.gpu.kernels.truncate import truncate
 from fgrpo.sampling.gpu.pages import pages_for
-from fgrpo.sampling.gpu.rounds import IDLE, STEPS, Drawn, Prefill, Round
+from fgrpo.sampling.gpu.rounds import IDLE, STEPS, Drawn, Round
 
 PREFILL_TOKENS = 8192
 """In one pass, for a model of width 4,096. A narrower one takes more."""
@@ -34,6 +34,7 @@ class Runner:
         self._forward, self._programs = Forward(module), programs
         self._config, self._device = module.config, module.device
         self._graphs, rows = Graphs(self._device), graph_rows(rows)
+        self._steps: dict[tuple[int, Sampling], Callable[[], None]] = {}
         # The graphs hold the addresses of these.
         zeros = partial(torch.zeros, device=self._device, dtype=torch.long)
         self._state, self._queue = zeros(len(_IDLE_ROW), rows), zeros(len(_IDLE_ROW), rows + 1)
@@ -48,27 +49,25 @@ class Runner:
     @torch.no_grad()
     def start(self, round_: Round, sampling: Sampling, cache: Tensor) -> Tensor:
         """Queues the round's work, and does not wait. `finish` takes what this returns."""
-        key = (rows := graph_rows(round_.rows), sampling)
-        if self._device.type != "cuda":
-            key = (rows := round_.rows, sampling)  # the interpreter is slow even on idle rows
-        if key not in self._graphs:
-            for state in (self._state, self._queue):
-                self._put(state, np.repeat(_IDLE_ROW, state.shape[1], 1))
-            self._graphs.capture(key, partial(self._step, rows, sampling))
-        for part in _in_passes(round_.prefills, PREFILL_TOKENS * 4096 // self._config.hidden_size):
-            self._forward.prefill(part, cache)
-
+        # The interpreter is slow even on idle rows.
+        rows = graph_rows(round_.rows) if cache.is_cuda else round_.rows
         own = (round_.seeds, round_.tokens, round_.prompt_lengths, round_.lengths)
         samples = np.stack([np.arange(len(round_.seeds)), *own])
-        self._put(self._state, _padded(samples[:, : round_.rows], rows))
-        self._put(self._queue, _padded(samples[:, round_.rows :], self._queue.shape[1]))
+        if (rows, sampling) not in self._steps:
+            self._seat(samples[:, :0], 0)  # capturing runs the step, which must find no work
+            self._steps[rows, sampling] = self._graphs.capture(partial(self._step, rows, sampling))
+        budget = PREFILL_TOKENS * 4096 // self._config.hidden_size
+        for part in runs_within(budget, [len(prefill.tokens) for prefill in round_.prefills]):
+            self._forward.prefill(round_.prefills[part], cache)
+
+        self._seat(samples, round_.rows)
         self._put(self._prompt_pages, round_.prompt_pages)
         self._put(self._row_pages, round_.row_pages)
         self._taken.zero_()
         self._cache_address.fill_(cache.data_ptr())
         log = self._drawn.new_zeros(STEPS + 1, len(self._drawn), round_.rows)
         for step in range(STEPS):
-            self._graphs[key]()
+            self._steps[rows, sampling]()
             log[step] = self._drawn[:, : round_.rows]
         log[STEPS, 0] = self._state[0, : round_.rows]
         return log
@@ -109,20 +108,10 @@ class Runner:
         self._taken.add_(ended.sum())
         state.copy_(torch.where(ended, self._queue[:, places], state))
 
+    def _seat(self, samples: Indices, rows: int) -> None:
+        """So many samples get a row, and the others queue. Every other place is idle."""
+        for target, own in ((self._state, samples[:, :rows]), (self._queue, samples[:, rows:])):
+            self._put(target, np.c_[own, _IDLE_ROW.repeat(target.shape[1] - own.shape[1], 1)])
+
     def _put(self, target: Tensor, values: np.ndarray[Any, Any]) -> None:
         target[: values.shape[0], : values.shape[1]] = upload(values, self._device)
-
-
-def _padded(samples: Indices, rows: int) -> Indices:
-    return np.concatenate([samples, np.repeat(_IDLE_ROW, rows - samples.shape[1], 1)], 1)
-
-
-def _in_passes(prefills: Sequence[Prefill], budget: int) -> Iterator[Sequence[Prefill]]:
-    start = used = 0
-    for place, prefill in enumerate(prefills):
-        if used and used + len(prefill.tokens) > budget:
-            yield prefills[start:place]
-            start, used = place, 0
-        used += len(prefill.tokens)
-    if used:
-        yield prefills[start:]

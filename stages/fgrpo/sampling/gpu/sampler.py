@@ -1,8 +1,7 @@
 """The sampler itself: it owns the cache, and passes rounds between the scheduler and the runner."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -35,8 +34,12 @@ class TritonSampler(Sampler):
         """`module` is on its device, in the dtype of the arithmetic, and serves nothing else."""
         self.module, self._stop_ids, self._most_pages = module.eval(), stop_ids, most_pages
         self.batch_rows = self.piece_rows = rows
-        self._card = torch.cuda.get_device_properties(module.device) if self._on_gpu else None
-        programs = programs or (2 * self._card.multi_processor_count if self._card else 1)
+        weight = next(module.parameters())
+        # Triton and graphs use the current GPU, whichever one their tensors are on.
+        self._on_its_device = torch.cuda.device_of(weight)
+        card = torch.cuda.get_device_properties(module.device) if weight.is_cuda else None
+        programs = programs or (2 * card.multi_processor_count if card else 1)
+        self._small_bytes = _SMALL_CACHE * card.total_memory if card else inf
         config, size = module.config, module.base_model.layers[0].self_attn.head_dim
         self._page = (config.num_hidden_layers, 2, config.num_key_value_heads, PAGE, size)
         self._page_bytes = prod(self._page) * module.dtype.itemsize
@@ -45,14 +48,14 @@ class TritonSampler(Sampler):
         self._asked_pages = 0
 
     def stream(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Iterator[Finished]:
-        with self._current_device():
+        with self._on_its_device:
             cache = self._cache_for(requests, sampling.max_new_tokens)
         scheduler = Scheduler(
             requests, sampling.max_new_tokens, self._stop_ids, self.batch_rows, len(cache)
         )
         finished = None
         while round_ := scheduler.plan():
-            with self._current_device():
+            with self._on_its_device:
                 log = self._runner.start(round_, sampling, cache)
             if finished:  # now, so that the caller works while the device does
                 yield finished
@@ -72,9 +75,9 @@ class TritonSampler(Sampler):
 
     def sleep(self) -> None:
         """The weights stay, since the graphs hold their addresses."""
-        pages = 0 if self._cache is None else len(self._cache)
+        held = 0 if self._cache is None else self._cache.nbytes
         self._cache, self._asked_pages = None, 0
-        if self._is_large(pages):
+        if held > self._small_bytes:
             torch.cuda.empty_cache()
 
     def close(self) -> None:
@@ -98,23 +101,10 @@ class TritonSampler(Sampler):
         return self._cache
 
     def _pages_that_fit(self, wanted: int) -> int:
-        if not self._card:
+        if self.module.device.type != "cuda":
             return int(_CPU_CACHE_BYTES // self._page_bytes)
         free = torch.cuda.mem_get_info()[0]
-        if self._is_large(wanted) or wanted * self._page_bytes > SHARE_OF_FREE_MEMORY * free:
+        if wanted * self._page_bytes > min(self._small_bytes, SHARE_OF_FREE_MEMORY * free):
             torch.cuda.empty_cache()
             free = torch.cuda.mem_get_info()[0]
         return int(SHARE_OF_FREE_MEMORY * free / self._page_bytes)
-
-    def _is_large(self, pages: int) -> bool:
-        return bool(
-            self._card and pages * self._page_bytes > _SMALL_CACHE * self._card.total_memory
-        )
-
-    @property
-    def _on_gpu(self) -> bool:
-        return bool(self.module.device.type == "cuda")
-
-    def _current_device(self) -> AbstractContextManager[object]:
-        """Triton and graphs use the current GPU, whichever one their tensors are on."""
-        return torch.cuda.device(self.module.device) if self._on_gpu else nullcontext()

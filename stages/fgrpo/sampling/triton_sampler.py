@@ -1,4 +1,4 @@
-"""When this sampler suits, and starting it. Triton is imported only then."""
+"""When the sampler in `gpu/` suits, and starting it. Triton is imported only then."""
 
 import os
 from importlib.util import find_spec
@@ -11,11 +11,11 @@ from fgrpo.model.decoder import obstacle_to_sharing
 from fgrpo.model.devices import choose_device
 from fgrpo.model.loading import load_module
 from fgrpo.sampling.sampler import Sampler
-from fgrpo.sampling.workload import SamplerError, Workload
+from fgrpo.sampling.workload import Fit, SamplerError, Workload
 
 
-def suits(work: Workload) -> bool:
-    return work.on_gpu and _obstacle(work) is None
+def fit(work: Workload) -> Fit:
+    return Fit.GOOD if work.on_gpu and not _obstacle(work) else Fit.NONE
 
 
 def start(work: Workload, codec: Codec) -> Sampler:
