@@ -13,6 +13,8 @@ import typer
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from fgrpo.config.catalogue import CATALOGUE
+from fgrpo.config.data import MazeData
 from fgrpo.config.params import Params
 from fgrpo_cli.main import app
 
@@ -30,6 +32,7 @@ def pages() -> dict[Path, str]:
         "Every command and option. [Running jobs](../commands.md) introduces them.",
     ]
     settings += _sections(Params, "", {})
+    settings += ["## Known data sets", _table(["Name", "Settings"], _known_data())]
     commands += map(_command, typer.main.get_command(app).commands.values())
     texts = {"settings.md": settings, "commands.md": commands}
     return {FOLDER / name: "\n\n".join([_NOTICE, *parts]) + "\n" for name, parts in texts.items()}
@@ -50,7 +53,7 @@ def _sections(model: type[BaseModel], path: str, seen: dict[type, str]) -> Itera
                 inner += _sections(section, where, seen)
         rows.append([f"`{name}`", _default(field), meaning.strip()])
     if path:
-        yield f"## {path}"
+        yield f"## {path}" + ", for mazes" * (model is MazeData)
         if model.__doc__:
             yield _one_line(model.__doc__)
     yield _table(["Key", "Default", "Meaning"], rows)
@@ -86,6 +89,13 @@ def _default(field: FieldInfo) -> str:
     if isinstance(value, BaseModel) or value in (None, {}, []):
         return ""
     return f"`{value if isinstance(value, str) else json.dumps(value)}`"
+
+
+def _known_data() -> list[list[str]]:
+    return [
+        [f"`{name}`", ", ".join(f"`{key}: {value}`" for key, value in entry.items())]
+        for name, entry in CATALOGUE.items()
+    ]
 
 
 def _command(command: Any) -> str:

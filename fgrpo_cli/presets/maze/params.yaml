@@ -1,4 +1,4 @@
-# The paper's maze experiment at laptop size. docs/configuration.md lists every setting.
+# The paper's maze experiment at laptop size. docs/reference/settings.md lists every setting.
 
 data:
   maze_train: {task: maze, split: train, size: 4, count: 24000}
