@@ -2,14 +2,13 @@
 
 import json
 import os
-import selectors
 import signal
 import subprocess
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from multiprocessing.connection import Pipe
 from pathlib import Path
 from queue import LifoQueue
 from typing import Any
@@ -110,8 +109,7 @@ class _Worker:
         process, self._process = self._process, None
         if process is None:
             return None
-        with suppress(BrokenPipeError), process:  # closes the pipes
-            pass
+        self._pipe.close()
         return process.wait()
 
     def _start(self) -> None:
@@ -119,37 +117,27 @@ class _Worker:
         self._loaded.clear()
         # Numerical libraries reserve memory for each thread, and sets are ordered by hash.
         env = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
-        self._process = subprocess.Popen(
-            self._command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | env,
-            start_new_session=True,
-        )
+        self._pipe, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [*self._command, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,  # checkers print, and may read
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | env,
+                start_new_session=True,
+            )
 
     def _exchange(self, requests: Sequence[Sequence[str]], seconds: float) -> Iterator[Reply]:
         """Requests go out together, which saves waiting; each has its own deadline."""
-        process = self._process
-        assert process and process.stdin and process.stdout
-        with suppress(BrokenPipeError):
-            process.stdin.write(json.dumps(requests).encode() + b"\n")
-            process.stdin.flush()
-        unread = b""
-        with selectors.PollSelector() as selector:
-            selector.register(process.stdout, selectors.EVENT_READ)
-            for _request in requests:
-                deadline = time.monotonic() + seconds
-                while b"\n" not in unread:
-                    if not selector.select(deadline - time.monotonic()):
-                        self.stop()
-                        yield {"timeout": True}
-                        return
-                    if not (part := os.read(process.stdout.fileno(), 2**16)):
-                        yield {"error": f"the grading process died with status {self.stop()}"}
-                        return
-                    unread += part
-                line, _, unread = unread.partition(b"\n")
-                yield (reply := json.loads(line))
-                if "refusal" in reply:
+        try:
+            self._pipe.send_bytes(json.dumps(requests).encode())
+            for _ in requests:
+                in_time = self._pipe.poll(seconds)
+                reply = json.loads(self._pipe.recv_bytes()) if in_time else {"timeout": True}
+                yield reply
+                if "timeout" in reply or "refusal" in reply:
                     self.stop()
                     return
+        except (EOFError, OSError):
+            yield {"error": f"the grading process died with status {self.stop()}"}
