@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from commands import fgrpo, rows
-from fgrpo.tasks.maze_drawing import draw
+from fgrpo.tasks.maze import draw
 
 SMALL = ("--actions", 200, "--correct", 15, "--steps", 30)
 MAZE = ".#.\n.#.\n..."

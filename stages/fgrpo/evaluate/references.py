@@ -36,22 +36,22 @@ class OwnGolds:
     def __init__(self, settings: ProblemSettings) -> None:
         self._settings = settings
         self._known: dict[tuple[str, str], str] = {}
-        self._math: list[tuple[Record, str]] = []
+        self._golds: list[tuple[Record, str, str]] = []
 
     def find(self, row: Logged, benchmark: str, problem: str) -> Reference:
         record = row.record if row.gold is None else make_record(row.record.place, row.gold.items())
         found, where = self._read(record), f"{record.place}: problem {problem}"
-        if (benchmark, problem) not in self._known and found.task == "math":
-            self._math.append((record._replace(fields={}), found.answer))
+        if (benchmark, problem) not in self._known:
+            self._golds.append((record._replace(fields={}), found.task, found.answer))
         if (first := self._known.setdefault((benchmark, problem), found.answer)) != found.answer:
             raise InputError(f"{where} has the answer {found.answer!r}, but earlier {first!r}.")
         return _filled(found, where)
 
     def finish(self, warn: Warn) -> None:
-        check_spelling(self._math, warn)
+        check_spelling(self._golds, warn)
 
     def _read(self, record: Record) -> Reference:
-        other = next(filter(record.has, _OTHER_GOLDS), None)
+        other = record.first_of(_OTHER_GOLDS)
         if other and not any(map(record.has, ANSWER_COLUMNS)):
             gold = record.get(other)  # as verl has it, a list holds answers of which any will do
             gold = gold[0] if isinstance(gold, list) and len(gold) == 1 else gold
@@ -68,9 +68,9 @@ class ListedGolds:
     def __init__(self, settings: ProblemSettings, by_id: bool, warn: Warn) -> None:
         self._name, self._only_by_id = settings.file or settings.source, by_id
         rows = [read_row(record, settings) for record in read_rows(settings, Path(), warn)]
-        check_spelling([(r, p.answer) for r, p, _ in rows if p.task == "math"], warn)
+        check_spelling([(record, p.task, p.answer) for record, p, *_ in rows], warn)
         ids, aliases, self._by_text = (dict[str, Reference | None]() for _ in range(3))
-        for record, p, _ in rows:
+        for record, p, *_ in rows:
             text, opening = text_hash(p.text), "".join(p.text.split())[:_OPENING]
             found = Reference(p.task, p.answer, json.dumps(p.metadata), text, opening)
             own = [(aliases, record.text(name)) for name in _OTHER_IDS]

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,19 +16,19 @@ from fgrpo.evaluate.references import ListedGolds, OwnGolds, Reference
 from fgrpo.files import atomic
 from fgrpo.formats.record import unpacked
 from fgrpo.formats.samples import files
-from fgrpo.formats.samples.harnesses import read_logged
 from fgrpo.formats.samples.rows import RESPONSES, Logged
 from fgrpo.formats.samples.scores import Scoring
 from fgrpo.formats.text import Warn, warner
 from fgrpo.grading.grader import Grader
-from fgrpo.grading.tally import COUNTED, Key, Tally, report_failures, totals
+from fgrpo.grading.tally import Key, added_up, counts_table, report_failures, tally, totals
 from fgrpo.grading.verdict import Attempt
 from fgrpo.progress import Reporter
-from fgrpo.tasks.registry import KNOWN_COLUMNS
+from fgrpo.tasks.registry import KNOWN_COLUMNS, TASKS
 
 _CHUNK_ROWS, _CHUNK_CHARACTERS = 8192, 2**25
 _KNOWN = (*KNOWN_COLUMNS, "response", "generation", "completion", "input", "output", "task_id")
 _FAILED = ("abort", "error")
+_GRADED = (*Key._fields, "stopped", "correct", "status")
 _Chunk = list[tuple[Key, Attempt]]
 _Settings = dict[str, dict[str, set[str]]]
 """The values that the file states, by setting and benchmark."""
@@ -49,7 +48,8 @@ def grade_responses(
     source: Responses, grader: Grader, verdicts_out: Path | None, report: Reporter
 ) -> pl.DataFrame:
     """The counts table. A problem with no response is not in it, and never counts as wrong."""
-    tally, done, empty, warn = Tally(), 0, 0, warner(report)
+    done, empty, warn = 0, 0, warner(report)
+    so_far: list[pl.DataFrame] = []
     stated: _Settings = defaultdict(lambda: defaultdict(set))
     with ExitStack() as stack:
         log = verdicts_out and stack.enter_context(
@@ -58,19 +58,21 @@ def grade_responses(
         report.progress(0, None, {})
         for chunk in _read_ahead(_chunks(_attempts(source, stated, warn))):
             verdicts = grader.grade([attempt for _, attempt in chunk])
+            graded = []
             for (key, attempt), verdict in zip(chunk, verdicts, strict=True):
-                tally.add(key, attempt.stopped, verdict)
+                graded.append((*key, attempt.stopped, verdict.correct, verdict.status))
                 empty += not attempt.response
                 if log:
                     row = {"problem_id": key.problem_id} | verdict._asdict()
                     del row["shaping"]  # only training has it
                     log.write(json.dumps(row) + "\n")
+            so_far = [added_up(*so_far, tally(pl.DataFrame(graded, _GRADED, orient="row")))]
             grader.require_health(finished=False)
             report.progress(done := done + len(chunk), None, {})
         if not done:
             raise InputError(f"{source.path} holds no responses.")
         grader.require_health(finished=True)
-        counts = _pooled(tally.table(), source, warn)
+        counts = counts_table(_pooled(so_far[0], source, warn))
     report.progress(done, done, {})
     report_failures(totals(counts), grader.first_error, report)
     if empty:
@@ -83,16 +85,12 @@ def grade_responses(
 
 
 def _pooled(counts: pl.DataFrame, source: Responses, warn: Warn) -> pl.DataFrame:
-    """Without `seed`, if that only numbers the samples."""
-    sizes = [
-        ((row["benchmark"], row["problem_id"]), row.get("seed", ""), row["n"])
-        for row in counts.iter_rows(named=True)
-    ]
+    """Over the values of `seed`, if that only numbers the samples."""
+    rows = counts["benchmark", "problem_id", "seed", "n"].iter_rows()
+    sizes = [((benchmark, problem), seed, n) for benchmark, problem, seed, n in rows]
     if files.are_training_seeds(sizes, source.scoring, source.path, warn):
         return counts
-    kept = [name for name in counts.columns if name != "seed"]
-    by = [name for name in kept if name not in COUNTED]
-    return counts.group_by(by, maintain_order=True).agg(pl.col(COUNTED).sum()).select(kept)
+    return added_up(counts.with_columns(seed=pl.lit("")))
 
 
 def _attempts(source: Responses, stated: _Settings, warn: Warn) -> Iterator[tuple[Key, Attempt]]:
@@ -102,7 +100,7 @@ def _attempts(source: Responses, stated: _Settings, warn: Warn) -> Iterator[tupl
     for name, paths in groups:
         tables = (files.open_table(path, _KNOWN, scoring, warn) for path in paths)
         last = None
-        for row, text in files.checked(chain.from_iterable(map(read_logged, tables))):
+        for row, text in files.read_samples(tables):
             if row.again:
                 continue
             fields = row.record.fields.copy()
@@ -155,7 +153,7 @@ def _responses(row: Logged, task: str) -> Iterator[tuple[str, bool]]:
     record, responses = row.record, row.responses
     if responses is None and row.gold is None:
         record.require(RESPONSES, "Name the right one with --response-column.")
-    if record.delimiter and task == "math" and isinstance(unpacked(responses), list):
+    if record.delimiter and TASKS[task].latex and isinstance(unpacked(responses), list):
         responses = unpacked(responses)
     responses = responses if isinstance(responses, list) and responses else [responses]
     reasons = row.reasons if isinstance(row.reasons, list) else [row.reasons] * len(responses)

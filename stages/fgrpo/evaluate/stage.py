@@ -5,10 +5,9 @@ import polars as pl
 from fgrpo.files import files_under, remove, to_json, write_text
 from fgrpo.formats.counts import COUNTS
 from fgrpo.formats.problems import read_table
-from fgrpo.formats.verdicts import FIELDS, STORED
 from fgrpo.grading.grader import Grader
-from fgrpo.grading.tally import Key, Tally, curve, report_failures, totals
-from fgrpo.grading.verdict import Attempt, Verdict
+from fgrpo.grading.tally import added_up, counts_table, curve, report_failures, tally, totals
+from fgrpo.grading.verdict import FIELDS, STORED, Attempt
 from fgrpo.pipeline.job import Details, Job
 from fgrpo.pipeline.specs import EvalSpec
 
@@ -22,17 +21,23 @@ def run(spec: EvalSpec, job: Job) -> Details:
     (out / "verdicts").mkdir(parents=True)
     golds = read_table(job.input("golds"))
     shards = files_under(job.input("rollouts"))
+    seed = "" if spec.seed is None else str(spec.seed)
+    keys = golds.select(
+        "problem_id", "text_hash", benchmark=pl.lit(spec.benchmark), seed=pl.lit(seed)
+    )
 
-    tally = Tally()
+    tallies = []
     job.report.progress(0, len(shards), {})
     with Grader(spec.judging, job.runtime, job.root, spec.eval.cut_off == "grade") as grader:
         for done, shard in enumerate(shards, 1):
-            verdicts = _grade(read_table(shard), golds, grader, tally, spec)
+            graded = _graded(read_table(shard), golds, grader)
+            verdicts = graded.select("problem_id", "sample", *FIELDS)
             verdicts.write_parquet(out / "verdicts" / shard.name)
+            tallies.append(tally(graded.join(keys, on="problem_id", maintain_order="left")))
             grader.require_health(finished=done == len(shards))
             job.report.progress(done, len(shards), {})
 
-    counts = tally.table().with_columns(**spec.stopping)
+    counts = counts_table(added_up(*tallies)).with_columns(**spec.stopping)
     counts.write_csv(out / COUNTS)
     scores, total = curve(counts), totals(counts)
     pl.DataFrame({"k": list(scores), "pass_at_k": list(scores.values())}).write_csv(out / PASS_AT_K)
@@ -46,24 +51,16 @@ def run(spec: EvalSpec, job: Job) -> Details:
     return total
 
 
-def _grade(
-    samples: pl.DataFrame, golds: pl.DataFrame, grader: Grader, tally: Tally, spec: EvalSpec
-) -> pl.DataFrame:
-    """Equal responses to a problem pass through Python once."""
-    same = ["problem_id", "response", "stopped", *(stored := [STORED] * (STORED in samples))]
+def _graded(samples: pl.DataFrame, golds: pl.DataFrame, grader: Grader) -> pl.DataFrame:
+    """With each one's verdict. Equal responses to a problem pass through Python once."""
     rows = samples.select(
-        "problem_id", "sample", *stored, response="text", stopped=pl.col("finish_reason") == "stop"
+        "problem_id", "sample", response="text", stopped=pl.col("finish_reason") == "stop"
     )
-    distinct = rows.group_by(same, maintain_order=True).len()
-    distinct = distinct.join(golds, on="problem_id", maintain_order="left")
-    if stored:
-        verdicts = [Verdict(*row) for row in distinct[STORED].struct.unnest().iter_rows()]
-    else:
-        verdicts = grader.grade([Attempt(*row) for row in distinct.select(_ASKED).iter_rows()])
-    seed = "" if spec.seed is None else str(spec.seed)
-    counted = distinct.select("problem_id", "text_hash", "stopped", "len").iter_rows()
-    for (problem, text_hash, stopped, times), verdict in zip(counted, verdicts, strict=True):
-        tally.add(Key(spec.benchmark, problem, seed, text_hash), stopped, verdict, times)
-    fields = [verdict[: len(FIELDS)] for verdict in verdicts]
-    graded = distinct.select(same).hstack(pl.DataFrame(fields, schema=FIELDS, orient="row"))
-    return rows.join(graded, on=same, maintain_order="left", nulls_equal=True).drop(same[1:])
+    if STORED in samples:
+        return rows.hstack(samples[STORED].struct.unnest())
+    same = ["problem_id", "response", "stopped"]
+    distinct = rows.select(same).unique(maintain_order=True)
+    asked = distinct.join(golds, on="problem_id", maintain_order="left").select(_ASKED)
+    verdicts = grader.grade([Attempt(*row) for row in asked.iter_rows()])
+    stored = pl.DataFrame([v[: len(FIELDS)] for v in verdicts], schema=FIELDS, orient="row")
+    return rows.join(asked.select(same).hstack(stored), on=same, maintain_order="left")

@@ -16,6 +16,7 @@ COUNTS = "counts.csv"
 COLUMNS = ("benchmark", "problem_id", "n", "correct")
 FAILURES = ("cut_off", "timeouts", "errors")
 """How many of the n responses got no ordinary verdict."""
+COUNTED = ("n", "correct", *FAILURES)
 MAX_SAMPLES = 1_000_000
 _NUMBERS = (*FAILURES, "stop_after_correct", "max_n")
 _OPTIONAL = ("seed", "text_hash", *_NUMBERS)

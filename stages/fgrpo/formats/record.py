@@ -50,8 +50,16 @@ class Record(NamedTuple):
         if "." not in path:
             return False
         parent, _, last = path.rpartition(".")
-        holder = unpacked(self.get(parent))
-        return isinstance(holder, dict) and last in holder
+        return last in self.mapping(parent)
+
+    def first_of(self, paths: Iterable[str]) -> str | None:
+        """The first that the row has."""
+        return next(filter(self.has, paths), None)
+
+    def mapping(self, path: str) -> dict[str, Any]:
+        """A struct. Anything else counts as an empty one."""
+        value = unpacked(self.get(path))
+        return value if isinstance(value, dict) else {}
 
     def text(self, path: str) -> str:
         return as_text(self.get(path), f"{self.place}: '{path}'")

@@ -1,22 +1,21 @@
 """A run's results, from a counts table, from another tool's log, or from a folder of them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from fgrpo.errors import InputError
-from fgrpo.formats.counts import COLUMNS, ProblemCounts, checked_counts
+from fgrpo.formats.counts import COLUMNS, COUNTED, ProblemCounts, checked_counts
 from fgrpo.formats.record import Record
 from fgrpo.formats.samples import files
-from fgrpo.formats.samples.harnesses import read_logged
 from fgrpo.formats.samples.rows import IDS, ROW_NUMBERS, SETTINGS, TEXTS, Logged, listed
 from fgrpo.formats.samples.scores import VERDICTS, Scoring, choose_metric, correct_of, from_metric
 
 _KNOWN = (*COLUMNS, *IDS, *ROW_NUMBERS, *TEXTS, *VERDICTS)
 _EXCERPT = 80
-_SUMMED = ("n", "correct", "cut_off", "timeouts", "errors")
 
 
 @dataclass
@@ -38,6 +37,11 @@ class Results:
     @property
     def benchmarks(self) -> list[str]:
         return list(dict.fromkeys(count.benchmark for count in self.counts))
+
+    def note_settings(self, benchmark: str, stated: Mapping[str, Any]) -> None:
+        for name, value in stated.items():
+            if text := files.setting_text(value):
+                self.settings[benchmark, name].add(text)
 
     def extend(self, other: "Results") -> None:
         self.counts += other.counts
@@ -100,7 +104,7 @@ def _read(paths: Sequence[Path], scoring: Scoring, name: str | None = None) -> R
             results.notes.append(f"{path}: in a counts table, `seed` is the training seed.")
             return results
     else:
-        rows = chain.from_iterable(map(read_logged, chain([table], tables)))
+        rows = files.read_samples(chain([table], tables))
         metric = _tally(rows, scoring, name or files.task_of(path) or "results", results)
         if not results.counts:
             raise InputError(f"{path} has no row for {scoring.metric or 'any sample'}.")
@@ -120,17 +124,18 @@ def _read(paths: Sequence[Path], scoring: Scoring, name: str | None = None) -> R
 
 def _noting_settings(records: Iterator[Record], results: Results) -> Iterator[Record]:
     for record in records:
-        for name in SETTINGS:
-            if value := files.setting_text(record.fields.get(name)):
-                results.settings[record.text("benchmark"), name].add(value)
+        stated = {name: record.fields.get(name) for name in SETTINGS}
+        results.note_settings(record.text("benchmark"), stated)
         yield record
 
 
-def _tally(rows: Iterator[Logged], scoring: Scoring, guess: str, results: Results) -> str:
+def _tally(
+    rows: Iterator[tuple[Logged, str]], scoring: Scoring, guess: str, results: Results
+) -> str:
     """Fills in `results`, and gives the metric's name."""
     counts: dict[tuple[str, ...], ProblemCounts] = {}
     metric = label = ""
-    for row, text_hash in files.checked(rows):
+    for row, text_hash in rows:
         record, benchmark = row.record, guess if row.benchmark is None else row.benchmark
         if not benchmark:
             raise InputError(f"{record.place}: the row does not say which benchmark it is of.")
@@ -146,9 +151,7 @@ def _tally(rows: Iterator[Logged], scoring: Scoring, guess: str, results: Result
                 metric, row.metrics.get(metric), row.size, what, scoring.threshold
             )
             settings = {**settings, "grader": label.partition(":")[0]}
-        for name, value in settings.items():
-            if text := files.setting_text(value):
-                results.settings[benchmark, name].add(text)
+        results.note_settings(benchmark, settings)
         results.averaged &= not row.again
         excerpt = " ".join(row.text[: 10 * _EXCERPT].split())[:_EXCERPT]
         key = (benchmark, row.problem_id, record.text("seed"))
@@ -177,5 +180,5 @@ def _failures(row: Logged, n: int) -> tuple[int, int, int]:
 
 def _add(counts: dict[tuple[str, ...], ProblemCounts], new: ProblemCounts) -> None:
     if old := counts.get(key := (*new[:3], new.text_hash)):
-        new = old._replace(**{name: getattr(old, name) + getattr(new, name) for name in _SUMMED})
+        new = old._replace(**{name: getattr(old, name) + getattr(new, name) for name in COUNTED})
     counts[key] = new

@@ -1,17 +1,14 @@
 """Verdicts, counted by problem."""
 
-from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from fgrpo.grading.verdict import Verdict
+from fgrpo.formats.counts import COLUMNS, COUNTED, FAILURES
 from fgrpo.progress import Reporter
 from fgrpo.stats.passk import doubling_ks
 from fgrpo.stats.result import Counts, scores
-
-COUNTED = ("n", "correct", "cut_off", "timeouts", "errors")
 
 
 class Key(NamedTuple):
@@ -21,24 +18,22 @@ class Key(NamedTuple):
     text_hash: str
 
 
-class Tally:
-    def __init__(self) -> None:
-        self._counts: dict[Key, list[int]] = defaultdict(lambda: [0] * len(COUNTED))
+def tally(graded: pl.DataFrame) -> pl.DataFrame:
+    """From a row a sample, with the fields of `Key`, `stopped`, `correct` and `status`."""
+    status = pl.col("status")
+    failures = {"timeouts": status == "timeout", "errors": status == "error"}
+    return added_up(graded.with_columns(n=1, cut_off=~pl.col("stopped"), **failures))
 
-    def add(self, key: Key, stopped: bool, verdict: Verdict, times: int = 1) -> None:
-        counts = self._counts[key]
-        counts[0] += times
-        counts[1] += times * verdict.correct
-        counts[2] += times * (not stopped)
-        if verdict.status != "graded":
-            counts[3 if verdict.status == "timeout" else 4] += times
 
-    def table(self) -> pl.DataFrame:
-        """The counts table, without the optional columns that are empty."""
-        rows = [(*key, *counts) for key, counts in self._counts.items()]
-        table = pl.DataFrame(rows, schema=[*Key._fields, *COUNTED], orient="row")
-        optional = [name for name in ("seed", "text_hash") if (table[name] != "").any()]
-        return table.select("benchmark", "problem_id", *COUNTED[:2], *optional, *COUNTED[2:])
+def added_up(*tallies: pl.DataFrame) -> pl.DataFrame:
+    by_problem = pl.concat(tallies).group_by(Key._fields, maintain_order=True)
+    return by_problem.agg(pl.col(COUNTED).cast(pl.Int64).sum())
+
+
+def counts_table(tallied: pl.DataFrame) -> pl.DataFrame:
+    """Without the optional columns that are empty."""
+    optional = [name for name in ("seed", "text_hash") if (tallied[name] != "").any()]
+    return tallied.select(*COLUMNS, *optional, *FAILURES)
 
 
 def totals(counts: pl.DataFrame) -> dict[str, Any]:

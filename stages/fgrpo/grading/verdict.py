@@ -2,6 +2,11 @@
 
 from typing import Literal, NamedTuple
 
+FIELDS = {"reward": float, "correct": bool, "extracted": str, "status": str}
+"""Those of a verdict that are stored."""
+STORED = "stored_verdict"
+"""A column of samples that stopped early. Graded again, they might show no reason to have."""
+
 
 class Attempt(NamedTuple):
     problem_id: str

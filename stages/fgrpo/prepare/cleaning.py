@@ -2,12 +2,11 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from fgrpo.errors import InputError
-from fgrpo.formats.problems import Problem, Prompt
+from fgrpo.formats.problems import Problem
 from fgrpo.formats.record import plain
 from fgrpo.grading.grader import Grader
 from fgrpo.grading.verdict import Attempt
@@ -18,7 +17,6 @@ from fgrpo.tasks.registry import TASKS
 
 REASONS = ("duplicate", "conflicting", "too_long", "empty_gold", "empty_problem")
 FLAGS = ("failing_gold", "lost_backslash")
-_NUMBERING = ("id", "idx", "index", "problem_id", "unique_id", "__index_level_0__")
 # What is left of \frac, \boxed, \times and the like in JSON that has single backslashes.
 _LOST_BACKSLASH = re.compile(r"[\x08\x0c][a-z]{2}|\t(imes|ext\{|heta)|\r(ight|ho)")
 
@@ -69,23 +67,18 @@ def clean(rows: list[Row], source: str) -> Cleaned:
     result.drop("duplicate", [row for row in result.kept if row is not kept[row.content]])
 
     places: dict[str, str] = {}
-    for record, problem, _ in result.kept:
+    for record, problem, *_ in result.kept:
         if (first := places.setdefault(problem.problem_id, record.place)) is not record.place:
             raise InputError(f"{record.place}: the id {problem.problem_id} is also at {first}.")
     require_problems(result, source)
     return result
 
 
-def drop_long(result: Cleaned, limit: int, count: Callable[[Sequence[Prompt]], list[int]]) -> None:
-    lengths = zip(result.kept, count(result.problems), strict=True)
-    result.drop("too_long", [row for row, length in lengths if length > limit])
-
-
 def check_golds(result: Cleaned, grader: Grader) -> None:
-    """Answers each math problem with its own gold, and looks for damaged LaTeX."""
-    rows = [row for row in result.kept if row.problem.task == "math"]
+    """Answers each problem with its own gold, and looks for damaged LaTeX."""
+    rows = [row for row in result.kept if TASKS[row.problem.task].latex]
     attempts = [
-        Attempt(p.problem_id, "math", p.answer, "{}", rf"\boxed{{{without_dollars(p.answer)}}}")
+        Attempt(p.problem_id, p.task, p.answer, "{}", rf"\boxed{{{without_dollars(p.answer)}}}")
         for p in (row.problem for row in rows)
     ]
     verdicts = zip(rows, grader.grade(attempts), strict=True)
@@ -117,11 +110,4 @@ def lacks_gold(task: str, answer: str) -> bool:
 
 def _gold(problem: Problem) -> str:
     gold = " ".join(without_dollars(problem.answer).split())
-    extra = _without_ids(problem.metadata["row"]) if problem.task == "custom" else problem.metadata
-    return f"{gold} {extra}"
-
-
-def _without_ids(row: dict[str, Any]) -> dict[str, Any]:
-    """A reward function may read any column, but copies of a row differ in their numbering."""
-    kept = sorted(item for item in row.items() if item[0] not in (*_NUMBERING, *PROBLEM_COLUMNS))
-    return {key: _without_ids(value) if isinstance(value, dict) else value for key, value in kept}
+    return f"{gold} {TASKS[problem.task].gold_details(problem.metadata)}"

@@ -1,14 +1,14 @@
 """Signs that a row was read as another problem than its author meant."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import Problem
 from fgrpo.formats.record import Record, unpacked
 from fgrpo.formats.text import Warn
-from fgrpo.tasks.registry import TASKS, detect_task
+from fgrpo.tasks.registry import TASKS
 
 _PART = re.compile(
     r"(question_|problem_|reading_)?(body|passage|context|paragraph|article|document|story|scenario"
@@ -24,12 +24,13 @@ _COMMA = re.compile(r"-?(?![1-9]\d{0,2},\d{3}$)(\d+),\d+([eE][+-]?\d+| ?%)?")  #
 
 def refuse_left_out(record: Record, problem: Problem) -> None:
     """A column counts as used if all of its words are in the prompt, however they are laid out."""
+    task = TASKS[problem.task]
     names = list(filter(_PART.fullmatch, record.fields))
     options = list(filter(_OPTIONS.fullmatch, record.fields))
     options += list("abcd") if record.fields.keys() >= set("abcd") else []
-    if options and not problem.task == "choice" == detect_task(record):
+    if options and not task.shows_options(record):
         names += options
-    names = [name for name in names if name not in TASKS[problem.task].columns]
+    names = [name for name in names if name not in task.columns]
     asked = _words([message["content"] for message in problem.prompt]) if names else set()
     for name in names:
         if not _words(unpacked(record.fields[name])) <= asked:
@@ -50,8 +51,9 @@ def refuse_answered(record: Record, problem: Problem) -> None:
         )
 
 
-def check_spelling(golds: Sequence[tuple[Record, str]], warn: Warn) -> None:
-    """Of math golds, which a spreadsheet or pandas may have written in its own way."""
+def check_spelling(rows: Iterable[tuple[Record, str, str]], warn: Warn) -> None:
+    """Each has its task and its gold, which a spreadsheet may have written in its own way."""
+    golds = [(record, gold) for record, task, gold in rows if TASKS[task].latex]
     _check_commas(golds, warn)
     if odd := [(r, gold) for r, gold in golds if r.delimiter and _ODD.fullmatch(gold)]:
         warn(

@@ -20,6 +20,8 @@ class Row(NamedTuple):
     problem: Problem
     content: str
     """The same for rows that ask the same."""
+    lost_turn: bool
+    """Its last assistant turn was taken for the solution."""
 
 
 def read_problems_from(
@@ -32,11 +34,10 @@ def read_problems_from(
         if row.problem.prompt and not settings.prompt_template:
             misreadings.refuse_left_out(record, row.problem)
         misreadings.refuse_answered(record, row.problem)
-    math = [(record, problem.answer) for record, problem, _ in rows if problem.task == "math"]
-    misreadings.check_spelling(math, warn)
+    misreadings.check_spelling([(record, p.task, p.answer) for record, p, *_ in rows], warn)
     if settings.system_prompt == BY_TASK:
         misreadings.check_raw_text([row.problem for row in rows], warn)
-    if turns := sum(_ends_with_solution(row.record, settings) for row in rows):
+    if turns := sum(row.lost_turn for row in rows):
         warn(
             f"the last assistant turn of {turns:,} rows is taken for the solution, and is not in "
             "the prompt. To have the model continue it, call the column `prompt`."
@@ -51,15 +52,16 @@ def read_gold(record: Record, settings: ProblemSettings) -> tuple[str, Gold]:
         and settings.task in (None, record.text("task"))
         and not settings.answer_column
     ):
-        return record.text("task"), Gold(record.text("answer"), _mapping(record, "metadata"))
+        return record.text("task"), Gold(record.text("answer"), plain(record.mapping("metadata")))
     task = settings.task or detect_task(record)
     return task, TASKS[task].read_gold(record, settings)
 
 
 def read_row(source: Record, settings: ProblemSettings) -> Row:
-    record, prepared = source, _is_prepared(source)
+    record, prepared, lost_turn = source, _is_prepared(source), False
     if _is_conversation(source, settings):
-        record, settings = _split(source, settings)
+        record, lost_turn = _split(source, settings)
+        settings = settings.model_copy(update={"problem_column": "prompt"})
     elif prepared:
         own = {"chat": settings.chat and record.get("chat") is not False}
         stop = settings.stop or unpacked(record.get("stop"))
@@ -69,8 +71,8 @@ def read_row(source: Record, settings: ProblemSettings) -> Row:
     task = TASKS[name]
     chat = (columns.read_prompt if prepared else task.read_prompt)(record, settings)
     content = text_hash("\n".join(message["content"] for message in chat))
-    own_id = record.text("problem_id") or (record.text("key") if name == "ifeval" else "")
-    template = {**task.template, **(_mapping(record, "template") if prepared else {})}
+    own_id = record.text("problem_id") or (task.id_column and record.text(task.id_column))
+    template = {**task.template, **(plain(record.mapping("template")) if prepared else {})}
     default = task.system_prompt if settings.chat and not prepared else None
     problem = Problem(
         own_id or content,
@@ -81,7 +83,7 @@ def read_row(source: Record, settings: ProblemSettings) -> Row:
         chat=settings.chat,
         stop=tuple(settings.stop),
     )
-    return Row(source, problem, content)
+    return Row(source, problem, content, lost_turn)
 
 
 def _is_conversation(record: Record, settings: ProblemSettings) -> bool:
@@ -92,16 +94,8 @@ def _is_conversation(record: Record, settings: ProblemSettings) -> bool:
     return not any(map(record.has, columns.PROBLEM_COLUMNS))
 
 
-def _ends_with_solution(record: Record, settings: ProblemSettings) -> bool:
-    if not _is_conversation(record, settings):
-        return False
-    turns = unpacked(record.get(columns.MESSAGES))
-    last = turns[-1] if isinstance(turns, list) and turns else None
-    return isinstance(last, dict) and last.get("role") == "assistant"
-
-
-def _split(record: Record, settings: ProblemSettings) -> tuple[Record, ProblemSettings]:
-    """A conversation as fine-tuning files hold it, into a prompt and a solution."""
+def _split(record: Record, settings: ProblemSettings) -> tuple[Record, bool]:
+    """A conversation as fine-tuning files hold it, into a prompt and, if true, a solution."""
     named = settings.model_copy(update={"problem_column": columns.MESSAGES})
     chat = columns.read_prompt(record, named)
     found: dict[str, Any] = {}
@@ -109,19 +103,13 @@ def _split(record: Record, settings: ProblemSettings) -> tuple[Record, ProblemSe
         reply = chat.pop()["content"].strip()
         bare = len(reply.split()) == 1 and not any(map(record.has, columns.ANSWER_COLUMNS))
         found = {"answer" if bare else columns.SOLUTION: reply}
-    fields = found | record.fields | {"prompt": chat}
-    return record._replace(fields=fields), named.model_copy(update={"problem_column": "prompt"})
+    return record._replace(fields=found | record.fields | {"prompt": chat}), bool(found)
 
 
 def _is_prepared(record: Record) -> bool:
     """As `fgrpo prepare --file` writes it."""
     task = record.get("task")
     return isinstance(task, str) and task in TASKS and all(map(record.has, _PREPARED))
-
-
-def _mapping(record: Record, name: str) -> dict[str, Any]:
-    value = plain(unpacked(record.get(name)))
-    return value if isinstance(value, dict) else {}
 
 
 def _with_system_prompt(chat: Chat, settings: ProblemSettings, default: str | None) -> Chat:

@@ -16,6 +16,8 @@ from fgrpo.tasks.columns import MESSAGES, template_columns
 from fgrpo.tasks.generated import generated_rows
 from fgrpo.tasks.registry import KNOWN_COLUMNS
 
+_SAVED_TO_DISK = ("state.json", "dataset_dict.json")
+
 
 def read_rows(settings: ProblemSettings, root: Path, warn: Warn | None = None) -> Iterator[Record]:
     path = root / user_path(settings.file) if settings.file else None
@@ -37,19 +39,13 @@ def _load(settings: ProblemSettings, folder: Path | None) -> Any:
 
     datasets.disable_progress_bars()
     try:
-        if folder is None:
-            return _load_split(str(settings.source), settings, revision=settings.revision)
-        if (folder / "state.json").exists() or (folder / "dataset_dict.json").exists():
+        if folder and any((folder / name).exists() for name in _SAVED_TO_DISK):
             return datasets.load_from_disk(str(folder))
-        return _load_split(str(folder.resolve()), settings)
+        name = str(folder.resolve() if folder else settings.source)
+        revision = None if folder else settings.revision
+        return datasets.load_dataset(name, settings.subset, split=settings.split, revision=revision)
     except Exception as error:  # from datasets, the hub client, its HTTP library and pyarrow
         raise InputError(f"{_advice(settings, folder, error)}\n{error}") from None
-
-
-def _load_split(name: str, settings: ProblemSettings, **options: Any) -> Any:
-    import datasets
-
-    return datasets.load_dataset(name, settings.subset, split=settings.split, **options)
 
 
 def _advice(settings: ProblemSettings, folder: Path | None, error: Exception) -> str:

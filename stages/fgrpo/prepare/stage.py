@@ -19,7 +19,6 @@ from fgrpo.prepare.cleaning import (
     check_golds,
     clean,
     describe,
-    drop_long,
     require_problems,
 )
 from fgrpo.prepare.reading import read_problems_from
@@ -88,9 +87,9 @@ def _prepare(
         from fgrpo.model.source import locate_tokenizer
 
         codec = Codec(load_tokenizer(locate_tokenizer(tokenizer, root), runtime.trust_remote_code))
-        drop_long(
-            result, settings.max_prompt_tokens, lambda ps: list(map(len, codec.encode_prompts(ps)))
-        )
+        encoded = zip(result.kept, codec.encode_prompts(result.problems), strict=True)
+        too_long = [row for row, tokens in encoded if len(tokens) > settings.max_prompt_tokens]
+        result.drop("too_long", too_long)
         require_problems(result, source)
     with Grader(None, runtime, root) as grader:
         check_golds(result, grader)

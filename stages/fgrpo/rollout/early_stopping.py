@@ -13,9 +13,8 @@ import polars as pl
 
 from fgrpo.formats.pieces import ROW, Pieces
 from fgrpo.formats.problems import Problem
-from fgrpo.formats.verdicts import FIELDS, STORED
 from fgrpo.grading.grader import Grader
-from fgrpo.grading.verdict import Attempt
+from fgrpo.grading.verdict import FIELDS, STORED, Attempt
 from fgrpo.model.sequences import Indices, ranges
 from fgrpo.ranks import Ranks
 from fgrpo.rollout.loop import Round

@@ -8,8 +8,8 @@ import polars as pl
 from fgrpo.files import files_under, remove
 from fgrpo.formats.pieces import ROW
 from fgrpo.formats.problems import Prompt, read_problems, read_prompts, read_table
-from fgrpo.formats.verdicts import STORED
 from fgrpo.grading.grader import Grader
+from fgrpo.grading.verdict import STORED
 from fgrpo.model.source import locate
 from fgrpo.pipeline.earlier import earlier_results
 from fgrpo.pipeline.job import Details, Job

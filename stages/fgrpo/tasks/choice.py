@@ -2,19 +2,17 @@
 
 import re
 from itertools import takewhile
-from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
 from fgrpo.config.data import ProblemSettings
-from fgrpo.config.grading import GraderSettings
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import Chat, text_hash
 from fgrpo.formats.record import Record, as_text, unpacked
 from fgrpo.tasks import columns
 from fgrpo.tasks.answers import reply_of
 from fgrpo.tasks.choice_finding import find_letter
-from fgrpo.tasks.task import MATH_PROMPT, Checker, Gold, Judgement, Task, appended
+from fgrpo.tasks.task import MATH_PROMPT, Gold, Judgement, Task
 
 _RIGHT = "correct_answer"
 _WRONG = re.compile(r"incorrect_answer_?\d*")
@@ -98,7 +96,7 @@ def _read_prompt(record: Record, settings: ProblemSettings) -> Chat:
     if not options or shown:
         return chat
     listed = "\n".join(f"({a}) {text}" for a, text in zip(ascii_uppercase, options, strict=False))
-    return appended(chat, f"{listed}\n\n{_INSTRUCTION}")
+    return columns.appended(chat, f"{listed}\n\n{_INSTRUCTION}")
 
 
 def _read_gold(record: Record, settings: ProblemSettings) -> Gold:
@@ -140,22 +138,20 @@ def _gold_letter(text: str, options: list[str], record: Record, first: int | Non
     )
 
 
-def _make_checker(_: GraderSettings, __: Path) -> Checker:
-    def check(reply: str, gold: Gold) -> Judgement:
-        letter = find_letter(reply, gold.metadata.get("options", []))
-        return Judgement(letter == gold.answer, letter or None)
-
-    return check
+def _check(reply: str, gold: Gold) -> Judgement:
+    letter = find_letter(reply, gold.metadata.get("options", []))
+    return Judgement(letter == gold.answer, letter or None)
 
 
 TASK = Task(
     _read_prompt,
     _read_gold,
-    _make_checker,
+    lambda *_: _check,
     reply_of,
     answers="one",
     system_prompt=MATH_PROMPT,
     recognises=has_options,
     columns=_LISTS,
+    shows_options=has_options,
     version=2,
 )

@@ -23,6 +23,12 @@ ANSWER_COLUMNS = (
 SOLUTION = "solution"
 
 
+def has_prompt(record: Record, settings: ProblemSettings) -> bool:
+    """Whether the row or the settings give one, so that the task need not."""
+    named = settings.prompt_template or settings.problem_column
+    return bool(named or any(map(record.has, PROBLEM_COLUMNS)))
+
+
 def read_prompt(record: Record, settings: ProblemSettings) -> Chat:
     """Empty where the row has no text."""
     if settings.prompt_template:
@@ -65,6 +71,14 @@ def one_reading(
 
 def user_message(text: str) -> Chat:
     return [{"role": "user", "content": text}] if text else []
+
+
+def appended(chat: Chat, text: str) -> Chat:
+    """With a paragraph added to the last user message."""
+    last = max((i for i, m in enumerate(chat) if m["role"] == "user"), default=len(chat) - 1)
+    return [
+        m | {"content": f"{m['content']}\n\n{text}"} if i == last else m for i, m in enumerate(chat)
+    ]
 
 
 def _chat(value: Any, what: str, templated: bool) -> Chat:

@@ -6,7 +6,6 @@ import random
 import re
 from collections.abc import Callable, Iterator
 from fractions import Fraction
-from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -14,7 +13,6 @@ from simpleeval import InvalidExpression, SimpleEval
 
 from fgrpo.config.base import PositiveInt, Settings
 from fgrpo.config.data import ProblemSettings
-from fgrpo.config.grading import GraderSettings
 from fgrpo.config.validation import validate
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import Chat
@@ -22,7 +20,7 @@ from fgrpo.formats.record import Record
 from fgrpo.tasks import columns
 from fgrpo.tasks.answers import only_answer
 from fgrpo.tasks.boxes import final_boxes
-from fgrpo.tasks.task import Checker, Gold, Judgement, Task, has_prompt
+from fgrpo.tasks.task import Gold, Judgement, Task
 
 _NUMBERS = ("numbers", "nums", f"{columns.VERL_GOLD}.numbers")
 _TARGETS = ("target", f"{columns.VERL_GOLD}.target")
@@ -83,7 +81,7 @@ def _puzzle(record: Record) -> tuple[list[int], int]:
 
 
 def _read_prompt(record: Record, settings: ProblemSettings) -> Chat:
-    if has_prompt(record, settings):
+    if columns.has_prompt(record, settings):
         return columns.read_prompt(record, settings)
     numbers, target = _puzzle(record)
     return columns.user_message(_QUESTION.format(numbers=numbers, target=target))
@@ -111,14 +109,14 @@ def solves(answer: str, numbers: list[int], target: int) -> bool:
         return False
 
 
-def _make_checker(_: GraderSettings, __: Path) -> Checker:
-    return lambda answer, gold: Judgement(solves(answer, **gold.metadata), answer or None)
+def _check(answer: str, gold: Gold) -> Judgement:
+    return Judgement(solves(answer, **gold.metadata), answer or None)
 
 
 TASK = Task(
     _read_prompt,
     _read_gold,
-    _make_checker,
+    lambda *_: _check,
     only_answer,
     recognises=_is_puzzle,
     columns=(*_NUMBERS, *_TARGETS),

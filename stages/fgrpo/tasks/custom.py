@@ -10,9 +10,11 @@ from fgrpo.config.data import ProblemSettings
 from fgrpo.config.grading import GraderSettings
 from fgrpo.errors import InputError
 from fgrpo.formats.record import Record, as_text, plain
-from fgrpo.tasks.columns import ANSWER_COLUMNS, read_prompt
+from fgrpo.tasks.columns import ANSWER_COLUMNS, PROBLEM_COLUMNS, has_prompt, read_prompt
 from fgrpo.tasks.reward_styles import load_reward
-from fgrpo.tasks.task import Checker, Gold, Judgement, Task, has_prompt
+from fgrpo.tasks.task import Checker, Gold, Judgement, Task
+
+_NUMBERING = ("id", "idx", "index", "problem_id", "unique_id", "__index_level_0__")
 
 
 def _read_gold(record: Record, settings: ProblemSettings) -> Gold:
@@ -25,6 +27,12 @@ def _read_gold(record: Record, settings: ProblemSettings) -> Gold:
         answer,
         {"prompt": read_prompt(record, settings) if asks else [], "row": plain(record.fields)},
     )
+
+
+def _without_ids(row: dict[str, Any]) -> dict[str, Any]:
+    """A reward function may read any column, but copies of a row differ in their numbering."""
+    kept = sorted(item for item in row.items() if item[0] not in (*_NUMBERING, *PROBLEM_COLUMNS))
+    return {key: _without_ids(value) if isinstance(value, dict) else value for key, value in kept}
 
 
 def _make_checker(settings: GraderSettings, root: Path) -> Checker:
@@ -68,4 +76,10 @@ def _number(result: Any, key: str = "score") -> bool | float | None:
     return float(value) if isinstance(value, numbers.Real) and math.isfinite(value) else None
 
 
-TASK = Task(read_prompt, _read_gold, _make_checker, needs_answer=False)
+TASK = Task(
+    read_prompt,
+    _read_gold,
+    _make_checker,
+    needs_answer=False,
+    gold_details=lambda metadata: _without_ids(metadata["row"]),
+)

@@ -18,7 +18,7 @@ from fgrpo.seeds import derive_seed
 from fgrpo.tasks import columns
 from fgrpo.tasks.answers import only_answer
 from fgrpo.tasks.arithmetic import evaluate
-from fgrpo.tasks.task import Checker, Gold, Judgement, Task, appended
+from fgrpo.tasks.task import Checker, Gold, Judgement, Task
 
 _INSTRUCTION = "Give your final answer, and nothing else, between <answer> and </answer>."
 _SEEDS_A_SPLIT, _CHUNK = 2**30, 500
@@ -55,7 +55,7 @@ def _generate(settings: ProblemSettings) -> Iterator[dict[str, Any]]:
 
 def _read_prompt(record: Record, settings: ProblemSettings) -> Chat:
     chat = columns.read_prompt(record, settings)
-    return chat if settings.prompt_template else appended(chat, _INSTRUCTION)
+    return chat if settings.prompt_template else columns.appended(chat, _INSTRUCTION)
 
 
 def _read_gold(record: Record, settings: ProblemSettings) -> Gold:

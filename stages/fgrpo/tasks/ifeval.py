@@ -75,6 +75,7 @@ TASK = Task(
     template={"enable_thinking": False},
     recognises=lambda record: record.get(INSTRUCTIONS),
     columns=(INSTRUCTIONS,),
+    id_column="key",
     extra="ifeval",
     lacks=_lacks_punkt,
 )

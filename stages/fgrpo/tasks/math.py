@@ -92,5 +92,6 @@ TASK = Task(
     system_prompt=MATH_PROMPT,
     reads_all=_is_plain,
     answers="one",
+    latex=True,
     version=2,
 )

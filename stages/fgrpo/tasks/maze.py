@@ -11,10 +11,11 @@ from fgrpo.config.data import MazeData
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import Problem
 from fgrpo.tasks import columns, math
-from fgrpo.tasks.maze_drawing import LEGEND, MOVES, OPEN, WALL, draw
 from fgrpo.tasks.task import Task
 
-__all__ = ["MOVES", "OPEN", "TASK", "WALL", "generate", "make"]
+WALL, OPEN = "#", "."
+MOVES = {"U": (-1, 0), "D": (1, 0), "L": (0, -1), "R": (0, 1)}
+LEGEND = "S start, G goal, o the path, @ its end, X the wall that it hit"
 _TEST_ONE_IN = 8
 _PATIENCE = 20_000
 _MOST_AT_ONCE, _MOST_DRAWS = 4096, 2**24
@@ -119,6 +120,29 @@ def _paths(entered: NDArray[np.uint8]) -> list[str]:
 
 def _moves(response: str) -> str:
     return "".join(response.split())
+
+
+def draw(maze: str, response: str) -> str:
+    """The path stops at the first wall, or at anything that is not a move."""
+    inside = maze.splitlines()
+    border = WALL * (len(inside) + 2)
+    grid = [list(line) for line in (border, *(WALL + row + WALL for row in inside), border)]
+    row = column = 1
+    end = "@"
+    for move in _moves(response):
+        if move not in MOVES:
+            break
+        down, right = MOVES[move]
+        if grid[row + down][column + right] == WALL:
+            grid[row + down][column + right], end = "X", "o"
+            break
+        grid[row][column] = grid[row + down][column + right] = "o"
+        row, column = row + 2 * down, column + 2 * right
+    grid[row][column] = end
+    grid[1][1] = "S"
+    if grid[-2][-2] == OPEN:
+        grid[-2][-2] = "G"
+    return "\n".join(" ".join(line).replace(OPEN, " ") for line in grid)
 
 
 TASK = Task(

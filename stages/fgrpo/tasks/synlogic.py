@@ -8,14 +8,14 @@ from typing import Any
 
 from fgrpo.config.data import ProblemSettings
 from fgrpo.config.grading import NEEDS_VERIFIERS, GraderSettings
-from fgrpo.errors import InputError
+from fgrpo.errors import InputError, import_extra
 from fgrpo.files import user_path
 from fgrpo.formats.problems import Chat
 from fgrpo.formats.record import Record, plain, unpacked
 from fgrpo.tasks import columns
 from fgrpo.tasks.answers import TAGGED, only_answer
 from fgrpo.tasks.arithmetic import evaluate
-from fgrpo.tasks.task import Checker, Gold, Judgement, Task, has_prompt
+from fgrpo.tasks.task import Checker, Gold, Judgement, Task
 
 GAME = "extra_info.game_data_str"
 _INSTRUCTION = "Give your final answer, in the format asked for, between <answer> and </answer>."
@@ -30,7 +30,7 @@ def _game(record: Record) -> dict[str, Any]:
 
 
 def _read_prompt(record: Record, settings: ProblemSettings) -> Chat:
-    if has_prompt(record, settings):
+    if columns.has_prompt(record, settings):
         return columns.read_prompt(record, settings)
     question = str(_game(record)["question"] or "").strip()
     return columns.user_message(question and f"{question}\n\n{_INSTRUCTION}")
@@ -56,13 +56,7 @@ def _make_checker(settings: GraderSettings, root: Path) -> Checker:
     if not (checkout / "task2verifier.py").is_file():
         raise InputError(f"{checkout} has no task2verifier.py. {NEEDS_VERIFIERS}.")
     sys.path.insert(0, str(checkout))
-    try:
-        verifiers = importlib.import_module("task2verifier").verifier_classes
-    except ImportError as error:
-        raise InputError(
-            f"SynLogic's verifiers need an extra ({error}). "
-            "In fgrpo's checkout, run: pip install '.[synlogic]'"
-        ) from None
+    verifiers = import_extra("task2verifier", "synlogic").verifier_classes
     puzzle = importlib.import_module("base.data").Data
     # Several verifiers pass the model's text to eval(). A module's own name hides the built-in.
     for module in list(sys.modules.values()):

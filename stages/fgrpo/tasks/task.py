@@ -3,29 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 from fgrpo.config.data import ProblemSettings
 from fgrpo.config.grading import GraderSettings
 from fgrpo.formats.problems import Chat
 from fgrpo.formats.record import Record
-from fgrpo.tasks.columns import PROBLEM_COLUMNS
 
 MATH_PROMPT = r"Please reason step by step, and put your final answer within \boxed{}."
-
-
-def has_prompt(record: Record, settings: ProblemSettings) -> bool:
-    """Whether the row or the settings give one, so that the task need not."""
-    named = settings.prompt_template or settings.problem_column
-    return bool(named or any(map(record.has, PROBLEM_COLUMNS)))
-
-
-def appended(chat: Chat, text: str) -> Chat:
-    """With a paragraph added to the last user message."""
-    last = max((i for i, m in enumerate(chat) if m["role"] == "user"), default=len(chat) - 1)
-    return [
-        m | {"content": f"{m['content']}\n\n{text}"} if i == last else m for i, m in enumerate(chat)
-    ]
 
 
 class Gold(NamedTuple):
@@ -42,9 +27,8 @@ class Judgement(NamedTuple):
     """Where the score does not decide it."""
 
 
-class Checker(Protocol):
-    def __call__(self, response: str, gold: Gold, /) -> Judgement:
-        """An `InputError` stops the job. Any other exception is this response's `error`."""
+Checker = Callable[[str, Gold], Judgement]
+"""Given a response. An `InputError` stops the job; any other exception is that response's error."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +52,14 @@ class Task:
     """Whether a row that names no task is one of this task's."""
     columns: tuple[str, ...] = ()
     """Those that it reads beside the usual question and answer."""
+    id_column: str | None = None
+    """Where a row that has no `problem_id` holds its id."""
+    shows_options: Callable[[Record], bool] = lambda _: False
+    """Whether `read_prompt` itself lists this row's options."""
+    latex: bool = False
+    """Its answers are formulas. `prepare` checks their spelling, and grades each against itself."""
+    gold_details: Callable[[dict[str, Any]], object] = lambda metadata: metadata
+    """The part of the metadata in which copies of a problem must agree."""
     generate: Callable[[ProblemSettings], Iterator[dict[str, Any]]] | None = None
     """Endless rows, made from `seed` and `options`. They are then read like a file's."""
     make_plain: Callable[[Any], tuple[list[str], list[str], list[str]]] | None = None

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -10,7 +10,8 @@ from typing import Any
 
 from fgrpo.errors import InputError
 from fgrpo.files import files_under
-from fgrpo.formats.samples.rows import Logged, Table
+from fgrpo.formats.samples.harnesses import read_logged
+from fgrpo.formats.samples.rows import Logged, SampleFile
 from fgrpo.formats.samples.scores import Scoring
 from fgrpo.formats.tables.read import read_records
 from fgrpo.formats.text import Warn
@@ -60,27 +61,27 @@ def task_of(path: Path) -> str | None:
     return task[1] if (task := _TASK.fullmatch(path.name)) else None
 
 
-def open_table(path: Path, known: Sequence[str], scoring: Scoring, warn: Warn) -> Table:
+def open_table(path: Path, known: Sequence[str], scoring: Scoring, warn: Warn) -> SampleFile:
     # A document with `eval` is inspect_ai's or evalplus's, and is read as one row.
     named = filter(None, ("eval", scoring.id_column, scoring.response_column))
     records = read_records(path, (*known, *named), scoring.encoding, warn)
     if (first := next(records, None)) is None:
         raise InputError(f"{path} holds no counts, samples or responses.")
-    return Table(path, first, chain([first], records), scoring, warn)
+    return SampleFile(path, first, chain([first], records), scoring, warn)
 
 
-def checked(rows: Iterator[Logged]) -> Iterator[tuple[Logged, str]]:
+def read_samples(tables: Iterable[SampleFile]) -> Iterator[tuple[Logged, str]]:
     """Each row with the hash of its problem's text. Refuses rows that must not be pooled."""
     from fgrpo.formats.problems import text_hash  # loads polars, which counts tables do without
 
     hashed = lru_cache(maxsize=1024)(text_hash)
     fixed: dict[str, Any] | None = None
     numbered: set[tuple[object, ...]] = set()
-    for row in rows:
+    for row in chain.from_iterable(map(read_logged, tables)):
         record, text = row.record, row.text and hashed(row.text)
         if fixed is None:
             fixed = {name: record.get(name) for name in _ONE_A_RUN if record.has(name)}
-            number = next(filter(record.has, _SAMPLE_NUMBERS), None)
+            number = record.first_of(_SAMPLE_NUMBERS)
         if not (row.problem_id or text):
             raise InputError(f"{record.place}: the row does not say which problem it belongs to.")
         for name, value in fixed.items():

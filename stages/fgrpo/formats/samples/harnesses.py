@@ -4,20 +4,28 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fgrpo.errors import InputError
-from fgrpo.formats.record import Record, make_record, unpacked
-from fgrpo.formats.samples.rows import SETTINGS, TEXTS, Logged, Table, asked_in, listed, read_plain
+from fgrpo.formats.record import make_record, unpacked
+from fgrpo.formats.samples.rows import (
+    SETTINGS,
+    TEXTS,
+    Logged,
+    SampleFile,
+    asked_in,
+    listed,
+    read_plain,
+)
 
 _OLD_LM_EVAL_METRICS = ("exact_match", "acc", "acc_norm", "prompt_level_strict_acc", "pass@1")
 _INSPECT_VERDICTS = {"C": 1, "P": 0.5, "I": 0, "N": 0}
 
 
-def read_logged(file: Table) -> Iterator[Logged]:
+def read_logged(file: SampleFile) -> Iterator[Logged]:
     """Tells the tool from a file's first row. Naming the responses' column overrules that."""
     fitting = (read for marks, read in _LAYOUTS if all(map(file.first.has, marks)))
     return (read_plain if file.scoring.response_column else next(fitting, read_plain))(file)
 
 
-def _lm_eval(file: Table) -> Iterator[Logged]:
+def _lm_eval(file: SampleFile) -> Iterator[Logged]:
     """A problem has a row for each filter. lm-eval calls a result `metric,filter`."""
     wanted, _, chosen = (file.scoring.metric or "").partition(",")
     chosen, logged = chosen or file.first.text("filter"), unpacked(file.first.get("metrics"))
@@ -26,7 +34,7 @@ def _lm_eval(file: Table) -> Iterator[Logged]:
     for record in file.records:
         if record.text("filter") != chosen:
             continue
-        doc, options = _object(record, "doc"), _object(record, "arguments.gen_args_0.arg_1")
+        doc, options = record.mapping("doc"), record.mapping("arguments.gen_args_0.arg_1")
         asked = next((doc[name] for name in TEXTS if doc.get(name)), doc or None)
         yield Logged(
             record,
@@ -42,7 +50,7 @@ def _lm_eval(file: Table) -> Iterator[Logged]:
         )
 
 
-def _lighteval(file: Table) -> Iterator[Logged]:
+def _lighteval(file: SampleFile) -> Iterator[Logged]:
     """Since mid-2025 a row has `doc`, `model_response` and `metric`."""
     new = file.first.has("doc.query")
     for record in file.records:
@@ -61,19 +69,19 @@ def _lighteval(file: Table) -> Iterator[Logged]:
             row_number=True,
             responses=texts,
             gold={"target": gold},
-            metrics=_object(record, "metric" if new else "metrics"),
+            metrics=record.mapping("metric" if new else "metrics"),
             size=_length(texts),
             settings={"max_new_tokens": record.get("doc.generation_size")},
         )
 
 
-def _inspect(file: Table) -> Iterator[Logged]:
+def _inspect(file: SampleFile) -> Iterator[Logged]:
     """Epochs are samples. As inspect_ai does, this leaves out those that ended in an error."""
     if (status := file.first.text("status")) != "success":
         file.warn(f"{file.path}: the evaluation did not finish; its status is '{status}'.")
     failed = 0
     for log in file.records:
-        options = _object(log, "eval.model_generate_config") | _object(log, "plan.config")
+        options = log.mapping("eval.model_generate_config") | log.mapping("plan.config")
         for sample in _objects(log.get("samples")):
             place = f"{file.path}, sample {sample.get('id')}"
             record = make_record(place, [*sample.items(), ("sample", sample.get("epoch"))])
@@ -89,7 +97,7 @@ def _inspect(file: Table) -> Iterator[Logged]:
                 responses=_reply(choice),
                 reasons=choice.get("stop_reason"),
                 gold={"choices": record.get("choices"), "target": record.get("target")},
-                metrics=_inspect_scores(_object(record, "scores")),
+                metrics=_inspect_scores(record.mapping("scores")),
                 settings=_sampling(options, "max_tokens"),
             )
     if failed:
@@ -106,11 +114,11 @@ def _inspect_scores(scores: dict[str, Any]) -> dict[str, Any]:
     return found
 
 
-def _evalplus(file: Table) -> Iterator[Logged]:
+def _evalplus(file: SampleFile) -> Iterator[Logged]:
     """Two benchmarks, such as HumanEval and HumanEval+. To pass the second takes both tests."""
     if (wanted := file.scoring.metric) not in (None, "base", "plus"):
         raise InputError(f"{file.path}: evalplus has the metrics base and plus.")
-    for task, samples in _object(file.first, "eval").items():
+    for task, samples in file.first.mapping("eval").items():
         place = f"{file.path}, {task}"
         for sample in listed(samples):
             record = make_record(place, sample.items() if isinstance(sample, dict) else ())
@@ -129,10 +137,10 @@ def _evalplus(file: Table) -> Iterator[Logged]:
                     )
 
 
-def _openai_batch(file: Table) -> Iterator[Logged]:
+def _openai_batch(file: SampleFile) -> Iterator[Logged]:
     """The output of a batch of chat completions, completions or responses."""
     for record in file.records:
-        body = _object(record, "response.body")
+        body = record.mapping("response.body")
         if record.get("error") or body.get("error") or not body:
             raise InputError(
                 f"{record.place}: the request failed. A missing sample is not a wrong one: "
@@ -149,7 +157,7 @@ def _openai_batch(file: Table) -> Iterator[Logged]:
         yield row._replace(responses=texts, reasons=reasons or None)
 
 
-_LAYOUTS: list[tuple[Sequence[str], Callable[[Table], Iterator[Logged]]]] = [
+_LAYOUTS: list[tuple[Sequence[str], Callable[[SampleFile], Iterator[Logged]]]] = [
     (("doc_id", "resps"), _lm_eval),
     (("doc_id", "filtered_resps"), _lm_eval),
     (("doc.query", "metric"), _lighteval),
@@ -172,11 +180,6 @@ def _reply(choice: dict[str, Any]) -> str:
 
 def _sampling(options: dict[str, Any], limit: str) -> dict[str, Any]:
     return {name: options.get(name) for name in SETTINGS} | {"max_new_tokens": options.get(limit)}
-
-
-def _object(record: Record, name: str) -> dict[str, Any]:
-    value = unpacked(record.get(name))
-    return value if isinstance(value, dict) else {}
 
 
 def _objects(value: Any) -> list[dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ SETTINGS = ("temperature", "top_p", "top_k", "max_new_tokens", "dtype", "sampler
 _CHAT = re.compile(r"(?:system\n.*?)?user\n(.*)assistant\s*(?:</?think>\s*)*", re.DOTALL)
 
 
-class Table(NamedTuple):
+class SampleFile(NamedTuple):
     """A file that is being read."""
 
     path: Path
@@ -58,14 +58,14 @@ class Logged(NamedTuple):
     """Samples that were given before, now under stricter tests."""
 
 
-def read_plain(file: Table) -> Iterator[Logged]:
+def read_plain(file: SampleFile) -> Iterator[Logged]:
     """A row a sample, as verl, NeMo-Skills and human-eval write; or lists, as Qwen2.5-Math does."""
     first, named_id, named = file.first, file.scoring.id_column, file.scoring.response_column
     advice = "`fgrpo eval` takes its name as --id-column."
     first.require([named_id] if named_id else (*IDS, *ROW_NUMBERS, *TEXTS), advice)
-    key = named_id or _present(first, (*IDS, *ROW_NUMBERS))
-    response = first.require([named])[0] if named else _present(first, RESPONSES)
-    asked, benchmark = _present(first, TEXTS), _present(first, BENCHMARKS)
+    key = named_id or first.first_of((*IDS, *ROW_NUMBERS))
+    response = first.require([named])[0] if named else first.first_of(RESPONSES)
+    asked, benchmark = first.first_of(TEXTS), first.first_of(BENCHMARKS)
     column = column_key(response or "")
     stated = list(filter(first.has, SETTINGS))
     for record in file.records:
@@ -101,7 +101,3 @@ def asked_in(value: Any, place: str) -> str:
 
 def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
-
-
-def _present(record: Record, names: Sequence[str]) -> str | None:
-    return next(filter(record.has, names), None)
