@@ -151,3 +151,10 @@ def test_partial_rewards_need_a_threshold(tmp_path):
 def test_what_cannot_be_counted_is_refused(tmp_path, rows, message):
     with pytest.raises(InputError, match=message):
         compared(read(tmp_path, rows), read(tmp_path, rows))
+
+
+def test_a_setting_is_the_same_however_its_number_is_spelt(tmp_path):
+    spelt = ["0.6", "0,6", "0.60", "6E-01"]
+    rows = [{"id": "x", "correct": 1, "temperature": text, "dtype": "bf16"} for text in spelt]
+    found = read(tmp_path, rows, "r.csv").settings
+    assert found == {("results", "temperature"): {"0.6"}, ("results", "dtype"): {"bf16"}}

@@ -1,5 +1,6 @@
 """Files of samples, as `compare` and `eval --responses` both find, check and pool them."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -12,7 +13,7 @@ from fgrpo.errors import InputError
 from fgrpo.files import files_under
 from fgrpo.formats.samples.harnesses import read_logged
 from fgrpo.formats.samples.rows import Logged, SampleFile
-from fgrpo.formats.samples.scores import Scoring
+from fgrpo.formats.samples.scores import Scoring, as_float
 from fgrpo.formats.tables.read import read_records
 from fgrpo.formats.text import Warn
 
@@ -124,4 +125,6 @@ def are_training_seeds(
 
 
 def setting_text(value: Any) -> str:
-    return "" if value is None else re.sub(r"\.0+$", "", str(value).strip())
+    """One spelling for each number, or 0,6 and 0.60 would pass for two temperatures."""
+    text = "" if value is None else str(value).strip()
+    return f"{number:.15g}" if text and math.isfinite(number := as_float(text)) else text

@@ -71,17 +71,21 @@ def choose_metric(names: Sequence[str], wanted: str | None, place: str) -> str:
     return wanted or min(names, key=lambda name: bool(_POOLED.search(name)))
 
 
+def as_float(text: str) -> float:
+    """NaN if it is no number. A comma is a decimal one, unless it could separate thousands."""
+    try:
+        return float(re.sub(r",(?!\d{3}$)", ".", text))
+    except ValueError:
+        return math.nan
+
+
 def _size(name: str) -> int:
     return int(match[match.lastindex or 0]) if (match := _SIZE.search(name)) else 0
 
 
 def _number(value: Any, what: str) -> float:
     text = as_text(value, what).lower()
-    try:
-        # A decimal comma, unless it could separate thousands.
-        number = _WORDS[text] if text in _WORDS else float(re.sub(r",(?!\d{3}$)", ".", text))
-    except ValueError:
-        number = math.nan
+    number = _WORDS[text] if text in _WORDS else as_float(text)
     if not math.isfinite(number):
         cause = f"must be true, false or a number, not {text[:40]!r}" if text else "is empty"
         raise InputError(f"{what} {cause}. A sample without a verdict is not counted as wrong.")
