@@ -102,3 +102,20 @@ def test_a_last_row_of_totals_is_no_problem(tmp_path):
 def test_a_comma_that_is_likelier_a_list_gets_a_warning(tmp_path, gold, doubts):
     path = write_rows(tmp_path / "t.jsonl", [{"problem": "a", "answer": gold}])
     assert len(warnings(path)) == doubts
+
+
+def test_a_role_is_spelt_as_templates_know_it_or_refused(tmp_path):
+    def roles(*given):
+        messages = [{"role": role, "content": "7"} for role in given]
+        path = write_rows(tmp_path / "p.jsonl", [{"messages": messages, "answer": "7"}])
+        return [message["role"] for message in read(path).problems[0].prompt]
+
+    assert roles("System", "Tool", " USER ", "Assistant") == ["system", "Tool", "user"]
+    with pytest.raises(InputError, match=r"line 1: 'messages' has the role 'user\.'"):
+        roles("user.")
+
+
+def test_options_that_the_named_task_cannot_list_are_not_dropped(tmp_path):
+    row = {"task": "choice", "question": "Which?", "opa": "iron", "opb": "zinc", "answer": "A"}
+    with pytest.raises(InputError, match="'opa' looks like part of the problem"):
+        read(write_rows(tmp_path / "p.jsonl", [row]))

@@ -1,5 +1,6 @@
 """Finding a row's prompt and answer under their usual names."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -21,6 +22,7 @@ ANSWER_COLUMNS = (
     *("ground_truth", VERL_GOLD),
 )
 SOLUTION = "solution"
+_ROLES = ("system", "user", "assistant")
 
 
 def has_prompt(record: Record, settings: ProblemSettings) -> bool:
@@ -89,7 +91,8 @@ def _chat(value: Any, what: str, templated: bool) -> Chat:
             raise InputError(f"{what} must be text, or messages that each have role and content.")
         messages = [{"role": "user", "content": value}]
     chat = [
-        {"role": str(m["role"]), "content": as_text(_joined(m["content"]), what)} for m in messages
+        {"role": _role(m["role"], what), "content": as_text(_joined(m["content"]), what)}
+        for m in messages
     ]
     if not any(m["content"] and m["role"] != "system" for m in chat):
         return []
@@ -98,6 +101,14 @@ def _chat(value: Any, what: str, templated: bool) -> Chat:
     if not templated or chat[-1]["role"] == "assistant":
         chat[-1]["content"] = str(_joined(messages[-1]["content"])).replace("\r\n", "\n")
     return chat
+
+
+def _role(value: Any, what: str) -> str:
+    """A chat template may drop, without a word, a message whose role it does not know."""
+    role = str(value).strip()
+    if not re.fullmatch(r"[\w -]+", role, re.ASCII):
+        raise InputError(f"{what} has the role {role!r}. The usual ones are {', '.join(_ROLES)}.")
+    return role.lower() if role.lower() in _ROLES else role
 
 
 def _joined(content: Any) -> Any:
