@@ -46,6 +46,16 @@ CASES = [
     ("1, 2", r"The roots are $\boxed{2}$ and $\boxed{1}$.", True),
     ("1", r"It is \boxed{1} or \boxed{2}.", False),
     (r"\{1\}", r"\boxed{\{1\}}", True),
+    # a scale word after the box
+    ("43", r"\boxed{43} million", False),
+    ("43000000", r"\boxed{43} million", True),
+    ("43000000", r"It costs $\boxed{\$43}$ million dollars.", True),
+    ("1500000000", "\\[ \\boxed{1.5} \\text{ billion} \\]", True),
+    ("200000", r"<answer>\(\boxed{2}\) hundred thousand</answer>", True),
+    ("4", r"**\boxed{4}** dozen eggs", False),
+    ("5", r"\boxed{5} hundred-dollar bills", True),
+    ("5", r"\boxed{5} millionaires", True),
+    ("5", r"Of \frac{1}{2} million, \boxed{5}. A million is a lot.", True),
     # e-notation, tiny and huge numbers
     ("4.5e33", r"\boxed{4.5 \times 10^{33}}", True),
     ("4.5e33", r"\boxed{45 \cdot 10^{32}}", True),

@@ -3,6 +3,8 @@
 import re
 
 from fgrpo.tasks.answers import BOXED, STATED, final_answers, reply_of
+from fgrpo.tasks.boxes import final_boxes
+from fgrpo.tasks.math_units import SCALES
 
 UNMARKED_TAIL = 2000
 """Of a reply that marks no answer, the characters that are searched."""
@@ -28,12 +30,26 @@ _ASIDE = re.compile(
 _FILLER = re.compile(r"^(?:(?:about|approximately|exactly|equal to|therefore|thus|indeed|just) )+")
 _QUALIFIER = re.compile("negative|minus|(?:less|more|greater) than")
 _OR_NUMBER = re.compile(r"\bor (?:maybe )?\$?-?\d")
+_SCALE_AFTER_BOX = re.compile(
+    r"\}(?:[\s$*~]|\\[)\], ]|\\(?:text|mathrm|mbox)\{){0,8}"
+    rf"((?: ?(?:{'|'.join(SCALES)})(?![\w-])){{1,3}})"
+)
 _NO_ANSWER = re.compile(r"correct|right|wrong|incorrect|valid|unique|not|below|above", re.I)
 
 
 def find_answers(response: str) -> str:
     """An answer a line. With none marked, the reply's last formula or number."""
-    return "\n".join(" ".join(answer.split()) for answer in _answers(reply_of(response)))
+    reply = _with_scales_boxed(reply_of(response))
+    return "\n".join(" ".join(answer.split()) for answer in _answers(reply))
+
+
+def _with_scales_boxed(reply: str) -> str:
+    """A word such as "million" straight after a box counts as if it stood inside."""
+    if _SCALE_AFTER_BOX.search(reply):
+        for box in reversed(final_boxes(reply, len(reply))):
+            if scale := _SCALE_AFTER_BOX.match(reply, brace := box.end - 1):
+                reply = rf"{reply[:brace]} \text{{ {scale[1]}}}{reply[brace:]}"
+    return reply
 
 
 def _answers(reply: str) -> list[str]:
