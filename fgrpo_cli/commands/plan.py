@@ -1,5 +1,4 @@
 import os
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,8 +13,7 @@ def plan(
     ] = None,
 ) -> None:
     """Validate params.yaml and write one spec a job. `dvc repro` begins with this."""
-    from fgrpo.pipeline import layout
-    from fgrpo.pipeline.specs import Spec, read_spec
+    from fgrpo.pipeline.specs import Spec
     from fgrpo_cli.workspace.checks import Checks, say_findings
     from fgrpo_cli.workspace.folder import INDIRECT_STAGES, Workspace
     from fgrpo_cli.workspace.jobs import sweep_recorded
@@ -35,18 +33,13 @@ def plan(
         checks.before_long_work(checks.plan.jobs, pending)
     with workspace.lock():
         if inputs:
-            workspace.keep_folders(str(Path(layout.inputs(inputs, "any")).parent))
-            for path in (workspace.root / layout.SPECS / inputs).glob("*.json"):
-                workspace.write_inputs(read_spec(path))
+            workspace.write_stage_inputs(inputs)
             return
         params = workspace.params()
         workspace.stand_in()
         checks = Checks(workspace, params)
         jobs = checks.plan.jobs
-        workspace.keep_only(layout.SPECS, [job.path for job in jobs])
-        for job in jobs:
-            workspace.write_spec(job)
-        workspace.write(layout.RUNTIME, params.runtime.model_dump_json(indent=2))
+        workspace.write_plan(jobs)
     sweep_recorded(workspace.root)
     if "DVC_STAGE" in os.environ:  # the jobs come next
         checks.before_anything(jobs, pending)

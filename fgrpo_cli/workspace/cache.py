@@ -105,10 +105,7 @@ class Cache:
     def restore(self, job: Spec) -> bool:
         """Writes its spec. False if it has to run, and then its old outputs are gone."""
         stage = self._stage(job)
-        with self._workspace.lock():
-            self._workspace.write_spec(job)
-            if job.indirect:
-                self._workspace.write_inputs(job)
+        self._workspace.write_key(job)
         with self._changing():
             if stage.frozen or not self.why_stale(job):
                 return True

@@ -8,18 +8,20 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import typer
+
 from fgrpo.errors import InputError, JobError
 from fgrpo.files import write_text
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.keys import written
 from fgrpo.pipeline.manifest import read_manifest
-from fgrpo.pipeline.specs import KINDS, Spec
+from fgrpo.pipeline.specs import Spec
 from fgrpo_cli.output.console import say, waiting
 from fgrpo_cli.workspace import params_file
 from fgrpo_cli.workspace.cache import Cache
 from fgrpo_cli.workspace.checks import Checks
 from fgrpo_cli.workspace.claims import Claims
-from fgrpo_cli.workspace.folder import Workspace
+from fgrpo_cli.workspace.folder import INDIRECT_STAGES, Workspace
 from fgrpo_cli.workspace.listing import listing_edits
 from fgrpo_cli.workspace.params_file import Overrides
 from fgrpo_cli.workspace.scheduler.loop import Scheduler
@@ -51,21 +53,30 @@ class Driver:
         return [job for job in self.plan.jobs if job.name in reasons]
 
     def ensure(self, targets: Iterable[Spec], dry_run: bool) -> None:
+        """A dry run ends the command here, once it has said what would run."""
         jobs = self.plan.with_ancestors(targets)
         with waiting("Finding what is up to date"):
             cache = self._cache = Cache(self.workspace)
             reasons = self.stale(jobs, cache) if dry_run else self._claim(jobs, cache)
         with self._registered(jobs, dry_run):
-            if not reasons:
+            if reasons:
+                say(f"{'Would' if dry_run else 'Will'} run, or restore from the cache:")
+            else:
                 say("Nothing to run: everything is up to date.")
-                return
-            say(f"{'Would' if dry_run else 'Will'} run, or restore from the cache:")
             for name, reason in reasons.items():
                 say(f"  {name} ({reason})")
             if dry_run:
                 self.checks.dry_run([job for job in jobs if job.name in reasons])
-            else:
-                self._run(jobs, reasons, cache)
+                raise typer.Exit
+            if not reasons:
+                return
+            self._run(jobs, reasons, cache)
+        # A run that was trained again may have other weights, which shows only now.
+        readers = [job for job in jobs if job.checkpoint and job.name not in reasons]
+        if any(map(cache.why_stale, readers)):
+            self._edits = {}
+            self.plan.stored_steps.cache_clear()
+            self.ensure(jobs, dry_run)
 
     def record_plan(self) -> None:
         """Once every job is done, leaves what the planning stages of `dvc repro` would have."""
@@ -73,14 +84,9 @@ class Driver:
         with workspace.lock():
             if Checks(workspace, workspace.params(self._overrides)).plan.jobs != jobs:
                 return  # params.yaml has changed meanwhile, and other specs may be in use
-            workspace.keep_only(layout.SPECS, [job.path for job in jobs])
-            for stage in (stage for stage, kind in KINDS.items() if kind.indirect):
-                workspace.keep_folders(str(Path(layout.inputs(stage, "any")).parent))
-            for job in jobs:
-                workspace.write_spec(job)
-                if job.indirect:
-                    workspace.write_inputs(job)
-            workspace.write(layout.RUNTIME, workspace.params().runtime.model_dump_json(indent=2))
+            workspace.write_plan(jobs)
+            for stage in INDIRECT_STAGES:
+                workspace.write_stage_inputs(stage)
         self._cache.record_planning()
         if others := self._cache.other_stages:
             say(f"dvc.yaml has stages of your own, which `dvc repro` runs: {', '.join(others)}")

@@ -2,7 +2,7 @@
 
 import re
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +13,12 @@ from filelock import BaseFileLock, FileLock
 from fgrpo.config.params import Params
 from fgrpo.config.validation import validate
 from fgrpo.errors import InputError
-from fgrpo.files import to_json, write_text
+from fgrpo.files import to_json, update_text, write_text
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.earlier import set_aside
 from fgrpo.pipeline.execute import input_checksums
 from fgrpo.pipeline.manifest import refuse_newer
-from fgrpo.pipeline.specs import KINDS, Spec
+from fgrpo.pipeline.specs import KINDS, Spec, read_spec
 from fgrpo.pipeline.specs.base import Directions
 from fgrpo_cli.workspace.params_file import Overrides, Raw, overridden, read_raw
 
@@ -88,12 +88,33 @@ class Workspace:
             _drop_covered_extras(raw)
         return validate(Params, raw, source)
 
+    def write_plan(self, jobs: Sequence[Spec]) -> None:
+        """The specs of these jobs and no others, and the runtime that params.yaml gives them."""
+        for path in set((self.root / layout.SPECS).rglob("*.json")) - {
+            self.root / j.path for j in jobs
+        }:
+            path.unlink()
+        for job in jobs:
+            self.write_spec(job)
+            # DVC does not see that a run was trained again, and would skip the `plan_*` stage.
+            if job.checkpoint:
+                with suppress(InputError):  # its inputs are still to come
+                    self.write_inputs(job)
+        update_text(self.root / layout.RUNTIME, self.params().runtime.model_dump_json(indent=2))
+
+    def write_key(self, job: Spec) -> None:
+        """The files by which DVC knows a job whose inputs are ready."""
+        with self.lock():
+            self.write_spec(job)
+            if job.indirect:
+                self.write_inputs(job)
+
     def write_spec(self, job: Spec) -> None:
         refuse_newer(self.root / job.manifest)
         set_aside(job, self.root)
-        self.write(job.path, job.text())
+        update_text(self.root / job.path, job.text())
         if job.directions:
-            self.write(Directions.path(job), job.directions.model_dump_json())
+            update_text(self.root / Directions.path(job), job.directions.model_dump_json())
         self.keep_folders(*layout.OPTIONAL_FOLDERS)
 
     def keep_folders(self, *folders: str) -> None:
@@ -103,21 +124,17 @@ class Workspace:
                 placeholder.parent.mkdir(parents=True, exist_ok=True)
                 placeholder.touch()
 
+    def write_stage_inputs(self, stage: str) -> None:
+        """What a `plan_*` stage leaves."""
+        self.keep_folders(f"{layout.INPUTS}/{stage}")
+        for path in (self.root / layout.SPECS / stage).glob("*.json"):
+            self.write_inputs(read_spec(path))
+
     def write_inputs(self, job: Spec) -> None:
-        self.write(layout.inputs(job.stage, job.key), self.inputs_text(job))
+        update_text(self.root / layout.inputs(job.stage, job.key), self.inputs_text(job))
 
     def inputs_text(self, job: Spec) -> str:
         return to_json(input_checksums(job, self.root))
-
-    def write(self, path: str, text: str) -> None:
-        target = self.root / path
-        if not target.is_file() or target.read_bytes() != text.encode():
-            write_text(target, text)
-
-    def keep_only(self, folder: str, paths: Iterable[str]) -> None:
-        kept = {self.root / path for path in paths}
-        for path in set((self.root / folder).rglob("*.json")) - kept:
-            path.unlink()
 
 
 def with_stand_ins(pipeline: str, raw: Raw) -> str:

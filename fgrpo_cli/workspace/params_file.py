@@ -1,6 +1,7 @@
 """params.yaml as a document: reading it, overriding keys, and writing it with its comments."""
 
 import io
+import re
 from collections.abc import Iterable, Mapping
 from itertools import chain
 from pathlib import Path
@@ -106,7 +107,11 @@ def _parse(text: str, source: str) -> Any:
     except (YAMLError, ValueError, TypeError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{source}, line {mark.line + 1}" if mark else source
-        raise InputError(f"{place}: not valid YAML: {getattr(error, 'problem', error)}") from None
+        problem = getattr(error, "problem", error)
+        if odd := re.search(r"(?m)^[^#\n]*\xa0", text):  # as pasted from a web page
+            line = text.count("\n", 0, odd.end()) + 1
+            problem = f"{problem}. Line {line} has a no-break space: type a plain one."
+        raise InputError(f"{place}: not valid YAML: {problem}") from None
 
 
 def _check_aliases(root: Node, source: str) -> None:

@@ -48,10 +48,7 @@ class PassedOver:
             manifest["checksums"]["outputs"][path] = Checksums(root / layout.CHECKSUMS)(root / path)
             write_text(root / run.manifest, to_json(manifest))
             for job in (run, *self._readers(run)):
-                with self._workspace.lock():
-                    self._workspace.write_spec(job)
-                    if job.indirect:
-                        self._workspace.write_inputs(job)
+                self._workspace.write_key(job)
                 self._cache.record(job)
 
     def _readers(self, run: Spec) -> list[Spec]:

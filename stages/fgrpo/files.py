@@ -37,6 +37,12 @@ def write_text(path: Path, text: str) -> None:
         partial.write_bytes(text.encode())
 
 
+def update_text(path: Path, text: str) -> None:
+    """Leaves a file alone that holds this already."""
+    if not path.is_file() or path.read_bytes() != text.encode():
+        write_text(path, text)
+
+
 def write_jsonl(path: Path, rows: Iterable[object]) -> None:
     with atomic(path) as partial, partial.open("w", encoding="utf-8") as file:
         file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)

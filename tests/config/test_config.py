@@ -151,6 +151,7 @@ def test_saving_through_an_alias_is_refused(tmp_path):
     [
         (b"a: 1\na: 2\n", "line 2: not valid YAML: found duplicate key"),
         (b"a:\n\tb: 1\n", "line 2: not valid YAML"),
+        ("a:\n  b:\xa01\n  c: 2\n".encode(), "Line 2 has a no-break space"),
         (b"", "must hold"),
         ("a: 1".encode("utf-16"), "Save it as UTF-8"),
         (b"a: 1\n# caf\xe9", "Save it as UTF-8"),

@@ -114,6 +114,28 @@ def test_two_nodes_continue_one_process_and_divide_a_rollout(lab, monkeypatch):
     assert ours.drop("logprob").equals(theirs.drop("logprob"))
 
 
+SHORT_OF_MEMORY = """
+import os, pathlib, traceback, torch
+
+def objective(logp, old_logp, advantages):
+    once = pathlib.Path(__file__).with_name("ran_out")
+    updating = "retrying" in [frame.name for frame in traceback.extract_stack()]
+    if updating and os.environ.get("RANK") == "1" and not once.exists():
+        once.touch()
+        raise torch.OutOfMemoryError
+    return (logp - old_logp).exp() * advantages
+"""
+
+
+def test_all_ranks_start_again_when_one_runs_out_of_memory(lab):
+    one, two = lab(), lab()
+    for folder, runtime in ((one, {}), (two, TWO)):
+        (folder / "own.py").write_text(SHORT_OF_MEMORY)
+        notes = do(folder, TRAIN, SMALL | runtime | {"train.surrogate": "own.py:objective"})
+    assert "Out of memory; going on with 100 tokens a pass." in notes
+    assert_same_training(one, two)
+
+
 def test_a_ranks_refusal_reaches_the_user(lab):
     with pytest.raises(InputError, match="exceeds the model's context"):
         do(lab(), ROLLOUT, TWO | {"rollout.max_new_tokens": 9999})

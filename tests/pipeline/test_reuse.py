@@ -106,6 +106,36 @@ def test_editing_an_import_is_seen_in_a_released_workspace_and_can_be_undone(rel
     assert changed(released) == before
 
 
+def test_a_rewards_listed_files_are_in_its_key_and_its_log_is_not(released):
+    def specs():
+        return {job.name: job.text() for job in Plan(Workspace(released).params(), released).jobs}
+
+    files.write_text(released / "tables/least.json", "1")
+    edit(released, {"data.grids.reward_inputs": ["tables"]})
+    before = specs()
+    (released / "reward.log").write_text("called")
+    assert specs() == before
+    (released / "tables/least.json").write_text("2")
+    evaluations = {f"eval@{policy}-grids" for policy in ("base-tiny", "grpo-0", "grpo-0-s2")}
+    differ = {name for name, text in specs().items() if text != before[name]}
+    assert differ == {"train@grpo-0", "select@grpo-0-s2", *evaluations}
+
+
+@pytest.mark.parametrize(
+    ("data", "path", "cause"),
+    [
+        ("grids", "absent.json", "there is no"),
+        ("grids", "data", "holds outputs of this workspace"),
+        ("grids", "artifacts/steps", "is an output of this workspace"),
+        ("sums", "helper.py", "goes with reward or shaping"),
+    ],
+)
+def test_a_reward_input_that_cannot_be_tracked_is_refused(released, data, path, cause):
+    edit(released, {f"data.{data}.reward_inputs": [path]})
+    with pytest.raises(InputError, match=rf"data\.{data}\.reward_inputs: .*{cause}"):
+        changed(released)
+
+
 @pytest.mark.full
 def test_a_clone_knows_what_a_released_checksum_stands_for(released):
     do(released, "train@grpo-0", {"train.steps": 5})

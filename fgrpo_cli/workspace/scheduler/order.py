@@ -28,6 +28,8 @@ def predecessors(
     found = {}
     for job in jobs:
         before = {up.name for up in plan.upstream(job)} & names
+        if job.checkpoint:  # a run that is to be made again may replace it
+            before |= {plan.job("train", job.checkpoint.policy).name} & names
         before = before.union(*(writers.get(folder, ()) for folder in recorded_inputs(job)))
         found[job.name] = before | preparing if is_checked(job) else before
     return found

@@ -63,6 +63,8 @@ def _check_data(params: "Params") -> None:
     graded = {*params.benchmarks, *params.select.best_on, *params.drift}
     graded |= {name for run in params.all_runs.values() for name in (run.data, *run.eval_data)}
     for name, data in params.data.items():
+        if data.reward_inputs and not (data.shaping or getattr(data, "reward", None)):
+            raise ValueError(f"data.{name}.reward_inputs: this goes with reward or shaping")
         if not isinstance(data, Dataset):
             continue
         if data.problem_settings.task == "synlogic" and name in graded and not data.verifiers:

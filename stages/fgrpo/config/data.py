@@ -32,7 +32,7 @@ class MazeData(Shaped):
 
     @property
     def problem_settings(self) -> Self:
-        return self.model_copy(update={"shaping": {}})
+        return self.with_defaults(*Shaped.model_fields)
 
     def judging(self, grading: Grading) -> None:
         """No grading setting can change a maze's verdict."""

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
-from fgrpo.config.base import Positive, Settings, Text
+from fgrpo.config.base import Distinct, Positive, Settings, Text
 from fgrpo.user_code import checked_reference, file_of
 
 Function = Annotated[str, AfterValidator(checked_reference)]
@@ -71,6 +71,9 @@ class Shaped(Settings):
     )
     """Named rewards that training adds, such as for format or length. The success rate, the focal
     weight and pass@k ignore them."""
+    reward_inputs: Annotated[list[Text], Distinct] = Field(default_factory=list)
+    """Files or folders that `reward` or `shaping` reads, such as a table of answers. Editing one
+    then trains and grades again, as editing the function does."""
 
 
 class Grading(Settings):

@@ -14,7 +14,7 @@ from fgrpo.pipeline import layout
 from fgrpo.pipeline.job import Job
 from fgrpo.pipeline.keys import written
 from fgrpo.pipeline.manifest import read_manifest
-from fgrpo.pipeline.specs import RolloutSpec, Spec, parse_spec
+from fgrpo.pipeline.specs import RolloutSpec, Spec, TrainSpec, parse_spec
 
 _UNFINISHED = {
     "train": {"checkpoints": "outputs/checkpoints", "scratch": "scratch"},
@@ -46,10 +46,10 @@ class Earlier(NamedTuple):
         return self.manifest["spec"]["train"].get("checkpoint_dtype") in (None, dtype)
 
     def follows(self, course: str, inputs: Mapping[str, str]) -> bool:
-        """`inputs` has checksums by role."""
+        """`inputs` has checksums by role. A role that it leaves out may have any."""
         with suppress(ValueError, KeyError):  # a record that is damaged
             spec, checksums = self.spec, self.manifest["checksums"]["inputs"]
-            return spec.by_role(checksums) == inputs and spec.course() == course
+            return inputs.items() <= spec.by_role(checksums).items() and spec.course() == course
         return False
 
     def only_checkpoints(self) -> "Earlier":
@@ -57,28 +57,31 @@ class Earlier(NamedTuple):
 
     def take(self, folder: Path, root: Path) -> bool:
         """Links each output into `folder` by its role. False if any is missing or damaged."""
-        checksum, made = Checksums(root / layout.CHECKSUMS), self.manifest["checksums"]
         remove(folder)
         try:
             for role, path in self.outputs.items():
                 link(path, folder / role)
-            paths = self.manifest["spec"]["outputs"]
-            return "outputs" not in made or all(
-                checksum(folder / role) == made["outputs"][paths[role]] for role in self.outputs
-            )
+            return self._replace(outputs={r: folder / r for r in self.outputs}).intact(root)
         except OSError:
             return False
+
+    def intact(self, root: Path) -> bool:
+        checksum, made = Checksums(root / layout.CHECKSUMS), self.manifest["checksums"]
+        paths = self.manifest["spec"]["outputs"]
+        return "outputs" not in made or all(
+            checksum(path) == made["outputs"][paths[role]] for role, path in self.outputs.items()
+        )
 
 
 def earlier_results(job: Job) -> list[Earlier]:
     """Of this job or any other, the furthest first."""
-    spec = job.spec
-    found = of_course(spec.stage, spec.course(), spec.by_role(job.checksums), job.root)
-    return [e for e in found if not any(job.work in path.parents for path in e.outputs.values())]
-
-
-def of_course(stage: str, course: str, inputs: Mapping[str, str], root: Path) -> list[Earlier]:
-    found = (earlier for earlier in _stored(stage, root) if earlier.follows(course, inputs))
+    course, inputs = job.spec.course(), job.spec.by_role(job.checksums)
+    found = [
+        earlier
+        for earlier in on_disk(job.spec.stage, job.root)
+        if earlier.follows(course, inputs)
+        and not any(job.work in path.parents for path in earlier.outputs.values())
+    ]
     return sorted(found, key=lambda earlier: -earlier.reach)
 
 
@@ -126,17 +129,20 @@ def unusable(spec: Spec, root: Path) -> Iterator[Path]:
 
 
 def spare(checkpoint: Path, manifest: dict[str, Any], root: Path) -> None:
-    """Keeps a checkpoint that is not among its run's outputs."""
+    """Keeps a checkpoint that is not among its run's outputs, in place of an older one."""
     record = manifest | {"checksums": {"inputs": manifest["checksums"]["inputs"]}}
-    spec = manifest["spec"]
-    name = digest(to_json([spec, record["checksums"], checkpoint.name]))[:16]
-    folder = root / layout.SPARE / spec["key"] / name
+    spec = Earlier(record, {}).spec
+    assert isinstance(spec, TrainSpec)
+    name = to_json(
+        [spec.course(), spec.train.checkpoint_dtype, record["checksums"], checkpoint.name]
+    )
+    folder = root / layout.SPARE / spec.key / digest(name)[:16]
     remove(folder)
     link(checkpoint, folder / "checkpoints" / checkpoint.name)
     write_text(folder / layout.RECORD, to_json(record))
 
 
-def _stored(stage: str, root: Path) -> Iterator[Earlier]:
+def on_disk(stage: str, root: Path) -> Iterator[Earlier]:
     found = [_published(path, root) for path in sorted(root.glob(layout.manifest(stage, "*")))]
     records = [*root.glob(f"{layout.EARLIER}/{stage}-*/*/{layout.RECORD}")]
     records += root.glob(f"{layout.SPARE}/*/*/{layout.RECORD}") if stage == "train" else []

@@ -10,16 +10,28 @@ from filelock import FileLock, Timeout
 
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError, JobError
-from fgrpo.files import Checksums, digest, flush, link, remove, to_json, user_path, write_text
+from fgrpo.files import (
+    Checksums,
+    digest,
+    flush,
+    link,
+    remove,
+    to_json,
+    update_text,
+    user_path,
+    write_text,
+)
 from fgrpo.pipeline import layout
+from fgrpo.pipeline.checkpoints import checkpoint_checksum
 from fgrpo.pipeline.earlier import forget_overtaken
 from fgrpo.pipeline.graders import present_versions
 from fgrpo.pipeline.job import Job
+from fgrpo.pipeline.keys import written
 from fgrpo.pipeline.launch import run_stage
-from fgrpo.pipeline.manifest import begin_manifest, read_manifest
+from fgrpo.pipeline.manifest import begin_manifest, find_manifest, read_manifest
 from fgrpo.pipeline.sources import source_checksum
 from fgrpo.pipeline.specs import Spec, TrainSpec, read_spec
-from fgrpo.pipeline.specs.base import Directions
+from fgrpo.pipeline.specs.base import CHECKPOINT, Directions
 from fgrpo.pipeline.unfinished import recording
 from fgrpo.progress import Reporter
 
@@ -31,6 +43,8 @@ def execute(spec_path: Path, root: Path, runtime: Runtime, report: Reporter) -> 
         if isinstance(spec, TrainSpec):
             spec = _with_present_sources(spec, spec_path, root, report)
         inputs = input_checksums(spec, root)
+        if spec.indirect:  # DVC reads this afterwards, and it may be older than a checkpoint
+            update_text(root / layout.inputs(spec.stage, spec.key), to_json(inputs))
         limits = dict(Directions.read(folder).grading or {})
         directed = spec.with_graders(lambda grader: grader.model_copy(update=limits))
         job = Job(directed, root, folder / identity(spec, inputs), runtime, report, inputs)
@@ -53,15 +67,13 @@ def _work(spec: Spec, job: Job, noted: dict[str, object]) -> None:
     root, record = job.root, job.work / layout.RECORD
     graders = present_versions(spec.inputs, root) if spec.grades else {}
     if job.scratch.exists():  # it resumes, perhaps after a grader's correction
-        graders = dict.fromkeys(graders, 1)
-        with suppress(OSError, ValueError):
-            graders = read_manifest(record)["graders"]
+        graders = find_manifest(record).get("graders", dict.fromkeys(graders, 1))
     write_text(record, to_json(begin_manifest(spec, job.checksums, graders, root) | noted))
     job.scratch.mkdir(exist_ok=True)
     (job.work / "outputs").mkdir(exist_ok=True)
     with recording(job.report, job.work) as report:
         details = run_stage(replace(job, report=report))
-    if input_checksums(spec, root) != job.checksums:
+    if not _file_checksums(spec, root).items() <= job.checksums.items():
         remove(job.work)  # it may hold a mixture of the old inputs and the new
         raise JobError(f"The inputs of {spec.name} changed while it ran. Run it again.")
     flush(job.work / "outputs")
@@ -78,9 +90,7 @@ def _with_present_sources(spec: Spec, spec_path: Path, root: Path, report: Repor
         if changed := [name for name in present if present[name] != spec.sources[name]]:
             report.note(f"{changed[0]} has changed since this job was planned; using it as it is.")
             spec = spec.model_copy(update={"sources": present})
-            inputs = to_json(input_checksums(spec, root))
-            write_text(spec_path, spec.text())
-            write_text(root / layout.inputs(spec.stage, spec.key), inputs)
+            update_text(spec_path, spec.text())
     return spec
 
 
@@ -88,7 +98,24 @@ def identity(spec: Spec, inputs: dict[str, str]) -> str:
     return digest(spec.text() + to_json(inputs))[:16]
 
 
+def is_finished(spec: Spec, root: Path) -> bool:
+    """As its manifest says, without asking the cache."""
+    with suppress(OSError, ValueError, JobError):
+        manifest = read_manifest(root / spec.manifest)
+        return (
+            manifest["spec"] == written(spec)
+            and manifest["checksums"]["inputs"] == input_checksums(spec, root)
+            and all((root / path).exists() for path in spec.outputs.values())
+        )
+    return False
+
+
 def input_checksums(spec: Spec, root: Path) -> dict[str, str]:
+    files = _file_checksums(spec, root)
+    return files | {CHECKPOINT: checkpoint_checksum(spec, root)} if spec.checkpoint else files
+
+
+def _file_checksums(spec: Spec, root: Path) -> dict[str, str]:
     for name in (*spec.inputs.values(), *spec.sources):
         if not (path := root / user_path(name)).exists():
             raise InputError(f"{spec.name} needs {path}, which is missing. Run `dvc repro`.")

@@ -6,6 +6,7 @@ from fgrpo.formats.problems import GOLDS, PROMPTS
 
 PARAMS = "params.yaml"
 SPECS = "artifacts/specs"
+INPUTS = "artifacts/inputs"
 RUNTIME = f"{SPECS}/runtime.json"
 WORK = ".work"
 MADE = ("artifacts", "data/prepared")
@@ -44,7 +45,7 @@ def work(stage: str, key: str) -> str:
 
 
 def inputs(stage: str, key: str) -> str:
-    return f"artifacts/inputs/{stage}/{key}.json"
+    return f"{INPUTS}/{stage}/{key}.json"
 
 
 def manifest(stage: str, key: str) -> str:

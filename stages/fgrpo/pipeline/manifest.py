@@ -42,6 +42,13 @@ def refuse_newer(path: Path) -> None:
         read_manifest(path)
 
 
+def find_manifest(path: Path) -> dict[str, Any]:
+    """Empty if it is missing, or cannot be used."""
+    with suppress(OSError, InputError):
+        return read_manifest(path)
+    return {}
+
+
 def read_manifest(path: Path) -> dict[str, Any]:
     try:
         manifest: dict[str, Any] = json.loads(path.read_bytes())

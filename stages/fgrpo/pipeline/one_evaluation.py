@@ -7,16 +7,15 @@ from typing import Any
 
 from fgrpo.config.names import BASE, job_key
 from fgrpo.config.params import Params
-from fgrpo.errors import InputError, JobError
+from fgrpo.errors import InputError
 from fgrpo.files import remove, write_text
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.earlier import set_aside
-from fgrpo.pipeline.execute import execute, input_checksums, sweep
-from fgrpo.pipeline.keys import written
+from fgrpo.pipeline.execute import execute, is_finished, sweep
 from fgrpo.pipeline.logs import logged
 from fgrpo.pipeline.manifest import read_manifest
 from fgrpo.pipeline.sources import Sources
-from fgrpo.pipeline.specs import KINDS, Spec
+from fgrpo.pipeline.specs import KINDS
 from fgrpo.progress import Reporter
 
 _STAGES = ("prepare", "start", "rollout", "eval")
@@ -41,7 +40,7 @@ class OneEvaluation:
         if self._params.runtime.servers and (self.root / self.jobs["eval"].manifest).exists():
             remove(self.root)
         for job in self.jobs.values():
-            if job.stage in _REUSED and self._finished(job):
+            if job.stage in _REUSED and is_finished(job, self.root):
                 continue
             set_aside(job, self.root)
             write_text(self.root / job.path, job.text())
@@ -55,14 +54,3 @@ class OneEvaluation:
 
     def details(self, stage: str) -> dict[str, Any]:
         return dict(read_manifest(self.root / self.jobs[stage].manifest)["details"])
-
-    def _finished(self, job: Spec) -> bool:
-        try:
-            manifest = read_manifest(self.root / job.manifest)
-            return (
-                manifest["spec"] == written(job)
-                and manifest["checksums"]["inputs"] == input_checksums(job, self.root)
-                and self.output(job.stage).exists()
-            )
-        except (OSError, ValueError, JobError):
-            return False

@@ -7,13 +7,12 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 
 from fgrpo.config.params import Params
-from fgrpo.errors import JobError
 from fgrpo.pipeline.checkpoints import stored_steps
-from fgrpo.pipeline.execute import input_checksums
+from fgrpo.pipeline.execute import is_finished
 from fgrpo.pipeline.keys import written
 from fgrpo.pipeline.manifest import read_manifest
 from fgrpo.pipeline.sources import Sources
-from fgrpo.pipeline.specs import KINDS, SelectSpec, Spec, parse_spec
+from fgrpo.pipeline.specs import KINDS, SelectSpec, Spec, TrainSpec, parse_spec
 from fgrpo.pipeline.specs.base import Directions
 
 
@@ -92,15 +91,8 @@ class Plan:
         """Its checkpoints on disk, finished or not. None if what it trains from will change."""
         run = self.job("train", policy)
         ready = all(map(self.finished, self.with_ancestors(self._makers_of(run))))
-        return stored_steps(run, self._root) if ready else None
+        assert isinstance(run, TrainSpec)
+        return stored_steps(*run.at(0), self._root) if ready else None
 
     def finished(self, job: Spec) -> bool:
-        """As its manifest says, without asking the cache."""
-        with suppress(OSError, ValueError, JobError):
-            manifest = read_manifest(self._root / job.manifest)
-            return (
-                manifest["spec"] == written(job)
-                and manifest["checksums"]["inputs"] == input_checksums(job, self._root)
-                and all((self._root / path).exists() for path in job.outputs.values())
-            )
-        return False
+        return is_finished(job, self._root)

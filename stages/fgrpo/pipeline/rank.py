@@ -1,5 +1,6 @@
 """One of the processes that torchrun starts for a job."""
 
+import gc
 import os
 import sys
 import threading
@@ -55,4 +56,5 @@ def _connect(launch: Launch) -> Ranks:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(200_000)  # as in the command's `main`
     main(Path(sys.argv[1]), int(sys.argv[2]))

@@ -10,7 +10,7 @@ from fgrpo.config.data import MazeData
 from fgrpo.config.params import Params
 from fgrpo.errors import InputError
 from fgrpo.files import Checksums, files_under, to_json, user_path, write_text
-from fgrpo.pipeline import layout, turn_end
+from fgrpo.pipeline import layout
 from fgrpo.pipeline.imports import imported_files
 
 _BESIDE_A_MODEL = re.compile(
@@ -22,14 +22,28 @@ _BESIDE_A_MODEL = re.compile(
 
 class Sources:
     def __init__(self, params: Params, root: Path) -> None:
-        self._params, self._root = params, root
+        self._params, self.root = params, root
         self._checksum = cache(lambda path: source_checksum(path, root))
 
     def checker_code(self, name: str) -> dict[str, str]:
         if isinstance(data := self._params.data[name], MazeData):
             return {}
         reward = self.checksum(f"data.{name}.reward", data.reward_file)
+        reward |= self.reward_inputs(name) if reward else {}
         return reward | self.checksum(f"data.{name}.verifiers", data.verifiers)
+
+    def reward_inputs(self, name: str) -> dict[str, str]:
+        setting = f"data.{name}.reward_inputs"
+        found: dict[str, str] = {}
+        for path in self._params.data[name].reward_inputs:
+            folder = self._resolve(setting, path).resolve()
+            if any(folder in (self.root / made).resolve().parents for made in layout.MADE):
+                raise InputError(
+                    f"{layout.PARAMS}: {setting}: {path} holds outputs of this workspace. "
+                    "Name the files in it that the reward reads."
+                )
+            found |= self.checksum(setting, path)
+        return found
 
     def model_folder(self, name: str) -> dict[str, str]:
         model, setting = self._params.models[name], f"models.{name}.source"
@@ -40,15 +54,12 @@ class Sources:
             raise InputError(f"{layout.PARAMS}: models.{name}: the folder {path} {cause}")
         return self.checksum(setting, model.source)
 
-    def missed_turn_end(self, name: str) -> bool:
-        return turn_end.was_missed(name, self._root)
-
     def checksum(self, setting: str, path: str | None) -> dict[str, str]:
         if path is None:
             return {}
         found = self._resolve(setting, path)
         # Its checksum would be taken before the job that rewrites it has run.
-        if any(found.resolve().is_relative_to((self._root / f).resolve()) for f in layout.MADE):
+        if any(found.resolve().is_relative_to((self.root / f).resolve()) for f in layout.MADE):
             raise InputError(
                 f"{layout.PARAMS}: {setting}: {path} is an output of this workspace. "
                 "Copy it to another folder, and name the copy."
@@ -59,7 +70,7 @@ class Sources:
 
     def _resolve(self, setting: str, path: str) -> Path:
         try:
-            (found := self._root / user_path(path)).resolve()
+            (found := self.root / user_path(path)).resolve()
         except (RuntimeError, ValueError):
             raise InputError(f"{layout.PARAMS}: {setting}: {path!r} is not a valid path") from None
         return found

@@ -20,6 +20,8 @@ from fgrpo.pipeline.sources import Sources
 
 PARENT = "parent/"
 """Before the role of each input of the run whose checkpoint a job reads."""
+CHECKPOINT = "checkpoint"
+"""Stands for that checkpoint among the job's checksums, since it has no fixed path."""
 
 
 class Sizes(Protocol):
@@ -131,7 +133,8 @@ class Spec(Settings):
         return to_json(written(self))
 
     def by_role(self, checksums: Mapping[str, str]) -> dict[str, str]:
-        return {role: checksums[path] for role, path in self.inputs.items()}
+        paths = self.inputs | {CHECKPOINT: CHECKPOINT}
+        return {role: checksums[path] for role, path in paths.items() if path in checksums}
 
     def with_graders(self, change: Callable[[GraderSettings], GraderSettings]) -> Self:
         def changed(value: Any) -> Any:

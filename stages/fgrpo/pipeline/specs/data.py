@@ -6,7 +6,7 @@ from typing import Self
 from fgrpo.config.data import MazeData, ProblemSettings
 from fgrpo.config.models import Model
 from fgrpo.config.params import Params, require
-from fgrpo.pipeline import layout
+from fgrpo.pipeline import corrections, layout
 from fgrpo.pipeline.sources import Sources
 from fgrpo.pipeline.specs.base import Spec
 from fgrpo.tasks.registry import TASKS
@@ -19,6 +19,8 @@ class PrepareSpec(Spec):
     stage: str = "prepare"
     data: MazeData | ProblemSettings
     tokenizer: Model | None = None
+    prefill: bool = False
+    """Version 0.1.0 closed the assistant turn on which some of its prompts end."""
 
     @classmethod
     def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
@@ -37,6 +39,7 @@ class PrepareSpec(Spec):
                 key=name,
                 data=data.problem_settings,
                 tokenizer=tokenizer,
+                prefill=corrections.closed_prefill(name, sources.root),
                 sources=read,
                 outputs=outputs,
             )

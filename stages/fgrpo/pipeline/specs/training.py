@@ -12,7 +12,7 @@ from fgrpo.config.names import BASE, job_key
 from fgrpo.config.params import Params, PolicyId
 from fgrpo.config.rollout import Eval, Rollout
 from fgrpo.config.train import Train
-from fgrpo.pipeline import layout
+from fgrpo.pipeline import corrections, layout
 from fgrpo.pipeline.sources import Sources
 from fgrpo.pipeline.specs.base import PARENT, Checkpoint, Sizes, Spec, Workload
 from fgrpo.user_code import file_of
@@ -34,7 +34,7 @@ class StartSpec(Spec):
             yield cls(
                 key=name,
                 model=model.origin,
-                turn_end=sources.missed_turn_end(name),
+                turn_end=bool(model.source) and corrections.missed_turn_end(name, sources.root),
                 sources=sources.model_folder(name),
                 inputs=layout.problem_files(model.warm_start.data) if model.warm_start else {},
                 outputs={"weights": layout.weights(job_key(BASE, name))},
@@ -72,6 +72,7 @@ class TrainSpec(Spec):
         code, shaping = sources.checker_code(train.data), params.data[train.data].shaping
         for name, part in shaping.items():
             code |= sources.checksum(f"data.{train.data}.shaping.{name}", part.reward_file)
+        code |= sources.reward_inputs(train.data)
         for setting, function in train.own_functions.items():
             code |= sources.checksum(f"train.{setting}", file_of(function))
         for data in train.eval_data:
