@@ -13,7 +13,7 @@ from side_fgrpo import run_job
 from fgrpo.config.data import MazeData
 from fgrpo.model.source import locate, point_to_hub
 from fgrpo.pipeline import layout
-from fgrpo.tasks.maze import generate
+from fgrpo.tasks.maze import make
 from fgrpo_cli.workspace import params_file
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -61,8 +61,9 @@ def maze_data(count: int, size: int) -> dict[str, Any]:
 
 def problems(kind: str, count: int, model: str) -> list[dict[str, Any]]:
     if kind == "maze":
-        mazes = generate(MazeData(**maze_data(count, MAZE_SIZES[model])))
-        return [{"prompt": maze.prompt, "answer": maze.answer} for maze in mazes]
+        _, grids, paths = make(MazeData(**maze_data(count, MAZE_SIZES[model])))
+        chats = ([{"role": "user", "content": grid}] for grid in grids)
+        return [{"prompt": c, "answer": path} for c, path in zip(chats, paths, strict=True)]
     if kind.endswith("words"):
         rng, size = random.Random(0), 64 if kind == "words" else 128
         texts = [" ".join(f"w{rng.randrange(1, WORDS)}" for _ in range(size)) for _ in range(count)]

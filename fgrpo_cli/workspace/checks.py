@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING
 from fgrpo.config.params import Params
 from fgrpo.pipeline.plan import Plan
 from fgrpo.pipeline.specs import Spec
-from fgrpo.preflight.facts import Facts
+from fgrpo.preflight.facts import LONG, Facts
 from fgrpo.preflight.findings import Finding, amount, refuse_errors, size
 from fgrpo.preflight.needs import missing, without_absent_checkouts
-from fgrpo.preflight.workload import LONG, effort
 from fgrpo_cli.commands.options import Format
 from fgrpo_cli.output.console import say
 from fgrpo_cli.output.tables import print_rows
@@ -48,10 +47,7 @@ class Checks:
     def before_long_work(self, jobs: Sequence[Spec], pending: Pending | None = None) -> None:
         """Short work is left to fail by itself, which costs less than importing torch here."""
         facts = Facts(self.plan, self._root)
-        if (
-            effort(jobs, facts) < LONG
-            or effort(jobs := pending() if pending else jobs, facts) < LONG
-        ):
+        if facts.effort(jobs) < LONG or facts.effort(jobs := pending() if pending else jobs) < LONG:
             return
         estimates, findings = self._review(jobs, facts)
         with redirect_stdout(sys.stderr):

@@ -5,8 +5,7 @@ from dvc.repo.reproduce import plan_repro
 from commands import ACTIVE, call, edit, fgrpo, repro
 from fgrpo.objective.regularisers import matched_lr_factor
 from fgrpo.pipeline import layout
-from fgrpo.preflight.facts import Facts
-from fgrpo.preflight.workload import LONG, effort
+from fgrpo.preflight.facts import LONG, Facts
 from fgrpo.tasks.registry import TASKS
 from fgrpo_cli.workspace.checks import Checks
 from fgrpo_cli.workspace.folder import Workspace
@@ -159,7 +158,7 @@ def test_the_paper_takes_about_fifty_million_evaluation_samples():
 @pytest.mark.parametrize("preset", preset_names())
 def test_only_the_laptop_presets_count_as_short(preset):
     plan = plan_of(preset)
-    short = effort(plan.jobs, Facts(plan, PRESETS / preset)) < LONG
+    short = Facts(plan, PRESETS / preset).effort(plan.jobs) < LONG
     assert short == (preset.startswith("maze") or preset in ("small-llm", "eval-only"))
 
 

@@ -4,6 +4,7 @@ It sees all tokens as one row. Everything but attention acts on each token alone
 of prompts and responses matters only to the `Attend` that comes with the call.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -30,6 +31,12 @@ def obstacle_to_sharing(config: PreTrainedConfig) -> str | None:
     if (getattr(config, "rope_parameters", None) or {}).get("rope_type") in ("dynamic", "longrope"):
         return "this model's position encoding depends on the batch's length"
     return None
+
+
+def install(module: Any) -> None:
+    """Each block keeps its place as a module, which is where FSDP and checkpointing act."""
+    for block in module.base_model.layers:
+        block.forward = partial(run_block, block)
 
 
 def run_block(

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import partial
 from typing import Any
 
 import torch
@@ -30,9 +29,7 @@ class LanguageModel:
         self.obstacle = decoder.obstacle_to_sharing(module.config)
         self.shares_prompt = share_prompt and self.obstacle is None
         if self.shares_prompt:
-            # Each block keeps its place as a module, which is where FSDP and checkpointing act.
-            for block in self._body.layers:
-                block.forward = partial(decoder.run_block, block)
+            decoder.install(module)
         self.recomputes = self.compiles = False
         """Whether scoring recomputes the blocks for the gradient, and runs them compiled."""
         self.logits_at_once = LOGITS_AT_ONCE

@@ -3,7 +3,7 @@
 from math import log2
 from typing import NamedTuple
 
-from fgrpo.config.data import MazeData
+from fgrpo.config.data import Dataset
 from fgrpo.config.train import Train
 from fgrpo.model.shape import Shape, missing_weights
 from fgrpo.pipeline.specs import RolloutSpec, Spec, StartSpec, TrainSpec
@@ -13,7 +13,7 @@ from fgrpo.preflight.machine import Machine
 
 COPIES = 2
 """An output, and its copy in DVC's cache."""
-_SAMPLE_BYTES, _VERDICT_BYTES, _PROBLEM_BYTES, _MAZE_BYTES = 12, 4, 200, 50
+_SAMPLE_BYTES, _VERDICT_BYTES, _PROBLEM_BYTES, _PLAIN_BYTES = 12, 4, 200, 50
 
 
 class Estimate(NamedTuple):
@@ -87,7 +87,7 @@ def _bytes_without_model(job: Spec, facts: Facts, machine: Machine) -> int | Non
         shape = facts.shape(train.model)
         return shape.parameters * _stored_bytes(train, machine) if shape else None
     if job.stage == "prepare":
-        each = _MAZE_BYTES if isinstance(facts.params.data[job.key], MazeData) else _PROBLEM_BYTES
+        each = _PROBLEM_BYTES if isinstance(facts.params.data[job.key], Dataset) else _PLAIN_BYTES
         return (problems := facts.count(job.key)) and COPIES * each * problems
     if job.stage == "eval":
         samples = facts.plan.job("rollout", job.key).workload(facts).samples

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from fgrpo.config.data import MazeData
+from fgrpo.config.data import Dataset
 from fgrpo.config.names import BASE, job_key
 from fgrpo.config.train import Train
 from fgrpo.errors import InputError
@@ -22,8 +22,11 @@ from fgrpo.pipeline.specs.base import PARENT
 from fgrpo.preflight import published
 from fgrpo.preflight.findings import Finding
 from fgrpo.tasks import maze
+from fgrpo.tasks.registry import TASKS
 from fgrpo.train.schedule import kept_checkpoints
 
+LONG = 1e14
+"""Of `effort`: about an hour of a processor core."""
 _USUAL_PROMPT_TOKENS = 1024
 
 
@@ -39,6 +42,14 @@ class Facts:
 
     def model_of(self, job: Spec) -> str | None:
         return job.parts.model or self._models.get(job.parts.policy) if job.uses_model else None
+
+    def effort(self, jobs: Iterable[Spec]) -> int:
+        """Parameters times tokens, summed over the jobs."""
+        return sum(
+            shape.parameters * (job.workload(self).tokens or 0)
+            for job in jobs
+            if (model := self.model_of(job)) and (shape := self.shape(model))
+        )
 
     def checkpoints(self, train: Train) -> list[int]:
         if problems := self.count(train.data):
@@ -73,9 +84,10 @@ class Facts:
 
     def prompt_tokens(self, name: str) -> int:
         """The longest prompt, for estimates of memory."""
-        if isinstance(data := self.params.data[name], MazeData):
-            return (2 * data.size - 1) ** 2 + 1
-        return data.max_prompt_tokens or _USUAL_PROMPT_TOKENS
+        if isinstance(data := self.params.data[name], Dataset):
+            return data.max_prompt_tokens or _USUAL_PROMPT_TOKENS
+        # A plain prompt has a token a sign, and one that opens the reply.
+        return max(len("".join(prompt.text.split())) for prompt in self.prompts(name) or ()) + 1
 
     def _shape(self, name: str) -> Shape | None:
         model = self.params.models[name]
@@ -90,7 +102,7 @@ class Facts:
             return None
 
     def count(self, name: str) -> int | None:
-        if (data := self.params.data[name]).count or isinstance(data, MazeData):
+        if (data := self.params.data[name]).count or not isinstance(data, Dataset):
             return data.count
         if details := self.finished("prepare", name):
             return int(details["problems"])
@@ -100,8 +112,11 @@ class Facts:
 
     def _prompts(self, name: str) -> list[Prompt] | None:
         """Before `prepare` has run, those over max_prompt_tokens are among them."""
-        if isinstance(data := self.params.data[name], MazeData):  # all are equally long
-            return list(maze.generate(data.model_copy(update={"count": 1, "skip": 0})))
+        if not isinstance(data := self.params.data[name], Dataset):  # all are equally long
+            make = TASKS[data.task].make_plain
+            assert make
+            (key,), (text,), _ = make(data.model_copy(update={"count": 1, "skip": 0}))
+            return [Prompt(key, [{"role": "user", "content": text}])]
         if self.finished("prepare", name):
             return read_prompts(self.root / layout.problems(name) / PROMPTS)
         if not data.file:

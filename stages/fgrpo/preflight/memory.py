@@ -8,6 +8,7 @@ from fgrpo.model.sequences import PASS_TOKENS
 from fgrpo.model.shape import Shape
 from fgrpo.preflight.machine import Machine
 from fgrpo.sampling.torch_sampler import BATCH_ROWS
+from fgrpo.sampling.vllm_options import PARALLEL
 
 _PAGED_SEQUENCES = 16
 """A paged sampler waits for room. With room for fewer than these it is of little use."""
@@ -23,7 +24,7 @@ def for_sampling(shape: Shape, length: int, rows: int, machine: Machine) -> Memo
     """`rows` sequences of `length` tokens are wanted."""
     options = machine.runtime.vllm if machine.vllm else {}
     parts = 1
-    for name in ("tensor_parallel_size", "pipeline_parallel_size"):
+    for name in PARALLEL:
         parts *= value if isinstance(value := options.get(name), int) and value > 0 else 1
     weights = shape.parameters * machine.value_bytes // parts
     smaller = "quantization" in options or "cpu_offload_gb" in options

@@ -14,6 +14,7 @@ from fgrpo.pipeline.specs import PrepareSpec, Spec, StartSpec, TrainSpec
 from fgrpo.preflight.facts import data_of
 from fgrpo.preflight.findings import Finding
 from fgrpo.preflight.published import GATED
+from fgrpo.tasks.registry import TASKS
 
 _SYNLOGIC = "https://github.com/MiniMax-AI/SynLogic"
 _EXTRAS = {
@@ -60,13 +61,10 @@ def _own_method(job: TrainSpec, root: Path) -> Iterator[Finding]:
 
 
 def _for_grading(subject: str, data: Dataset, root: Path) -> Iterator[Finding]:
-    if data.problem_settings.task == "ifeval":
-        yield from _extra(subject, "ifeval")
-        if not _has_punkt():
-            command = "python -m nltk.downloader punkt_tab"
-            yield Finding("error", subject, f"needs NLTK's Punkt tables. Run: {command}")
-    if data.task == "reasoning_gym":
-        yield from _extra(subject, "reasoning-gym")
+    if name := data.problem_settings.task:
+        yield from _extra(subject, TASKS[name].extra)
+        if lacking := TASKS[name].lacks():
+            yield Finding("error", subject, f"needs {lacking}")
     if data.verifiers:
         yield from _extra(subject, "synlogic")
         if not ((checkout := _checkout(data, root)) / "task2verifier.py").is_file():
@@ -80,8 +78,8 @@ def _for_job(job: Spec, params: Params) -> Iterator[Finding]:
         yield from _login(f"models.{job.key}", job.model.source, "model")
     if isinstance(job, PrepareSpec) and isinstance(job.data, ProblemSettings) and not job.data.file:
         yield from _login(f"data.{job.key}", job.data.source, "dataset")
-    if isinstance(job, PrepareSpec) and job.data.task == "reasoning_gym":
-        yield from _extra(f"data.{job.key}", "reasoning-gym")
+    if isinstance(job, PrepareSpec) and job.data.task and TASKS[job.data.task].generate:
+        yield from _extra(f"data.{job.key}", TASKS[job.data.task].extra)
     if isinstance(job, TrainSpec) and job.train.lora_rank:
         yield from _extra("train.lora_rank", "lora")
     if isinstance(job, TrainSpec) and runtime.wandb:
@@ -91,8 +89,8 @@ def _for_job(job: Spec, params: Params) -> Iterator[Finding]:
         yield from _extra("runtime.sampler", "vllm")
 
 
-def _extra(subject: str, extra: str) -> Iterator[Finding]:
-    if absent := [module for module in _EXTRAS[extra] if not find_spec(module)]:
+def _extra(subject: str, extra: str | None) -> Iterator[Finding]:
+    if extra and (absent := [module for module in _EXTRAS[extra] if not find_spec(module)]):
         advice = f"In fgrpo's checkout, run: pip install '.[{extra}]'"
         yield Finding("error", subject, f"needs {absent[0]}. {advice}")
 
@@ -113,18 +111,6 @@ def _login(subject: str, hub_id: str | None, kind: str) -> Iterator[Finding]:
         f"Otherwise accept its terms at {page} and run: hf auth login"
     )
     yield Finding("warning" if os.environ.get("HF_ENDPOINT") else "error", subject, text)
-
-
-def _has_punkt() -> bool:
-    if not find_spec("nltk"):
-        return False
-    import nltk
-
-    try:
-        nltk.data.find("tokenizers/punkt_tab")
-    except LookupError:
-        return False
-    return True
 
 
 def _checkout(data: Dataset, root: Path) -> Path:

@@ -2,38 +2,31 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from fgrpo.files import files_under
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.specs import Spec
 from fgrpo.preflight.estimates import Estimate, estimate
-from fgrpo.preflight.facts import Facts
+from fgrpo.preflight.facts import LONG, Facts
 from fgrpo.preflight.findings import Finding, size
 from fgrpo.preflight.inputs import check_data, check_models
 from fgrpo.preflight.machine import Machine, survey
-from fgrpo.preflight.workload import LONG, effort
 
 _TOO_LONG_FOR_A_CPU = 100 * LONG
 
 
-class Review(NamedTuple):
-    estimates: list[Estimate]
-    findings: list[Finding]
-
-
-def review(jobs: Sequence[Spec], facts: Facts) -> Review:
+def review(jobs: Sequence[Spec], facts: Facts) -> tuple[list[Estimate], list[Finding]]:
     machine = survey(facts.params.runtime)
     estimates = [estimate(job, facts, machine) for job in jobs]
     findings = [*check_models(jobs, facts, machine), *check_data(jobs, facts), *facts.faults]
     if any(row.memory != 0 for row in estimates):
         findings += [*machine.findings(), *check_memory(estimates, machine)]
-        if not machine.gpu and effort(jobs, facts) > _TOO_LONG_FOR_A_CPU:
+        if not machine.gpu and facts.effort(jobs) > _TOO_LONG_FOR_A_CPU:
             text = "with no GPU, this may take days or far longer"
             findings.append(Finding("warning", "runtime.device", text))
     begun = {job.name: _bytes_in_progress(job, facts) for job in jobs}
     findings += check_disk(estimates, begun, shutil.disk_usage(facts.root).free)
-    return Review(estimates, findings)
+    return estimates, findings
 
 
 def check_memory(estimates: Sequence[Estimate], machine: Machine) -> Iterator[Finding]:

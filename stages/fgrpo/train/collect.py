@@ -104,9 +104,9 @@ class Batch:
     def _advantages(self, own: OwnEstimator | None) -> Tensor:
         train = self.train
         estimator = own or METHODS[train.estimator].estimator
+        names = own.offered if own else further_arguments(estimator, 1)
         named = {
-            name: getattr(train if name in Train.model_fields else self, name)
-            for name in further_arguments(estimator, 1)
+            name: getattr(train if name in Train.model_fields else self, name) for name in names
         }
         advantages = estimator(self.total_rewards, **named)
         if train.ds_positive or train.ds_negative:

@@ -49,9 +49,7 @@ class GradedSampler:
             for i, own in zip(chosen, seeds, strict=True)
         ]
         problems = [self.problems[i] for i in chosen]
-        golds: list[tuple[str, str, str, str]] = [
-            (p.problem_id, p.task, p.answer, json.dumps(p.metadata)) for p in problems
-        ]
+        golds = [(p.problem_id, p.task, p.answer, json.dumps(p.metadata)) for p in problems]
 
         def grade(part: Finished) -> tuple[list[str], list[Verdict]]:
             texts = self._engine.texts(part.samples)
@@ -60,12 +58,9 @@ class GradedSampler:
             attempts = [Attempt(*golds[i], text, stopped) for i, text, stopped in rows]
             if self.grader.shaping:
                 prompts = {i: json.dumps(problems[i].prompt) for i in set(owners)}
-                attempts = [
-                    attempt._replace(prompt=prompts[i], token_ids=tuple(tokens.tolist()))
-                    for attempt, i, tokens in zip(
-                        attempts, owners, part.samples.tokens, strict=True
-                    )
-                ]
+                for row, (i, tokens) in enumerate(zip(owners, part.samples.tokens, strict=True)):
+                    ids = tuple(tokens.tolist())
+                    attempts[row] = attempts[row]._replace(prompt=prompts[i], token_ids=ids)
             return texts, self.grader.grade(attempts)
 
         parts, pending = [], []

@@ -7,11 +7,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from fgrpo.errors import JobError
-from fgrpo.files import flush, to_json, write_jsonl, write_text
+from fgrpo.files import to_json, write_jsonl, write_text
 from fgrpo.formats.problems import read_table
 from fgrpo.train.collect import Batch
 
@@ -24,24 +23,23 @@ Metrics = Mapping[str, float | None]
 class RunLog:
     def __init__(self, folder: Path, done: int) -> None:
         """Forgets the steps after `done`, which a resumed run will take again."""
-        self._path = folder / LOG
-        self._path.touch()
-        with self._path.open("r+b") as file:
+        self.path = folder / LOG
+        self.path.touch()
+        with self.path.open("r+b") as file:
             sizes = [len(line) for line in islice(file, done) if line.endswith(b"\n")]
             if len(sizes) < done:
-                raise JobError(f"{self._path} is damaged. Delete {folder} to train from step 1.")
+                raise JobError(f"{self.path} is damaged. Delete {folder} to train from step 1.")
             file.truncate(sum(sizes))
 
     def lines(self) -> Iterator[dict[str, Any]]:
-        with self._path.open("rb") as file:
+        with self.path.open("rb") as file:
             yield from map(json.loads, file)
 
     def append(self, step: int, metrics: Metrics, batch: Batch) -> dict[str, Any]:
-        size = batch.train.group_size
-        correct = np.reshape([verdict.correct for verdict in batch.verdicts], (-1, size)).sum(1)
+        size, correct = batch.train.group_size, batch.correct.sum(1).tolist()
         groups = [
             {"problem_id": p.problem_id, "n": size, "correct": count}
-            for p, count in zip(batch.problems, correct.tolist(), strict=True)
+            for p, count in zip(batch.problems, correct, strict=True)
         ]
         samples = [
             {
@@ -53,15 +51,12 @@ class RunLog:
         ]
         finite = {k: v if v is not None and math.isfinite(v) else None for k, v in metrics.items()}
         line = {"step": step, "metrics": finite, "groups": groups, "samples": samples}
-        with self._path.open("a") as file:
+        with self.path.open("a") as file:
             file.write(json.dumps(line) + "\n")
         return line
 
-    def flush(self) -> None:
-        flush(self._path)
-
     def export(self, run: Path, steps: Path, summary: Path) -> None:
-        with self._path.open("rb") as file:
+        with self.path.open("rb") as file:
             log = pl.read_ndjson(file, infer_schema_length=None)
         run.mkdir(parents=True, exist_ok=True)
         for name in _TABLES:

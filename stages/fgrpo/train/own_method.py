@@ -84,17 +84,8 @@ class OwnEstimator(_Function):
     setting, leading = "advantage", ("rewards",)
     offered = ("correct", "lengths", "mean_logp", "reward_range", "step")
 
-    def __call__(
-        self,
-        rewards: Tensor,
-        correct: Tensor,
-        lengths: Tensor,
-        mean_logp: Tensor,
-        reward_range: Range,
-        step: int,
-    ) -> Tensor:
-        named = zip(self.offered, (correct, lengths, mean_logp, reward_range, step), strict=True)
-        result = self._call(rewards, **dict(named))
+    def __call__(self, rewards: Tensor, **offered: Any) -> Tensor:
+        result = self._call(rewards, **offered)
         advantages = self._shaped(result, rewards, "an advantage a rollout").detach().to(rewards)
         if len(broken := rewards[~advantages.isfinite().all(-1)]):
             raise self.fault(f"gives NaN or infinity for the rewards {broken[0].tolist()}.")
@@ -105,8 +96,9 @@ class OwnEstimator(_Function):
         place = torch.arange(group_size).repeat(3, 1)
         correct = place < torch.tensor([[0], [1], [group_size]])
         rewards = torch.tensor(reward_range, dtype=torch.float64)[correct.long()]
-        given = (rewards, correct, place + 1, -1 / (place.double() + 1), reward_range, 1)
-        self._require_repeatable(lambda: self(*given))
+        given = (correct, place + 1, -1 / (place.double() + 1), reward_range, 1)
+        offered = dict(zip(self.offered, given, strict=True))
+        self._require_repeatable(lambda: self(rewards, **offered))
 
 
 class OwnSurrogate(_Function):

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from statistics import fmean
 
 from fgrpo.errors import InputError
@@ -18,7 +17,7 @@ from fgrpo.pipeline.specs import SelectSpec
 def run(spec: SelectSpec, job: Job) -> Details:
     if spec.checkpoint:
         return {"step": fetch_checkpoint(job, job.output("weights"))}
-    steps = kept_steps(job.input("checkpoints"))
+    steps = list(layout.by_step(job.input("checkpoints")))
     kept = f"It kept the steps {', '.join(map(str, steps))}"
     with suppress(OSError, ValueError):
         run = read_manifest(job.root / layout.manifest("train", spec.key))
@@ -28,7 +27,7 @@ def run(spec: SelectSpec, job: Job) -> Details:
                 f"To choose among all, train it again: dvc repro -s -f train@{spec.key}"
             )
     if "limit" in spec.inputs:
-        limit = _best(kept_steps(job.input("limit")), spec.limit_scores, job)
+        limit = _best(list(layout.by_step(job.input("limit"))), spec.limit_scores, job)
         if not (steps := [step for step in steps if step <= limit]):
             raise InputError(
                 f"{spec.key} has no checkpoint up to step {limit}, which select.not_after sets. "
@@ -42,10 +41,6 @@ def run(spec: SelectSpec, job: Job) -> Details:
     remove(job.output("weights"))
     link(job.input("checkpoints") / layout.checkpoint(step), job.output("weights"))
     return {"step": step}
-
-
-def kept_steps(checkpoints: Path) -> list[int]:
-    return list(layout.by_step(checkpoints))
 
 
 def _best(steps: Sequence[int], scores: Sequence[str], job: Job) -> int:

@@ -1,10 +1,10 @@
 """Where a run's steps go as they come: its log, TensorBoard, Weights & Biases, and the user."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any
 
 from fgrpo.errors import InputError, import_extra
+from fgrpo.files import flush
 from fgrpo.pipeline import layout
 from fgrpo.pipeline.job import Job
 from fgrpo.pipeline.specs import TrainSpec
@@ -20,7 +20,8 @@ class Tracker:
 
     def __init__(self, spec: TrainSpec, job: Job, stack: ExitStack) -> None:
         self._spec, self._job, self._stack = spec, job, stack
-        self._wandb = stack.enter_context(_wandb(spec, job))
+        wanted = job.runtime.wandb and job.ranks.first
+        self._wandb = stack.enter_context(_wandb_run(spec, job)) if wanted else None
         self._shown = (*_SHOWN, *(f"pass@1/{data}" for data in spec.train.eval_data))
         self._log: RunLog | None = None
         self.figures: dict[str, float] = {}
@@ -41,11 +42,14 @@ class Tracker:
             line["metrics"]["tokens/s"] = speed  # not in the log, whose bytes repeat
             self._show(line)
             self.figures["tokens/s"] = speed
-            self._wandb(step, line["metrics"])
+            if self._wandb:
+                self._wandb.log(
+                    {k: v for k, v in line["metrics"].items() if v is not None}, step=step
+                )
 
     def flush(self) -> None:
         if self._log:
-            self._log.flush()
+            flush(self._log.path)
 
     def export(self) -> None:
         if self._log:
@@ -57,15 +61,11 @@ class Tracker:
         self.figures = self.figures | {k: v for k, v in found.items() if v is not None}
 
 
-@contextmanager
-def _wandb(spec: TrainSpec, job: Job) -> Iterator[Callable[[int, Metrics], None]]:
-    if not job.runtime.wandb or not job.ranks.first:
-        yield lambda step, metrics: None
-        return
+def _wandb_run(spec: TrainSpec, job: Job) -> Any:
     wandb = import_extra("wandb", "wandb")
     (folder := job.root / "artifacts/wandb").mkdir(parents=True, exist_ok=True)
     try:
-        run = wandb.init(
+        return wandb.init(
             project=job.runtime.wandb,
             name=spec.key,
             group=spec.parts.run,
@@ -76,7 +76,3 @@ def _wandb(spec: TrainSpec, job: Job) -> Iterator[Callable[[int, Metrics], None]
         )
     except wandb.Error as error:
         raise InputError(f"runtime.wandb: {error}") from None
-    with run:
-        yield lambda step, metrics: run.log(
-            {name: value for name, value in metrics.items() if value is not None}, step=step
-        )

@@ -12,12 +12,11 @@ from fgrpo.pipeline.specs import ValidateSpec
 from fgrpo.sampling.registry import open_sampler
 from fgrpo.sampling.workload import Workload
 from fgrpo.train.graded_sampler import GradedSampler
-from fgrpo.train.selection import kept_steps
 
 
 def run(spec: ValidateSpec, job: Job) -> Details:
-    steps, saved = kept_steps(job.input("checkpoints")), job.scratch / "scores.json"
-    folders = {step: job.input("checkpoints") / layout.checkpoint(step) for step in steps}
+    folders = layout.by_step(job.input("checkpoints"))
+    steps, saved = list(folders), job.scratch / "scores.json"
     scores: dict[str, float] = job.ranks.once(
         lambda: json.loads(saved.read_bytes()) if saved.exists() else {}
     )

@@ -2,7 +2,6 @@
 
 import time
 
-import numpy as np
 import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
@@ -46,17 +45,13 @@ def warm_start(settings: WarmStart, job: Job) -> Details:
         chosen = batch_indices(len(problems), settings.batch, settings.seed, step)
         episodes = [Episode(prompts[i], solutions[i]) for i in chosen]
         tokens = sum(len(episode.response) for episode in episodes)
-        losses = []
-        budget = job.runtime.micro_batch_tokens or PASS_TOKENS
+        total, budget = 0.0, job.runtime.micro_batch_tokens or PASS_TOKENS
         for part in micro_batches(episodes, budget, lm.shares_prompt):
             loss = -response_logprobs(lm, episodes[part], temperature=1.0).sum() / tokens
             loss.backward()
-            losses.append(loss.item())
+            total += loss.item()
         optimizer.step(settings.lr)
-        figures = {
-            "loss": float(np.sum(losses)),
-            "tokens/s": tokens / (time.perf_counter() - began),
-        }
+        figures = {"loss": total, "tokens/s": tokens / (time.perf_counter() - began)}
         if checkpointer.due():
             checkpointer.save(step)
         job.report.progress(step, settings.steps, figures)
