@@ -75,7 +75,7 @@ def test_a_batch_gives_its_metrics_and_applies_the_cut_off_policy(cut_off, kept,
     assert totals == [(sum(kept), len(kept)), (4, 2)]
     log = RunLog(tmp_path, 0)
     for step, gap in enumerate([float("nan"), 0.5], 1):
-        log.append(step, {"gap": gap}, batch)
+        log.append(step, {"gap": gap}, batch, None)
     log.export(tmp_path / "run", tmp_path / "steps.csv", tmp_path / "last.json")
     assert (tmp_path / "steps.csv").read_text() == "step,gap\n1,\n2,0.5\n"
     assert batch.metrics() == {

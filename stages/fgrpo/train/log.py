@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from fgrpo.config.grading import GraderSettings
 from fgrpo.errors import JobError
 from fgrpo.files import to_json, write_jsonl, write_text
 from fgrpo.formats.problems import read_table
@@ -35,12 +36,19 @@ class RunLog:
         with self.path.open("rb") as file:
             yield from map(json.loads, file)
 
-    def append(self, step: int, metrics: Metrics, batch: Batch) -> dict[str, Any]:
+    def append(
+        self, step: int, metrics: Metrics, batch: Batch, judging: GraderSettings | None
+    ) -> dict[str, Any]:
         size, correct = batch.train.group_size, batch.correct.sum(1).tolist()
         groups = [
             {"problem_id": p.problem_id, "n": size, "correct": count}
             for p, count in zip(batch.problems, correct, strict=True)
         ]
+        # Editing the threshold trains nothing, so each row says what its count means.
+        if judging and judging.reward:
+            threshold = judging.reward_range[1] if judging.threshold is None else judging.threshold
+            for group, rewards in zip(groups, batch.rewards.tolist(), strict=True):
+                group |= {"threshold": threshold, "rewards": rewards}
         samples = [
             {
                 "problem_id": problem.problem_id,

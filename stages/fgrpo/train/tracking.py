@@ -38,7 +38,7 @@ class Tracker:
 
     def add(self, step: int, metrics: Metrics, batch: Batch, speed: float) -> None:
         if self._log:
-            line = self._log.append(step, metrics, batch)
+            line = self._log.append(step, metrics, batch, self._spec.judging)
             line["metrics"]["tokens/s"] = speed  # not in the log, whose bytes repeat
             self._show(line)
             self.figures["tokens/s"] = speed
