@@ -4,33 +4,18 @@ import gc
 import os
 import signal
 import sys
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from fgrpo.errors import InputError, JobError, explained
-from fgrpo_cli.commands import (
-    advise,
-    check,
-    clean,
-    compare,
-    drift,
-    evaluate,
-    init,
-    inspect,
-    join,
-    plan,
-    power,
-    prepare,
-    rollout,
-    run,
-    simulate,
-    status,
-    sweep,
-    tail_miss,
-    train,
-)
 
+_COMMANDS = (
+    "init run sweep status check prepare train rollout eval compare power drift inspect advise "
+    "tail-miss simulate clean join plan"
+)
+"""In the order of `--help`. Each is a function in the module of its name."""
 _PATH_ERRORS = (
     FileExistsError,
     FileNotFoundError,
@@ -45,25 +30,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(init.init)
-app.command()(run.run)
-app.command()(sweep.sweep)
-app.command()(status.status)
-app.command()(check.check)
-app.command()(prepare.prepare)
-app.command()(train.train)
-app.command()(rollout.rollout)
-app.command("eval")(evaluate.evaluate)
-app.command()(compare.compare)
-app.command()(power.power)
-app.command()(drift.drift)
-app.command()(inspect.inspect)
-app.command()(advise.advise)
-app.command()(tail_miss.tail_miss)
-app.command()(simulate.simulate)
-app.command()(clean.clean)
-app.command()(join.join)
-app.command()(plan.plan)
+for command in _COMMANDS.split():
+    name = "evaluate" if command == "eval" else command.replace("-", "_")
+    app.command(command)(getattr(import_module(f"fgrpo_cli.commands.{name}"), name))
 
 
 def _print_version(asked: bool) -> None:

@@ -1,7 +1,6 @@
-import json
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -35,7 +34,7 @@ def advise(
 ) -> None:
     """Show what each group size and gamma would do, from the start model's success rates."""
     from fgrpo.config.theory import Advice
-    from fgrpo.formats.counts import read_counts
+    from fgrpo.formats.counts import COUNTS, read_counts
     from fgrpo_cli.output.console import say
     from fgrpo_cli.workspace.params_file import parse_overrides
 
@@ -44,43 +43,33 @@ def advise(
     if "." in run or os.sep in run:
         if data or assignments or n is not None:
             raise InputError("A counts file takes no --data, --n or --set.")
-        tables = [read_counts(Path(run))]
-        if "stop_after_correct" in tables[0].columns and tables[0]["stop_after_correct"].sum():
+        counts = read_counts(Path(run))
+        if counts["stop_after_correct"].sum():
             raise InputError(f"{run}: advice needs counts made without stop_after_correct.")
         if dry_run:
             say("Nothing to run: only a file is read.")
-    else:
-        overrides = parse_overrides(assignments, {"rollout.n": n})
-        tables, own = _start_counts(run, data, overrides, dry_run)
-        # The run's own values join the default lists.
-        lists = {k: sorted({*getattr(settings, k), own[k]}) for k in own if flags[k] is None}
-        settings = settings.model_copy(update=lists)
-    if not dry_run:
-        parts = [part for t in tables for part in t.partition_by("benchmark", maintain_order=True)]
-        _print(parts, settings, form)
-
-
-def _start_counts(
-    run: str, data: list[str] | None, overrides: dict[str, Any], dry_run: bool
-) -> tuple[list["pl.DataFrame"], dict[str, Any]]:
-    """With the run's group size and gamma."""
-    from fgrpo.formats.counts import COUNTS, read_counts
+        else:
+            _print(counts.partition_by("benchmark", maintain_order=True), settings, form)
+        return
     from fgrpo_cli.workspace.start_and_run import params_with, start_of
     from fgrpo_cli.workspace.targets import select
 
+    overrides = parse_overrides(assignments, {"rollout.n": n})
     params = params_with([run], overrides)
     driver, jobs, _ = select("eval", [start_of(params, run).run], data, None, overrides)
     driver.ensure(jobs, dry_run)
-    paths = [] if dry_run else [driver.workspace.root / j.outputs["eval"] / COUNTS for j in jobs]
-    train = params.all_runs.get(run.partition(":")[0])
-    own = {"group_size": train.group_size, "gamma": train.gamma} if train else {}
-    return [read_counts(path) for path in paths], own
+    if train := params.all_runs.get(run.partition(":")[0]):  # its own values join the defaults
+        keys = (key for key in flags if flags[key] is None)
+        lists = {key: sorted({*getattr(settings, key), getattr(train, key)}) for key in keys}
+        settings = settings.model_copy(update=lists)
+    folders = (driver.workspace.root / job.outputs["eval"] for job in jobs)
+    _print([read_counts(folder / COUNTS) for folder in folders], settings, form)
 
 
 def _print(benchmarks: list["pl.DataFrame"], settings: "Advice", form: Format) -> None:
     from fgrpo.theory.advice import advise
     from fgrpo_cli.output.console import literal, say
-    from fgrpo_cli.output.tables import print_rows
+    from fgrpo_cli.output.tables import print_json, print_rows
 
     every = []
     for counts in benchmarks:
@@ -102,7 +91,7 @@ def _print(benchmarks: list["pl.DataFrame"], settings: "Advice", form: Format) -
             print(literal(title))
             print_rows(rows, form)
     if form is Format.JSON:
-        print(json.dumps({"rows": every, "note": CAVEAT}, indent=2))
+        print_json(rows=every, note=CAVEAT)
         return
     print(
         "active: groups that have both rewards.\n"

@@ -1,32 +1,13 @@
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Option
 
 from fgrpo.errors import InputError
-from fgrpo_cli.commands.options import DryRun, SetOption, SpecOption
+from fgrpo_cli.commands import options as shared
+from fgrpo_cli.commands.options import Output
 
-
-class Output(StrEnum):
-    TABLE = "table"
-    MARKDOWN = "markdown"
-    LATEX = "latex"
-    CSV = "csv"
-    JSON = "json"
-
-
-Ks = Annotated[str | None, Option(help="Such as 1,256 or 1-16; by default 1 and m.")]
-Alpha = Annotated[float | None, Option(help="The significance level.")]
-Overlap = Annotated[bool, Option("--overlap", help="Use the problems in common.")]
-PairBy = Annotated[str | None, Option(help="Pair problems by id or by text.")]
-Metric = Annotated[str | None, Option(help="Where files have their verdicts.")]
-Threshold = Annotated[float | None, Option(help="A file's lowest correct score.")]
-Encoding = Annotated[str | None, Option(help="The files' encoding, such as cp1250.")]
-Seeds = Annotated[
-    str | None, Option(help="What a `seed` column of samples holds: training or sampling.")
-]
 _MOST_KS = 4096
 
 
@@ -39,9 +20,9 @@ def compare(
             "NAME=PATH names a file, and files of one name are training seeds.",
         ),
     ] = None,
-    k: Ks = None,
+    k: shared.Ks = None,
     m: Annotated[int | None, Option(help="The subsample's size; by default n / 4.")] = None,
-    alpha: Alpha = None,
+    alpha: shared.Alpha = None,
     pairs: Annotated[bool, Option("--pairs", help="Read BASELINE RUN BASELINE RUN...")] = False,
     average: Annotated[
         list[str] | None, Option(metavar="NAME=A,B", help="An average over benchmarks.")
@@ -59,12 +40,12 @@ def compare(
     underline: Annotated[
         str | None, Option(help="The test that marks scores: all, subsampling, problems or seeds.")
     ] = None,
-    overlap: Overlap = False,
-    pair_by: PairBy = None,
-    metric: Metric = None,
-    threshold: Threshold = None,
-    encoding: Encoding = None,
-    seeds: Seeds = None,
+    overlap: shared.Overlap = False,
+    pair_by: shared.PairBy = None,
+    metric: shared.Metric = None,
+    threshold: shared.Threshold = None,
+    encoding: shared.Encoding = None,
+    seeds: shared.Seeds = None,
     details: Annotated[
         bool, Option("--details", help="Print every table, with intervals, and not a summary.")
     ] = False,
@@ -74,18 +55,13 @@ def compare(
     report: Annotated[
         Path | None, Option(metavar="DIR", help="Write an HTML report, figures and tables.")
     ] = None,
-    assignments: SetOption = None,
-    dry_run: DryRun = False,
-    form: Annotated[Output, Option("--format", help="CSV and JSON give fractions.")] = Output.TABLE,
-    spec: SpecOption = None,
+    assignments: shared.SetOption = None,
+    dry_run: shared.DryRun = False,
+    form: shared.OutputOption = Output.TABLE,
+    spec: shared.SpecOption = None,
 ) -> None:
     """Test whether a run's pass@k differs from a baseline's, and show what it forgot."""
-    from fgrpo_cli.commands.compare_routes import (
-        compare_named,
-        compare_planned,
-        run_compare_job,
-        scoring_of,
-    )
+    from fgrpo_cli.commands import compare_routes as routes
     from fgrpo_cli.output.comparison import print_comparison
     from fgrpo_cli.workspace.params_file import parse_overrides
 
@@ -94,23 +70,21 @@ def compare(
     flags |= {"holm": holm or None, "monte_carlo": monte_carlo or None, "overlap": overlap or None}
     given = flags | {"underline": underline, "pair_by": pair_by}
     overrides = parse_overrides(assignments, {f"compare.{key}": given[key] for key in given})
-    scoring = scoring_of(metric, threshold, encoding, seeds)
+    scoring = routes.scoring_of(metric, threshold, encoding, seeds)
     if report and any(path.is_file() for path in (report, *report.parents)):
         raise InputError(f"--report takes a folder, and a file is in the way of {report}.")
-    comparison: dict[str, Any] | None
     if spec:
-        comparison = run_compare_job(spec)
+        comparison = routes.run_compare_job(spec)
     elif runs:
-        comparison = compare_named(runs, pairs, scoring, overrides, report, dry_run)
-    elif pairs or any(choice is not None for choice in scoring):
+        comparison = routes.compare_named(runs, pairs, scoring, overrides, report, dry_run)
+    elif pairs or shared.any_given(*scoring):
         raise InputError(
             "--pairs, --metric, --threshold, --encoding and --seeds apply to runs and files "
             "that you name."
         )
     else:
-        comparison = compare_planned(overrides, report, dry_run)
-    if comparison:
-        print_comparison(comparison, form, details, forgotten)
+        comparison = routes.compare_planned(overrides, report, dry_run)
+    print_comparison(comparison, form, details, forgotten)
 
 
 def whole_numbers(text: str | None) -> list[int] | None:

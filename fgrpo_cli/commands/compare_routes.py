@@ -3,11 +3,14 @@
 What needs a workspace is imported where it is used, which keeps comparing files quick.
 """
 
+import json
 import math
 import os
 import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+
+import typer
 
 from fgrpo.compare.build import Comparison, compare
 from fgrpo.compare.pairing import Pair
@@ -20,6 +23,7 @@ from fgrpo.config.validation import validate
 from fgrpo.errors import InputError
 from fgrpo.formats.results import Results, read_results
 from fgrpo.formats.samples.scores import Scoring
+from fgrpo.pipeline import layout
 from fgrpo_cli.output.console import ConsoleReporter, say
 from fgrpo_cli.workspace.params_file import Overrides, overridden
 
@@ -32,12 +36,10 @@ class _FileSettings(Settings):
 
 
 class Loaded(NamedTuple):
-    settings: Compare
     runs: dict[str, Results]
     pairs: list[Pair]
+    settings: Compare
     records: dict[str, RunRecord]
-    steps: dict[str, list[Path]]
-    drift: dict[str, dict[str, float]]
 
 
 def scoring_of(
@@ -56,25 +58,23 @@ def run_compare_job(spec: Path) -> Comparison:
     return stored_comparison(Workspace.find().root)
 
 
-def compare_planned(overrides: Overrides, report: Path | None, dry_run: bool) -> Comparison | None:
+def compare_planned(overrides: Overrides, report: Path | None, dry_run: bool) -> Comparison:
     from fgrpo_cli.workspace.driver import Driver
     from fgrpo_cli.workspace.folder import Workspace
 
     driver = Driver(Workspace.find(), overrides)
     driver.ensure([driver.plan.job("compare", "compare")], dry_run)
-    return None if dry_run else stored_comparison(driver.workspace.root, report)
+    return stored_comparison(driver.workspace.root, report)
 
 
 def stored_comparison(root: Path, report: Path | None = None) -> Comparison:
     """Of the finished compare job. It also says where the report is."""
-    from fgrpo.compare.stage import read_comparison
-    from fgrpo.pipeline import layout
-
     stored = root / layout.COMPARISON
+    comparison: Comparison = json.loads((stored / "comparison.json").read_bytes())
     if report and not report.resolve().is_relative_to(stored.resolve()):
         stored = shutil.copytree(stored, report, dirs_exist_ok=True)
     _say_where(stored)
-    return read_comparison(root)
+    return comparison
 
 
 def compare_named(
@@ -85,17 +85,15 @@ def compare_named(
     report: Path | None,
     dry_run: bool,
     edits: Overrides | None = None,
-) -> Comparison | None:
+) -> Comparison:
     """Computed on the spot from cached counts, which leaves the workspace's own table alone."""
-    if (loaded := load_named(arguments, paired, scoring, overrides, dry_run, edits)) is None:
-        return None
+    loaded = load_named(arguments, paired, scoring, overrides, dry_run, edits)
     with ConsoleReporter("compare") as reporter:
-        compared = compare(loaded.runs, loaded.pairs, loaded.settings, loaded.records, reporter)
-    compared.comparison["drift"] = loaded.drift
+        compared = compare(*loaded, reporter)
     if report:
         from fgrpo.compare.report.page import write_report
 
-        write_report(compared, loaded.steps, report)
+        write_report(compared, report)
         _say_where(report)
     return compared.comparison
 
@@ -108,7 +106,7 @@ def load_named(
     dry_run: bool,
     edits: Overrides | None = None,
     counts_only: bool = False,
-) -> Loaded | None:
+) -> Loaded:
     """Reads files, and brings the evaluations of a workspace's runs up to date.
 
     `edits` are saved to params.yaml.
@@ -126,10 +124,11 @@ def load_named(
         loaded = _from_workspace(sources.runs, overrides, dry_run, edits, counts_only)
     else:
         settings = validate(_FileSettings, overridden({}, overrides), "options").compare
-        loaded = None if dry_run else Loaded(settings, {}, [], {}, {}, {})
+        loaded = Loaded({}, [], settings, {})
         if dry_run:
             say("Nothing to run: only files are compared.")
-    return loaded and loaded._replace(runs=with_repeats(files | loaded.runs, pairs), pairs=pairs)
+            raise typer.Exit
+    return loaded._replace(runs=with_repeats(files | loaded.runs, pairs), pairs=pairs)
 
 
 def _workspace(run: str) -> "Workspace":
@@ -153,10 +152,9 @@ def _with_checkpoints(arguments: list[str], paired: bool, overrides: Overrides) 
 
 def _from_workspace(
     runs: list[str], overrides: Overrides, dry_run: bool, edits: Overrides | None, counts_only: bool
-) -> Loaded | None:
+) -> Loaded:
     workspace = _workspace(runs[0])
-    from fgrpo.compare.stored import load_runs, mean_drift
-    from fgrpo.pipeline import layout
+    from fgrpo.compare.stored import load_runs
     from fgrpo_cli.workspace.driver import Driver
     from fgrpo_cli.workspace.targets import with_steps
 
@@ -164,27 +162,18 @@ def _from_workspace(
     root, params = workspace.root, driver.plan.params
     policies = {run: [policy.key for policy in params.policies_of(run)] for run in runs}
     keys = {run: [job_key(p, d) for p in policies[run] for d in params.benchmarks] for run in runs}
-    drift = {run: [] if counts_only else driver.plan.drift_jobs(run) for run in runs}
+    drift = [] if counts_only else [job for run in runs for job in driver.plan.drift_jobs(run)]
     evals = [driver.plan.job("eval", key) for run in runs for key in keys[run]]
-    driver.ensure([*evals, *(job for jobs in drift.values() for job in jobs)], dry_run)
-    if dry_run:
-        return None
-    results, records = load_runs(root, keys, voted=() if counts_only else runs)
-    trained = [run for run in runs if run in params.all_runs]
+    driver.ensure([*evals, *drift], dry_run)
+    measured = [root / job.outputs["metrics"] for job in drift]
+    results, records = load_runs(root, keys, () if counts_only else runs, measured)
     # params.yaml may group runs into methods that this comparison does not name.
     methods = params.compare.methods
     if "compare.methods" not in overrides:
         named = {checkpoint_of(run)[0] for run in runs}
         kept = {method: [run for run in of if run in named] for method, of in methods.items()}
         methods = {method: of for method, of in kept.items() if of}
-    return Loaded(
-        params.compare.model_copy(update={"methods": methods}),
-        results,
-        [],
-        records,
-        {run: [root / layout.steps(policy) for policy in policies[run]] for run in trained},
-        mean_drift({run: [root / job.outputs["metrics"] for job in drift[run]] for run in runs}),
-    )
+    return Loaded(results, [], params.compare.model_copy(update={"methods": methods}), records)
 
 
 def _say_where(folder: Path) -> None:

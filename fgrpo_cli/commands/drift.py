@@ -38,16 +38,15 @@ def drift(
         raise InputError(
             f"Name the prompts to sample in params.yaml first: `drift: {{{name}: {{}}}}`."
         )
-    labels, jobs = [], []
+    jobs = []
     for run in dict.fromkeys(runs or params.all_runs):
         require("trained run", run, params.all_runs)
-        for job in driver.plan.drift_jobs(run):
-            if seed in (None, job.parts.seed):
-                labels.append({"run": run, "seed": job.parts.seed})
-                jobs.append(job)
+        jobs += [job for job in driver.plan.drift_jobs(run) if seed in (None, job.parts.seed)]
     if not jobs:
         raise InputError(f"None of these runs has the training seed {seed}.")
     driver.ensure(jobs, dry_run)
-    if not dry_run:
-        found = [json.loads((workspace.root / j.outputs["metrics"]).read_bytes()) for j in jobs]
-        print_rows([label | row for label, row in zip(labels, found, strict=True)], form)
+    rows = []
+    for job in jobs:
+        measured = json.loads((workspace.root / job.outputs["metrics"]).read_bytes())
+        rows.append({"run": job.parts.run, "seed": job.parts.seed} | measured)
+    print_rows(rows, form)

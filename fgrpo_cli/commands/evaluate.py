@@ -31,13 +31,9 @@ def evaluate(
         str | None, typer.Option(help="What an adapter was trained on, if it does not say.")
     ] = None,
     max_new_tokens: Annotated[int | None, typer.Option(help="The longest response.")] = None,
-    prompt_template: Annotated[
-        str | None, typer.Option(help="Jinja that builds the prompt from a row's columns.")
-    ] = None,
-    no_chat: Annotated[
-        bool, typer.Option("--no-chat", help="Send raw text, as base models need.")
-    ] = False,
-    stop: Annotated[list[str] | None, typer.Option(help="A string that ends a response.")] = None,
+    prompt_template: shared.PromptTemplate = None,
+    no_chat: shared.NoChat = False,
+    stop: shared.Stop = None,
     server: Annotated[
         str | None, typer.Option(metavar="URL", help="Sample from a server that holds --model.")
     ] = None,
@@ -50,19 +46,15 @@ def evaluate(
     task: shared.Task = None,
     problem_column: shared.ProblemColumn = None,
     answer_column: shared.AnswerColumn = None,
-    first_option: Annotated[
-        int | None, typer.Option(help="0 or 1, where a multiple-choice gold is a position.")
-    ] = None,
+    first_option: shared.FirstOption = None,
     id_column: Annotated[
         str | None, typer.Option(help="Where a response names its problem.")
     ] = None,
     response_column: Annotated[
         str | None, typer.Option(help="Where the file has the text.")
     ] = None,
-    seeds: Annotated[
-        str | None, typer.Option(help="What a `seed` column holds: training or sampling.")
-    ] = None,
-    encoding: Annotated[str | None, typer.Option(help="The files', such as cp1250.")] = None,
+    seeds: shared.Seeds = None,
+    encoding: shared.Encoding = None,
     reward: Annotated[str | None, typer.Option(help="Your own, as file.py:function.")] = None,
     benchmark: Annotated[str | None, typer.Option(help="Its name in the counts table.")] = None,
     out: Annotated[
@@ -104,13 +96,13 @@ def evaluate(
         "data.reward": reward,
     }
     scoring = Scoring(seeds=seeds, id_column=id_column, response_column=response_column)
-    rows = []
     if spec:
         run_job(spec, "eval")
-    elif model is not None:
+        return
+    if model is not None:
         from fgrpo_cli.commands.evaluate_model import evaluate_model
 
-        if runs or any(value is not None for value in (seed, responses, problems, *scoring)):
+        if runs or shared.any_given(seed, responses, problems, *scoring):
             raise InputError("--model takes no runs, --seed, --problems or options of --responses.")
         if not data or len(data) > 1:
             raise InputError(
@@ -118,25 +110,22 @@ def evaluate(
             )
         overrides = parse_overrides(assignments, sampling | reading | asking)
         counts = evaluate_model(data[0], overrides, benchmark, [out, verdicts], dry_run)
-        rows = [] if counts is None else _file_rows(model, counts)
-    elif any(value is not None for value in asking.values()):
+        rows = _file_rows(model, counts)
+    elif shared.any_given(*asking.values()):
         raise InputError("These options go with --model. In a workspace, they are settings.")
     elif responses:
-        if runs or data or any(value is not None for value in (seed, *sampling.values())):
+        if runs or data or shared.any_given(seed, *sampling.values()):
             raise InputError(
                 "--responses takes no runs, --data, --n, --temperature, --max-new-tokens or --seed."
             )
         overrides = parse_overrides(assignments, reading)
         counts = grade_file(responses, overrides, benchmark, scoring, [out, verdicts], dry_run)
-        rows = [] if counts is None else _file_rows(str(responses), counts)
-    elif any(
-        value is not None for value in (*reading.values(), *scoring, benchmark, out, verdicts)
-    ):
+        rows = _file_rows(str(responses), counts)
+    elif shared.any_given(*reading.values(), *scoring, benchmark, out, verdicts):
         raise InputError("These options grade a file of generations: give it with --responses.")
     else:
         rows = _run_rows(runs, data, seed, parse_overrides(assignments, sampling), dry_run)
-    if rows:
-        print_curves(rows, form)
+    print_curves(rows, form)
 
 
 def _run_rows(
@@ -154,21 +143,17 @@ def _run_rows(
     driver, jobs, labels = select("eval", runs, data, seed, overrides)
     driver.ensure(jobs, dry_run)
     rows = []
-    for label, job in [] if dry_run else zip(labels, jobs, strict=True):
+    for label, job in zip(labels, jobs, strict=True):
         table = (driver.workspace.root / job.outputs["eval"] / COUNTS).read_bytes()
         rows += _curve_rows(label, pl.read_csv(table, infer_schema_length=None))
     return rows
 
 
 def _file_rows(name: str, counts: "pl.DataFrame") -> list[dict[str, Any]]:
-    by = [column for column in ("seed", "benchmark") if column in counts.columns]
-    return [
-        row
-        for values, part in counts.group_by(by, maintain_order=True)
-        for row in _curve_rows(
-            {"run": name, "seed": None} | dict(zip(by, values, strict=True)), part
-        )
-    ]
+    by, rows = [column for column in ("seed", "benchmark") if column in counts.columns], []
+    for values, part in counts.group_by(by, maintain_order=True):
+        rows += _curve_rows({"run": name, "seed": None} | dict(zip(by, values, strict=True)), part)
+    return rows
 
 
 def _curve_rows(label: dict[str, Any], counts: "pl.DataFrame") -> list[dict[str, Any]]:

@@ -7,16 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+import typer
 from filelock import FileLock
 
-from fgrpo.config.base import Settings, Text
-from fgrpo.config.catalogue import CATALOGUE, with_known_settings
-from fgrpo.config.data import Dataset
-from fgrpo.config.grading import Grading
+from fgrpo.config.base import Text
+from fgrpo.config.catalogue import CATALOGUE
 from fgrpo.config.models import Model
 from fgrpo.config.names import BASE, job_key
 from fgrpo.config.params import Params
-from fgrpo.config.rollout import Eval, Rollout
+from fgrpo.config.rollout import Rollout
 from fgrpo.config.runtime import Runtime, Server
 from fgrpo.config.validation import validate
 from fgrpo.errors import InputError, suggest
@@ -26,40 +25,35 @@ from fgrpo.formats.problems import read_table
 from fgrpo.model import adapter_folder
 from fgrpo.model.source import locate, locate_model, locate_tokenizer
 from fgrpo.pipeline.one_evaluation import OneEvaluation
-from fgrpo_cli.commands.without_workspace import check_outputs
+from fgrpo_cli.commands.without_workspace import Options, check_outputs
 from fgrpo_cli.output.console import ConsoleReporter, say
 from fgrpo_cli.output.streams import stdout_to_stderr
-from fgrpo_cli.workspace.params_file import Overrides, overridden
+from fgrpo_cli.workspace.params_file import Overrides
 
 WORK = ".fgrpo-eval"
 SAMPLES = 16
 _RECORDED = {"temperature", "top_p", "top_k", "max_new_tokens"}
 
 
-class _Options(Settings):
-    """What `--set` reaches here: `model` and `data` are single entries of params.yaml."""
+class _Options(Options):
+    """`model`, too, is a single entry of params.yaml."""
 
     model: Model
     base_model: Text | None = None
     server: Server | None = None
-    data: Dataset
     rollout: Rollout
-    eval: Eval = Eval()
-    grading: Grading = Grading()
-    runtime: Runtime = Runtime()
 
 
 def evaluate_model(
     data: str, overrides: Overrides, benchmark: str | None, outs: list[Path | None], dry_run: bool
-) -> pl.DataFrame | None:
+) -> pl.DataFrame:
     """`outs` are where the counts and the verdicts go, if anywhere."""
-    raw = overridden({"rollout": {"n": SAMPLES}}, _named(data) | overrides)
-    options = validate(_Options, raw | {"data": with_known_settings("", raw["data"])}, "options")
+    options = _Options.of({"rollout.n": SAMPLES} | _named(data) | overrides)
     check_outputs(outs, [Path(data)])
     source, benchmark = str(options.model.source), benchmark or Path(data).name.split(".")[0]
     if dry_run:
         say(f"Would sample {source} {options.rollout.n:,} times on each problem of {data}.")
-        return None
+        raise typer.Exit
     work = (outs[0].parent if outs[0] else Path()) / WORK
     write_text(work / ".gitignore", "*\n")
     served = options.server and f"{options.server.url} {options.server.model}"

@@ -44,8 +44,6 @@ def inspect(
         raise InputError("--beside takes another run.")
     overrides = parse_overrides(assignments, {"rollout.n": n})
     found = evaluated_sides(run, beside, data, seed, overrides, dry_run)
-    if dry_run:
-        return
     if problem is None:
         inspecting.print_problems(found, forgotten, form)
     else:

@@ -1,4 +1,3 @@
-import json
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Annotated, Any
@@ -6,18 +5,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from fgrpo.errors import InputError
-from fgrpo_cli.commands.compare import (
-    Alpha,
-    Encoding,
-    Ks,
-    Metric,
-    Overlap,
-    PairBy,
-    Seeds,
-    Threshold,
-    whole_numbers,
-)
-from fgrpo_cli.commands.options import DryRun, Format, FormatOption, SetOption
+from fgrpo_cli.commands import options as shared
+from fgrpo_cli.commands.compare import whole_numbers
+from fgrpo_cli.commands.options import Format
 
 _LEVERS = ("problems", "samples", "seeds")
 
@@ -31,17 +21,17 @@ def power(
     wanted: Annotated[
         float, Option("--power", help="The chance with which a change is to be detected.")
     ] = 0.8,
-    k: Ks = None,
-    alpha: Alpha = None,
-    overlap: Overlap = False,
-    pair_by: PairBy = None,
-    metric: Metric = None,
-    threshold: Threshold = None,
-    encoding: Encoding = None,
-    seeds: Seeds = None,
-    assignments: SetOption = None,
-    dry_run: DryRun = False,
-    form: FormatOption = Format.TABLE,
+    k: shared.Ks = None,
+    alpha: shared.Alpha = None,
+    overlap: shared.Overlap = False,
+    pair_by: shared.PairBy = None,
+    metric: shared.Metric = None,
+    threshold: shared.Threshold = None,
+    encoding: shared.Encoding = None,
+    seeds: shared.Seeds = None,
+    assignments: shared.SetOption = None,
+    dry_run: shared.DryRun = False,
+    form: shared.FormatOption = Format.TABLE,
 ) -> None:
     """Say what change two runs could show, and how many problems, samples or seeds one needs."""
     from fgrpo.compare.build import study_of
@@ -49,6 +39,7 @@ def power(
     from fgrpo.compare.sources import sources_of
     from fgrpo_cli.commands.compare_routes import load_named, scoring_of
     from fgrpo_cli.output.console import say
+    from fgrpo_cli.output.tables import print_json
     from fgrpo_cli.workspace.params_file import parse_overrides
 
     if delta is not None and not 0 < delta < 100:
@@ -60,22 +51,19 @@ def power(
     given = {"k": whole_numbers(k), "alpha": alpha, "overlap": overlap or None, "pair_by": pair_by}
     overrides = parse_overrides(assignments, {f"compare.{key}": given[key] for key in given})
     scoring = scoring_of(metric, threshold, encoding, seeds)
-    if loaded := load_named(runs, False, scoring, overrides, dry_run, counts_only=True):
-        study, warnings = study_of(loaded.runs, loaded.pairs, loaded.settings)
-        rows = list(power_rows(study, delta and delta / 100, wanted))
-        warnings += rough_estimates(study)
-        for warning in warnings:
-            say(f"Warning: {warning}")
-        if form is Format.JSON:
-            facts = {"alpha": study.settings.alpha, "power": wanted, "warnings": warnings}
-            print(json.dumps({"rows": rows} | facts, indent=2))
-        else:
-            _print(rows, delta, f"{100 * wanted:g}% power at p < {study.settings.alpha:g}")
+    loaded = load_named(runs, False, scoring, overrides, dry_run, counts_only=True)
+    study, warnings = study_of(*loaded)
+    rows, level = list(power_rows(study, delta and delta / 100, wanted)), study.settings.alpha
+    warnings += rough_estimates(study)
+    for warning in warnings:
+        say(f"Warning: {warning}")
+    if form is Format.JSON:
+        print_json(rows=rows, alpha=level, power=wanted, warnings=warnings)
+    else:
+        _print(rows, delta, f"{100 * wanted:g}% power at p < {level:g}")
 
 
 def _print(rows: Sequence[Mapping[str, Any]], delta: float | None, aim: str) -> None:
-    from rich.console import Console
-
     from fgrpo.compare.tables import Table, cells
     from fgrpo_cli.output.comparison import print_table
 
@@ -93,13 +81,8 @@ def _print(rows: Sequence[Mapping[str, Any]], delta: float | None, aim: str) -> 
     if delta:
         title = f"What a {delta:g}-point change needs, for {aim}"
         notes = ["Each is what would be enough alone, with the other two as they are now."]
-        notes += [
-            "{benchmark} pass@{k} needs both {problems:,} problems and {seeds:,} seeds.".format_map(
-                {**row, **row["together"]}
-            )
-            for row in rows
-            if row["together"]
-        ]
+        both = "{benchmark} pass@{k} needs both {problems:,} problems and {seeds:,} seeds."
+        notes += [both.format_map({**row, **row["together"]}) for row in rows if row["together"]]
     else:
         title = f"The smallest change that would show, in points, with {aim}"
         notes = [
@@ -107,7 +90,7 @@ def _print(rows: Sequence[Mapping[str, Any]], delta: float | None, aim: str) -> 
             "`--delta POINTS` gives the numbers that a change of that size needs.",
         ]
     header = ["", "detectable", *_LEVERS, "worth buying"]
-    print_table(Table(title, header, sections, notes), Console(highlight=False, markup=False))
+    print_table(Table(title, header, sections, notes))
 
 
 def _points(change: float | None) -> str:

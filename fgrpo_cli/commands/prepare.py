@@ -19,17 +19,11 @@ def prepare(
     task: shared.Task = None,
     problem_column: shared.ProblemColumn = None,
     answer_column: shared.AnswerColumn = None,
-    first_option: Annotated[
-        int | None, typer.Option(help="0 or 1, where a multiple-choice gold is a position.")
-    ] = None,
-    prompt_template: Annotated[
-        str | None, typer.Option(help="Jinja that builds the prompt from the row's columns.")
-    ] = None,
-    no_chat: Annotated[
-        bool, typer.Option("--no-chat", help="Make raw text, with no chat template.")
-    ] = False,
-    stop: Annotated[list[str] | None, typer.Option(help="A string that ends a response.")] = None,
-    encoding: Annotated[str | None, typer.Option(help="The file's, such as cp1250.")] = None,
+    first_option: shared.FirstOption = None,
+    prompt_template: shared.PromptTemplate = None,
+    no_chat: shared.NoChat = False,
+    stop: shared.Stop = None,
+    encoding: shared.Encoding = None,
     max_prompt_tokens: Annotated[int | None, typer.Option(help="Drop longer prompts.")] = None,
     tokenizer: Annotated[
         str | None,
@@ -63,13 +57,12 @@ def prepare(
         "data.encoding": encoding,
         "data.max_prompt_tokens": max_prompt_tokens,
     }
-    rows = []
     if spec:
         run_job(spec, "prepare", "overlap")
     elif file and (out or show) and not names:
-        row = convert_file(parse_overrides(assignments, flags), tokenizer, out, show, dry_run)
-        rows = [row] if row else []
-    elif out or (tokenizer and not show) or any(value is not None for value in flags.values()):
+        if row := convert_file(parse_overrides(assignments, flags), tokenizer, out, show, dry_run):
+            print_prepared([row], form)
+    elif out or (tokenizer and not show) or shared.any_given(*flags.values()):
         raise InputError(
             "These options convert one file: give --file and --out, and no data set's name. "
             "In a workspace, they are settings under `data`."
@@ -77,9 +70,7 @@ def prepare(
     elif show:
         _show_named(names, tokenizer, parse_overrides(assignments), dry_run)
     else:
-        rows = _prepare_named(names, parse_overrides(assignments), dry_run)
-    if rows:
-        print_prepared(rows, form)
+        print_prepared(_prepare_named(names, parse_overrides(assignments), dry_run), form)
 
 
 def _show_named(
@@ -119,8 +110,6 @@ def _prepare_named(
     jobs = [driver.plan.job("prepare", name) for name in dict.fromkeys(names or known)]
     overlap = driver.plan.job("overlap", "overlap")  # it needs every benchmark
     driver.ensure(jobs if names else [*jobs, overlap], dry_run)
-    if dry_run:
-        return []
     shared_with = {} if names else driver.details(overlap)["in_benchmark"]
     return [
         {"data": job.key} | driver.details(job) | {"in_benchmark": shared_with.get(job.key)}

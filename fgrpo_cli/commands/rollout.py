@@ -35,6 +35,5 @@ def rollout(
     served = parse_overrides(None, {"url": server, "model": served_model})
     driver, jobs, labels = select("rollout", runs, data, seed, overrides, served)
     driver.ensure(jobs, dry_run)
-    if not dry_run:
-        pairs = zip(labels, jobs, strict=True)
-        print_rows([label | {"path": job.outputs["rollouts"]} for label, job in pairs], form)
+    pairs = zip(labels, jobs, strict=True)
+    print_rows([label | {"path": job.outputs["rollouts"]} for label, job in pairs], form)

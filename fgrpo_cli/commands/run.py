@@ -1,18 +1,11 @@
-from typing import Annotated
-
-import typer
-
-from fgrpo_cli.commands.compare import Output
-from fgrpo_cli.commands.options import DryRun, JobsOption, SetOption
+from fgrpo_cli.commands.options import DryRun, JobsOption, Output, OutputOption, SetOption
 
 
 def run(
     jobs: JobsOption = None,
     assignments: SetOption = None,
     dry_run: DryRun = False,
-    form: Annotated[
-        Output, typer.Option("--format", help="Of the comparison. CSV and JSON give fractions.")
-    ] = Output.TABLE,
+    form: OutputOption = Output.TABLE,
 ) -> None:
     """Run every job that is not up to date, side by side, and print the comparison."""
     from fgrpo_cli.workspace.driver import Driver
@@ -21,8 +14,6 @@ def run(
 
     driver = Driver(Workspace.find(), parse_overrides(assignments, {"runtime.jobs": jobs}))
     driver.ensure(driver.plan.jobs, dry_run)
-    if dry_run:
-        return
     driver.record_plan()
 
     from fgrpo_cli.commands.compare_routes import stored_comparison

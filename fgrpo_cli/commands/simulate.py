@@ -51,8 +51,7 @@ def simulate(
         )
     else:
         rows = _on_the_spot(flags | {"lr": lr}, out, dry_run)
-    if rows:
-        print_rows(rows, form)
+    print_rows(rows, form)
 
 
 def _on_the_spot(flags: dict[str, Any], out: Path | None, dry_run: bool) -> list[dict[str, Any]]:
@@ -64,7 +63,7 @@ def _on_the_spot(flags: dict[str, Any], out: Path | None, dry_run: bool) -> list
     if dry_run:
         count = len(settings.group_size) * len(settings.gamma) * settings.seeds
         say(f"Would run {count:,} configurations of {settings.steps:,} steps.")
-        return []
+        raise typer.Exit
     if out:
         make_folder(out, "--out")
     with ConsoleReporter("simulate") as reporter:
@@ -100,7 +99,7 @@ def _planned(
     jobs = [driver.plan.job("simulate", name) for name in dict.fromkeys(names or planned)]
     driver.ensure(jobs, dry_run)
     rows = []
-    for job in [] if dry_run else jobs:
+    for job in jobs:
         say(f"The tables and the figure are in {job.outputs['simulation']}.")
         curves = read_table(workspace.root / job.outputs["simulation"] / CURVES)
         rows += [{"sweep": job.key} | row for row in summary(curves).to_dicts()]

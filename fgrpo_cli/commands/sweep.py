@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fgrpo.errors import InputError
-from fgrpo_cli.commands.compare import Output
-from fgrpo_cli.commands.options import DryRun, JobsOption, SetOption
+from fgrpo_cli.commands.options import DryRun, JobsOption, Output, OutputOption, SetOption
 
 if TYPE_CHECKING:
     from fgrpo_cli.workspace.folder import Workspace
@@ -25,9 +24,7 @@ def sweep(
     ] = None,
     assignments: SetOption = None,
     dry_run: DryRun = False,
-    form: Annotated[
-        Output, typer.Option("--format", help="CSV and JSON give fractions.")
-    ] = Output.TABLE,
+    form: OutputOption = Output.TABLE,
 ) -> None:
     """Add a run for each combination of the values, run them, and compare them with the first."""
     from fgrpo.formats.samples.scores import Scoring
@@ -42,8 +39,7 @@ def sweep(
     others = {key: value for key, value in given.items() if not key.startswith("train.")}
     runs, edits = define_runs(workspace, [fixed | point for point in grid(axes)], others)
     report = report or workspace.root / REPORT
-    if comparison := compare_named(runs, False, Scoring(), others, report, dry_run, edits):
-        print_comparison(comparison, form)
+    print_comparison(compare_named(runs, False, Scoring(), others, report, dry_run, edits), form)
 
 
 def grid(axes: list[str]) -> list[dict[str, Any]]:

@@ -1,4 +1,3 @@
-import json
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
@@ -22,7 +21,7 @@ def tail_miss(
     """Print the chance that a group gives a gradient and holds no rare correct rollout."""
     from fgrpo import theory
     from fgrpo.config.theory import TailMiss
-    from fgrpo_cli.output.tables import print_rows
+    from fgrpo_cli.output.tables import print_json, print_rows
 
     sizes = settings_from(TailMiss, {"mu": mu, "tau": tau, "group_size": group_size}).group_size
     *rows, peak = (
@@ -36,7 +35,7 @@ def tail_miss(
     if plot:
         _draw(mu, tau, max(sizes), plot)
     if form is Format.JSON:
-        print(json.dumps({"rows": rows, "peak": peak}, indent=2))
+        print_json(rows=rows, peak=peak)
         return
     # By significant digits, since these span hundreds of orders of magnitude.
     digits = [{key: Decimal(f"{row[key]:.6g}") for key in ("active", "tail_miss")} for row in rows]

@@ -31,22 +31,15 @@ def train(
 
         run_job(spec, "start", "train", "validate", "select")
         return
-    from fgrpo_cli.workspace.params_file import parse_overrides
-
-    flags = {"gamma": gamma, "method": method, "steps": steps, "model": model, "data": data}
-    overrides = parse_overrides(assignments, {f"train.{key}": v for key, v in flags.items()})
-    _train(overrides, name, seed, dry_run, form)
-
-
-def _train(
-    overrides: dict[str, Any], name: str | None, seed: int | None, dry_run: bool, form: Format
-) -> None:
     from fgrpo.config.names import job_key
     from fgrpo_cli.output.tables import print_rows
     from fgrpo_cli.workspace.driver import Driver
     from fgrpo_cli.workspace.folder import Workspace
     from fgrpo_cli.workspace.listing import extra_seed, find_or_define_run
+    from fgrpo_cli.workspace.params_file import parse_overrides
 
+    flags = {"gamma": gamma, "method": method, "steps": steps, "model": model, "data": data}
+    overrides = parse_overrides(assignments, {f"train.{key}": v for key, v in flags.items()})
     workspace = Workspace.find()
     if overrides.get("train.epochs"):
         overrides = {"train.steps": None} | overrides
@@ -82,8 +75,6 @@ def _train(
     ]
     jobs = [driver.plan.job("select", policy.key) for policy in policies]
     driver.ensure(jobs, dry_run)
-    if dry_run:
-        return
     rows = []
     for policy, job in zip(policies, jobs, strict=True):
         metrics = driver.plan.job("train", policy.key).outputs["metrics"]

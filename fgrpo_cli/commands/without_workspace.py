@@ -2,9 +2,10 @@
 
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import polars as pl
+import typer
 
 from fgrpo.config.base import Settings
 from fgrpo.config.catalogue import with_known_settings
@@ -21,7 +22,7 @@ from fgrpo_cli.output.console import ConsoleReporter, literal, say
 from fgrpo_cli.workspace.params_file import Overrides, overridden
 
 
-class _Options(Settings):
+class Options(Settings):
     """What `--set` reaches here: `data` is one entry of that section of params.yaml."""
 
     data: Dataset
@@ -29,10 +30,10 @@ class _Options(Settings):
     grading: Grading = Grading()
     runtime: Runtime = Runtime()
 
-
-def _options(overrides: Overrides) -> _Options:
-    raw = overridden({}, overrides)
-    return validate(_Options, raw | {"data": with_known_settings("", raw.get("data"))}, "options")
+    @classmethod
+    def of(cls, overrides: Overrides) -> Self:
+        raw = overridden({}, overrides)
+        return validate(cls, raw | {"data": with_known_settings("", raw.get("data"))}, "options")
 
 
 def convert_file(
@@ -42,13 +43,13 @@ def convert_file(
     from fgrpo.prepare.preview import preview
     from fgrpo.prepare.stage import convert
 
-    options = _options(overrides)
+    options = Options.of(overrides)
     settings, runtime = options.data.problem_settings, options.runtime
     if settings.max_prompt_tokens and not tokenizer:
         raise InputError("To count a prompt's tokens, give --tokenizer: a hub id or a folder.")
     if dry_run:
         say(f"Would convert {settings.file} to {out}." if out else f"Would read {settings.file}.")
-        return None
+        raise typer.Exit
     model, report = Model(source=tokenizer) if tokenizer else None, ConsoleReporter("prepare")
     result = convert(settings, model, out, runtime, report)
     if show:
@@ -69,18 +70,18 @@ def grade_file(
     scoring: Scoring,
     outs: list[Path | None],
     dry_run: bool,
-) -> pl.DataFrame | None:
+) -> pl.DataFrame:
     """`outs` are where the counts and the verdicts go, if anywhere."""
     from fgrpo.evaluate.responses import Responses, grade_responses
     from fgrpo.grading.grader import Grader
 
     listed = "data.file" in overrides or "data.source" in overrides
-    options = _options(overrides if listed else overrides | {"data.file": str(responses)})
+    options = Options.of(overrides if listed else overrides | {"data.file": str(responses)})
     settings = options.data.problem_settings
     check_outputs(outs, [responses, Path(settings.file or responses)])
     if dry_run:
         say(f"Would grade {responses}.")
-        return None
+        raise typer.Exit
     # The default must not come from the responses' name, or two models' counts would not pair.
     named = Path(settings.file or str(settings.source)).name.split(".")[0] if listed else None
     source = Responses(

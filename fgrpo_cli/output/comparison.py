@@ -1,13 +1,12 @@
 """Printing a comparison."""
 
 import io
-import json
 import sys
 from collections.abc import Iterator
+from itertools import chain
 
 from rich import box
 from rich.cells import cell_len
-from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -16,8 +15,9 @@ from fgrpo.compare.build import Comparison
 from fgrpo.compare.question_tables import band_tables, summary_table
 from fgrpo.compare.score_tables import MOST_KS, matched_tables, paper_table
 from fgrpo.compare.tables import Cell, Table, columns_of
-from fgrpo_cli.commands.compare import Output
+from fgrpo_cli.commands.options import Output
 from fgrpo_cli.output.console import literal, say
+from fgrpo_cli.output.tables import print_json, stdout
 
 _LONGEST_HEADER = 20
 _WRAPPED_HEADER = 14
@@ -30,7 +30,6 @@ def print_comparison(
     form: Output = Output.TABLE,
     details: bool = False,
     forgotten: bool = False,
-    sweep: bool = False,
 ) -> None:
     if form != Output.TABLE or not sys.stdout.isatty():  # else they are seen below the scores
         for warning in comparison["warnings"]:
@@ -39,7 +38,7 @@ def print_comparison(
         sys.stdout.reconfigure(errors="backslashreplace")
     match form:
         case Output.JSON:
-            print(json.dumps(comparison, indent=2))
+            print_json(**comparison)
         case Output.MARKDOWN:
             print(render.markdown(comparison, forgotten), end="")
         case Output.LATEX:
@@ -47,23 +46,17 @@ def print_comparison(
         case Output.CSV:
             print(render.flat_csv(comparison), end="")
         case Output.TABLE:
-            console = Console(highlight=False, markup=False, emoji=False)
-            if details or forgotten:
-                scores, others = (
-                    paper_table(comparison),
-                    list(render.all_tables(comparison, forgotten)),
-                )
-            else:
-                scores, *others = _summary(comparison, sweep)
-            for table in (*_fitted(scores, console.width), *others):
-                print_table(table, console)
-            if not (details or forgotten or sweep):
+            every = details or forgotten
+            tables = render.all_tables(comparison, forgotten) if every else _summary(comparison)
+            for table in (*_fitted(next(tables), stdout().width), *tables):
+                print_table(table)
+            if not every:
                 say("`fgrpo compare --details` prints the intervals, and more tables.", "dim")
 
 
-def _summary(comparison: Comparison, sweep: bool) -> Iterator[Table]:
-    """What fits a screen. A sweep, or any long list of runs, gets its scores alone."""
-    few = not sweep and len(comparison["pairs"]) <= _FEW_PAIRS
+def _summary(comparison: Comparison) -> Iterator[Table]:
+    """What fits a screen. A long list of runs, gets its scores alone."""
+    few = len(comparison["pairs"]) <= _FEW_PAIRS
     yield paper_table(comparison, spread=not few, brief=not few)
     if few and max(map(len, columns_of(comparison).values())) > MOST_KS:
         yield from band_tables(comparison, brief=True)
@@ -77,10 +70,9 @@ def _summary(comparison: Comparison, sweep: bool) -> Iterator[Table]:
 
 def _fitted(table: Table, width: int) -> Iterator[Table]:
     """Split by columns, so that no score is broken over two lines."""
-    lines = [line for section in table.sections for line in section]
     needs = [
         2 + max(min(cell_len(name), _LONGEST_HEADER), *(_width(cell) for cell in column))
-        for name, column in zip(table.header, zip(*lines, strict=True), strict=True)
+        for name, column in _columns(table)
     ]
     room = width - min(needs[0], width // 3) - 2
     parts: list[list[int]] = [[]]
@@ -100,10 +92,10 @@ def _fitted(table: Table, width: int) -> Iterator[Table]:
         )
 
 
-def print_table(table: Table, console: Console) -> None:
+def print_table(table: Table) -> None:
+    console = stdout()
     shown = RichTable(box=box.HORIZONTALS, pad_edge=False, collapse_padding=True, show_edge=False)
-    lines = [line for section in table.sections for line in section]
-    for i, (name, column) in enumerate(zip(table.header, zip(*lines, strict=True), strict=True)):
+    for i, (name, column) in enumerate(_columns(table)):
         if i < table.labels:
             shown.add_column(literal(name), overflow="fold")
             continue
@@ -121,6 +113,10 @@ def print_table(table: Table, console: Console) -> None:
     for warning in table.warnings:
         console.print(literal(warning, "yellow"))
     console.print()
+
+
+def _columns(table: Table) -> Iterator[tuple[str, tuple[Cell, ...]]]:
+    return zip(table.header, zip(*chain(*table.sections), strict=True), strict=True)
 
 
 def _width(cell: Cell) -> int:

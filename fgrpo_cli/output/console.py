@@ -93,9 +93,8 @@ class ProgressLine:
     def __rich__(self) -> Group:
         _, done, total = self._last
         waited = clock(time.monotonic() - self._phase_began)
-        state = [self._count()] * bool(self._first) + [f"{self._phase}, {waited}"] * bool(
-            self._phase
-        )
+        state = [self._count()] if self._first else []
+        state += [f"{self._phase}, {waited}"] if self._phase else []
         bar = Table.grid(padding=(0, 1))
         bar.add_row(
             literal(self._title, "bold"),
@@ -141,11 +140,10 @@ class ConsoleReporter(ProgressLine):
 
 
 def describe_figures(figures: Mapping[str, float]) -> str:
-    return "  ".join(_figure(name, value) for name, value in figures.items())
-
-
-def _figure(name: str, value: float) -> str:
-    return f"{name.replace('_', ' ')} {value:,.{0 if name == 'tokens/s' else 3}f}"
+    return "  ".join(
+        f"{name.replace('_', ' ')} {value:,.{0 if name == 'tokens/s' else 3}f}"
+        for name, value in figures.items()
+    )
 
 
 def clock(seconds: float) -> str:

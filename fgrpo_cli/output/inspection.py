@@ -1,7 +1,6 @@
 """What `fgrpo inspect` prints."""
 
-import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
@@ -16,7 +15,7 @@ from fgrpo.pipeline import layout
 from fgrpo.tasks.registry import TASKS
 from fgrpo_cli.commands.options import Format
 from fgrpo_cli.output.console import ConsoleReporter, literal, say
-from fgrpo_cli.output.tables import print_rows
+from fgrpo_cli.output.tables import print_json, print_rows
 from fgrpo_cli.workspace.start_and_run import Sides
 
 if TYPE_CHECKING:
@@ -65,7 +64,7 @@ def print_problem(sides: Sides, problem_id: str, choice: Choice, form: Format) -
     rows = list(_shown(sides, found, problem, choice))
     if form is Format.JSON:
         head = {"problem_id": problem_id, "prompt": problem.prompt, "gold": problem.answer}
-        print(json.dumps(head | {"answers": answers, "rows": rows}, indent=2))
+        print_json(**head, answers=answers, rows=rows)
         return
     _write(f"Problem {problem_id} of {sides.data}\n")
     if draw := TASKS[problem.task].draw:
@@ -96,7 +95,15 @@ def _problem(sides: Sides, problem_id: str) -> Problem:
 def _shown(
     sides: Sides, found: dict[str, pl.DataFrame], problem: Problem, choice: Choice
 ) -> Iterator[Row]:
-    scorer = _scorers(sides, problem)
+    @lru_cache(maxsize=1)
+    def scorer(weights: Path) -> "Scorer":
+        """Loads a start model only when there is something to score."""
+        from fgrpo.analysis.likelihood import Scorer
+        from fgrpo.model.source import locate
+
+        folder = locate(weights, sides.root)
+        return Scorer(folder, [problem], sides.runtime, ConsoleReporter("inspect"))
+
     for role in [role for role in found if role != "start"]:
         side, is_correct = sides.by_role[role], pl.col("verdict") == "correct"
         table = found[role].with_columns(start_nll=pl.lit(None, pl.Float64))
@@ -110,20 +117,6 @@ def _shown(
         for part in (correct, others):
             for row in part.head(choice.limit).select(columns).to_dicts():
                 yield {"run": side.name, "seed": side.seed} | row
-
-
-def _scorers(sides: Sides, problem: Problem) -> Callable[[Path], "Scorer"]:
-    """Loads a start model only when there is something to score."""
-
-    @lru_cache(maxsize=1)
-    def load(weights: Path) -> "Scorer":
-        from fgrpo.analysis.likelihood import Scorer
-        from fgrpo.model.source import locate
-
-        folder = locate(weights, sides.root)
-        return Scorer(folder, [problem], sides.runtime, ConsoleReporter("inspect"))
-
-    return load
 
 
 def _facts(row: Row) -> str:

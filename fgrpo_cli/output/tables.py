@@ -17,14 +17,22 @@ from fgrpo_cli.output.console import describe_figures, literal
 Row = Mapping[str, Any]
 
 
+def stdout() -> Console:
+    return Console(highlight=False, markup=False, emoji=False)
+
+
+def print_json(**fields: object) -> None:
+    print(json.dumps(fields, indent=2))
+
+
 def print_rows(rows: Sequence[Row], form: Format) -> None:
     if form is Format.JSON:
-        print(json.dumps({"rows": rows}, indent=2))
+        print_json(rows=rows)
         return
     table = _table({name: not isinstance(value, str) for name, value in rows[0].items()})
     for row in rows:
         table.add_row(*map(_cell, row.values()))
-    _print(table)
+    stdout().print(table)
 
 
 def print_status(rows: Sequence[Row], form: Format) -> None:
@@ -41,15 +49,11 @@ def print_status(rows: Sequence[Row], form: Format) -> None:
 
 
 def print_prepared(rows: Sequence[Row], form: Format) -> None:
-    if form is Format.JSON:
-        print_rows(rows, form)
-        return
-    found = [
-        ", ".join(f"{n:,} {key.replace('_', ' ')}" for key, n in list(row.items())[3:] if n)
-        for row in rows
-    ]
-    heads = [{key: row[key] for key in ("data", "rows", "problems")} for row in rows]
-    print_rows([h | {"found": text} for h, text in zip(heads, found, strict=True)], form)
+    def line(row: Row) -> Row:
+        found = (f"{n:,} {key.replace('_', ' ')}" for key, n in list(row.items())[3:] if n)
+        return {key: row[key] for key in ("data", "rows", "problems")} | {"found": ", ".join(found)}
+
+    print_rows(rows if form is Format.JSON else [line(row) for row in rows], form)
 
 
 def print_curves(rows: Sequence[Row], form: Format) -> None:
@@ -70,7 +74,7 @@ def print_curves(rows: Sequence[Row], form: Format) -> None:
         for key in ("samples", "cut_off", "timeouts", "errors"):
             sums = (sum(row[key] for row in firsts if row["run"] == run) for run in values[1])
             table.add_row(key.replace("_", " "), *(f"{n:,}" for n in sums))
-        _print(literal(f"{benchmark} (pass@k is the mean over seeds)", "bold"), table)
+        stdout().print(literal(f"{benchmark} (pass@k is the mean over seeds)", "bold"), table)
 
 
 def _table(numeric: Mapping[str, bool]) -> Table:
@@ -84,9 +88,3 @@ def _cell(value: object) -> Text:
     if isinstance(value, float):
         return Text(f"{value:.3f}")
     return literal("" if value is None else str(value))
-
-
-def _print(*parts: Text | Table | str) -> None:
-    console = Console(highlight=False, markup=False)
-    for part in parts:
-        console.print(part)

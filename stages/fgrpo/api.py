@@ -13,15 +13,17 @@ import polars as pl
 from fgrpo.compare import render
 from fgrpo.compare.build import Compared, compare
 from fgrpo.compare.sources import pairs_of, sources_of, with_repeats
-from fgrpo.compare.stored import load_runs, mean_drift
+from fgrpo.compare.stored import load_runs
+from fgrpo.compare.study import RunRecord
 from fgrpo.config.compare import Compare
 from fgrpo.config.names import BASE, JobKey
 from fgrpo.config.params import require
 from fgrpo.config.validation import validate
 from fgrpo.errors import InputError
-from fgrpo.files import files_under, user_path
+from fgrpo.files import user_path
 from fgrpo.formats.counts import COUNTS, read_counts
-from fgrpo.formats.results import read_results
+from fgrpo.formats.graded import scan_graded
+from fgrpo.formats.results import Results, read_results
 from fgrpo.formats.samples.scores import Scoring
 from fgrpo.pipeline import layout
 
@@ -38,8 +40,8 @@ class _Stored(NamedTuple):
 class Comparison:
     """What `fgrpo compare` finds. A notebook shows it as tables."""
 
-    def __init__(self, compared: Compared, steps: Mapping[str, Sequence[Path]]) -> None:
-        self._compared, self._steps = compared, steps
+    def __init__(self, compared: Compared) -> None:
+        self._compared = compared
         self.json: dict[str, Any] = compared.comparison
         """All that `--format json` prints."""
         self.warnings: list[str] = self.json["warnings"]
@@ -50,7 +52,7 @@ class Comparison:
         """Writes the page, figures and tables, and returns the page's path."""
         from fgrpo.compare.report.page import write_report
 
-        write_report(self._compared, self._steps, Path(folder))
+        write_report(self._compared, Path(folder))
         return Path(folder) / "report.html"
 
     def _repr_markdown_(self) -> str:
@@ -76,16 +78,9 @@ def load_samples(
     """A row for each graded response, with its `text` and verdict. Token ids are left out."""
     root, tables = _root(workspace), []
     for found in _stored(root, "eval", runs, benchmarks):
-        folders = (
-            root / layout.rollouts(found.key),
-            root / layout.evaluation(found.key) / "verdicts",
-        )
-        if not folders[0].exists():
-            raise InputError(f"{folders[0]} is missing. `dvc pull` or `fgrpo eval` brings it back.")
-        samples, verdicts = (pl.scan_parquet(files_under(f), glob=False) for f in folders)
-        joined = samples.drop("token_ids").join(
-            verdicts, on=["problem_id", "sample"], maintain_order="left"
-        )
+        if not (rollouts := root / layout.rollouts(found.key)).exists():
+            raise InputError(f"{rollouts} is missing. `dvc pull` or `fgrpo eval` brings it back.")
+        joined = scan_graded(rollouts, root / layout.evaluation(found.key)).drop("token_ids")
         table = joined.select(pl.lit(found.parts.data).alias("benchmark"), pl.all()).collect()
         tables.append(_labelled(table, found))
     return pl.concat(tables, how="diagonal_relaxed")
@@ -123,29 +118,18 @@ def compare_runs(
     sources = sources_of(run if isinstance(run, str) else _as_path(run) for run in runs)
     paired = pairs_of(sources.names, pairs)
     read = {n: read_results(paths, Scoring(**scoring or {})) for n, paths in sources.files.items()}
-    if not sources.runs:
-        return Comparison(compare(with_repeats(read, paired), paired, options), {})
+    stored, records = _load_runs(_root(workspace), sources.runs) if sources.runs else ({}, {})
+    return Comparison(compare(with_repeats(read | stored, paired), paired, options, records))
 
-    root = _root(workspace)
-    stored = {run: _stored(root, "eval", run) for run in sources.runs}
+
+def _load_runs(root: Path, runs: list[str]) -> tuple[dict[str, Results], dict[str, RunRecord]]:
+    """On the data sets that all of them have."""
+    stored = {run: _stored(root, "eval", run) for run in runs}
     shared = set.intersection(*({found.parts.data for found in own} for own in stored.values()))
     if not shared:
         raise InputError(f"No data set has been evaluated for all of {', '.join(stored)}.")
     keys = {run: [f.key for f in own if f.parts.data in shared] for run, own in stored.items()}
-    results, records = load_runs(root, keys, voted=keys)
-    compared = compare(with_repeats(read | results, paired), paired, options, records)
-    policies = {run: sorted({f.parts.policy for f in own}) for run, own in stored.items()}
-    drift = root / layout.metrics("drift", "")
-    compared.comparison["drift"] = mean_drift(
-        {
-            run: [
-                p for p in sorted(drift.parent.glob("*.json")) if JobKey.parse(p.stem).policy in of
-            ]
-            for run, of in policies.items()
-        }
-    )
-    steps = {run: [root / layout.steps(policy) for policy in of] for run, of in policies.items()}
-    return Comparison(compared, {run: [p for p in of if p.exists()] for run, of in steps.items()})
+    return load_runs(root, keys, runs, sorted(root.glob(layout.metrics("drift", "*"))))
 
 
 def _as_path(path: PathLike[str]) -> str:
@@ -164,7 +148,7 @@ def _root(workspace: AnyPath) -> Path:
 
 def _stored(root: Path, stage: str, runs: Names, benchmarks: Names = None) -> list[_Stored]:
     """The finished jobs of a stage, for these runs and data sets."""
-    keys = sorted(path.stem for path in (root / layout.manifest(stage, "")).parent.glob("*.json"))
+    keys = sorted(path.stem for path in root.glob(layout.manifest(stage, "*")))
     if not keys:
         raise InputError(f"{root} has no finished {stage} job. Run `fgrpo {stage}` there.")
     form = "{policy}-{data}" if stage == "eval" else "{policy}"

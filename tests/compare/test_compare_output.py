@@ -20,9 +20,10 @@ from fgrpo.compare.report.curves import curves
 from fgrpo.compare.report.dynamics import ema, over_seeds
 from fgrpo.compare.report.page import write_report
 from fgrpo.compare.stored import load_evaluations, mean_drift
+from fgrpo.compare.study import RunRecord
 from fgrpo.compare.wording import points
 from fgrpo.config.compare import Compare
-from fgrpo_cli.commands.compare import Output
+from fgrpo_cli.commands.options import Output
 from fgrpo_cli.output.comparison import print_comparison
 
 ODD = r"=<b>*a*|[/x](y) $\z_%&{"
@@ -43,10 +44,14 @@ class Page(HTMLParser):
         self.texts.append(data)
 
 
+def with_odd_names(records=None):
+    runs = {"a": run_of(**{ODD: BEFORE}), ODD: run_of(**{ODD: AFTER})}
+    return compare(runs, [("a", ODD)], Compare(k=[1, 16]), records)
+
+
 @pytest.fixture(scope="module")
 def odd():
-    runs = {"a": run_of(**{ODD: BEFORE}), ODD: run_of(**{ODD: AFTER})}
-    return compare(runs, [("a", ODD)], Compare(k=[1, 16]))
+    return with_odd_names()
 
 
 def test_markdown_renders_names_as_text(odd):
@@ -101,7 +106,7 @@ def test_the_papers_table_fits_80_columns_with_every_number_whole(capsys, monkey
 def test_drift_is_a_column_of_means_over_seeds(tmp_path):
     for seed, drift in enumerate([0.4, None, 0.5]):
         (tmp_path / f"{seed}.json").write_text(json.dumps({"data": "d", "drift": drift}))
-    drift = mean_drift({"b": sorted(tmp_path.iterdir()), "a": []})
+    drift = {"b": mean_drift(sorted(tmp_path.iterdir()))}
     text = render.markdown(compared(run_of(x=BEFORE), run_of(x=AFTER)) | {"drift": drift})
     assert "| run | x | drift |" in text
     assert " | 0.45 |" in text
@@ -135,10 +140,10 @@ def test_dynamics_are_means_over_seeds(tmp_path):
     )
 
 
-def test_the_report_is_self_contained_and_repeatable(odd, tmp_path):
-    steps, written = {ODD: write_steps(tmp_path)}, []
+def test_the_report_is_self_contained_and_repeatable(tmp_path):
+    odd, written = with_odd_names({ODD: RunRecord(steps=write_steps(tmp_path))}), []
     for folder in (tmp_path / "one", tmp_path / "two"):
-        write_report(odd, steps, folder)
+        write_report(odd, folder)
         written.append({path.name: path.read_bytes() for path in folder.rglob("*.*")})
     assert written[0] == written[1]
     page = Page(written[0]["report.html"].decode())

@@ -17,7 +17,8 @@ from fgrpo.compare.score_tables import paper_table
 from fgrpo.compare.wording import QUESTIONS, answer, points
 from fgrpo.config.compare import Compare
 from fgrpo.errors import InputError
-from fgrpo_cli.commands.compare import Output, whole_numbers
+from fgrpo_cli.commands.compare import whole_numbers
+from fgrpo_cli.commands.options import Output
 from fgrpo_cli.output.comparison import print_comparison
 
 SHAKY = [[c] * 20 for c in (3, 8, 15)]
@@ -137,5 +138,5 @@ def test_released_csv_columns_come_first():
 def test_one_model_alone_gets_its_scores(capsys, tmp_path):
     alone = compare({"base": run_of(x=[4, 8])}, [], Compare())
     assert all("37.5" in printed(capsys, alone.comparison, form) for form in ("table", "latex"))
-    write_report(alone, {}, tmp_path)
+    write_report(alone, tmp_path)
     assert "37.5" in (tmp_path / "report.html").read_text()

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from fgrpo.files import files_under
 from fgrpo.formats.counts import COUNTS, read_counts
+from fgrpo.formats.graded import ANSWER, VERDICT, scan_graded
 from fgrpo.stats.passk import pass_at_k
 
 
@@ -45,23 +45,10 @@ def forgotten(counts: pl.DataFrame) -> pl.DataFrame:
 
 def responses(side: StoredSamples, problem_id: str) -> pl.DataFrame:
     """A problem's distinct responses, the most frequent first, each with its first sample."""
-    samples, verdicts = (
-        pl.scan_parquet(files_under(folder), glob=False).filter(pl.col("problem_id") == problem_id)
-        for folder in (side.rollouts, side.evaluation / "verdicts")
-    )
-    verdict = (
-        pl.when("correct")
-        .then(pl.lit("correct"))
-        .when(pl.col("status") != "graded")
-        .then("status")
-        .when(pl.col("finish_reason") == "length")
-        .then(pl.lit("cut off"))
-        .otherwise(pl.lit("wrong"))
-    )
-    answer = pl.when(pl.col("status") == "graded").then("extracted")  # else it is a message
     return (
-        samples.join(verdicts, on=["problem_id", "sample"], maintain_order="left")
-        .with_columns(verdict=verdict, answer=answer)
+        scan_graded(side.rollouts, side.evaluation)
+        .filter(pl.col("problem_id") == problem_id)
+        .with_columns(verdict=VERDICT, answer=ANSWER)
         .group_by("text", "verdict", maintain_order=True)
         .agg(pl.first("problem_id", "sample", "answer", "tokens", "token_ids"), count=pl.len())
         .sort("count", descending=True, maintain_order=True)

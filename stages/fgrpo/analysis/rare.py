@@ -14,6 +14,7 @@ import polars as pl
 
 from fgrpo.analysis.likelihood import Scorer
 from fgrpo.files import atomic
+from fgrpo.formats.counts import FAILURES
 from fgrpo.formats.pieces import ROW
 from fgrpo.formats.problems import Problem, read_problems, read_table
 from fgrpo.grading.grader import Grader
@@ -27,7 +28,6 @@ from fgrpo.sampling.registry import release_engines
 from fgrpo.seeds import derive_seed
 
 RARE = "rare.parquet"
-_FAILURES = ("cut_off", "timeouts", "errors")
 
 
 def run(spec: RareSpec, job: Job) -> Details:
@@ -56,7 +56,7 @@ def _choose(
     with atomic(job.output("rare") / RARE) as partial:
         rare.with_columns(nll=nll).write_parquet(partial)
 
-    totals = {"n": len(every)} | every.select("correct", *_FAILURES).sum().row(0, named=True)
+    totals = {"n": len(every)} | every.select("correct", *FAILURES).sum().row(0, named=True)
     report_failures(totals, None, job.report)
     if rare.is_empty():
         job.report.note(f"None of {len(every):,} samples is correct, so there is no rare set.")
@@ -80,10 +80,8 @@ def _graded(
     rows = piece.select("problem_id", "text", ~pl.col("cut_off")).iter_rows()
     verdicts = grader.grade([Attempt(key, *golds[key], text, end) for key, text, end in rows])
     grader.require_health(finished=False)
-    correct, status = (
-        pl.Series([v.correct for v in verdicts]),
-        pl.Series([v.status for v in verdicts]),
-    )
+    correct = pl.Series([v.correct for v in verdicts])
+    status = pl.Series([v.status for v in verdicts])
     return piece.select(
         *("problem_id", "sample", "cut_off", ROW),
         pl.when(correct).then(pl.col("text", "token_ids")),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fgrpo.compare.forgetting import crossings
-from fgrpo.compare.pairing import Pair
+from fgrpo.compare.pairing import Benchmark, Pair
 from fgrpo.compare.study import Study
 from fgrpo.stats.band import FEWEST_PROBLEMS, Moments, band, band_ks, moments
 from fgrpo.stats.passk import doubling_ks
@@ -15,17 +15,17 @@ from fgrpo.stats.passk import doubling_ks
 
 def bands(study: Study, pair: Pair) -> Iterator[dict[str, Any]]:
     alpha = study.settings.alpha
-    grids = {name: band_ks(min(b.n for b in of)) for name, of in study.members.items()}
-    found: dict[str, tuple[list[int], Moments]] = {}
+    grids = {name: band_ks(n) for name, n in study.n.items()}
+    found: dict[Benchmark, tuple[list[int], Moments]] = {}
     for b in study.benchmarks:
         if len(b.problems) >= FEWEST_PROBLEMS and b.n > 1:
-            ks = sorted({k for name in study.columns_with(b) for k in grids[name]})
+            ks = study.ks_needed(b, grids)
             changes = np.column_stack([b.change(pair, k) for k in ks])
-            found[b.name] = ks, moments(changes, np.array(ks) / b.n, b.name, alpha)
+            found[b] = ks, moments(changes, np.array(ks) / b.n, b.name, alpha)
     for name, members in study.members.items():
-        if not all(b.name in found for b in members):
+        if not all(b in found for b in members):
             continue
-        grid, parts = grids[name], (found[b.name] for b in members)
+        grid, parts = grids[name], (found[b] for b in members)
         low, high = band([part.at([ks.index(k) for k in grid]) for ks, part in parts], alpha)
         leads = dict(zip(grid, ((low > 0) * 1 - (high < 0)).tolist(), strict=True))
         shown = [grid.index(k) for k in doubling_ks(grid[-1])]

@@ -21,6 +21,7 @@ from fgrpo.progress import Reporter
 from fgrpo.stats.holm import holm
 
 Comparison = dict[str, Any]
+Known = Mapping[str, RunRecord] | None
 
 _QUICK_ROWS = 40
 
@@ -29,11 +30,10 @@ class Compared(NamedTuple):
     comparison: Comparison
     study: Study
     """The paired counts, from which the report draws its curves."""
-    records: Mapping[str, RunRecord]
 
 
 def study_of(
-    runs: Mapping[str, Results], pairs: Sequence[Pair], settings: Compare
+    runs: Mapping[str, Results], pairs: Sequence[Pair], settings: Compare, known: Known = None
 ) -> tuple[Study, list[str]]:
     """The runs lined up, and the reasons to doubt what they show."""
     for baseline, run in pairs:
@@ -46,7 +46,7 @@ def study_of(
     averaged = settings.averages or all(results.averaged for results in runs.values())
     averages = averages_of([b.name for b in benchmarks], settings.averages) if averaged else {}
     starts = [name for name, results in runs.items() if results.start_model]
-    study = Study(benchmarks, averages, pairs, starts, settings)
+    study = Study(benchmarks, averages, pairs, starts, settings, known)
     return study, [*warnings, *doubts.failures(study)]
 
 
@@ -54,13 +54,12 @@ def compare(
     runs: Mapping[str, Results],
     pairs: Sequence[Pair],
     settings: Compare,
-    known: Mapping[str, RunRecord] | None = None,
+    known: Known = None,
     report: Reporter | None = None,
 ) -> Compared:
     """Runs that are in no pair, such as checkpoints, are scored and not tested."""
-    study, warnings = study_of(runs, pairs, settings)
-    records = {run: (known or {}).get(run, RunRecord()) for run in study.runs}
-    facts = _runs(study, records)
+    study, warnings = study_of(runs, pairs, settings, known)
+    records, facts = study.records, _runs(study)
     trained = [run for run in study.runs if run not in study.start_models]
     steps = {run: facts[run]["step"] for run in trained}
     methods = methods_of(distinct_checkpoints(trained, steps), records, settings.methods)
@@ -94,18 +93,19 @@ def compare(
             for b in study.benchmarks
             for both in earlier_first(pairs, starts, study.start_models)
         ],
-        "drift": {},
+        "drift": {run: record.drift for run, record in records.items() if record.drift},
         "warnings": warnings,
         "runs": facts,
-        "scores": list(scores_of(study, records)),
+        "scores": list(scores_of(study)),
         "bands": [entry for both in pairs for entry in bands(study, both)],
         "methods": methods,
         "matched": at_equal_pass_at_1,
     }
-    return Compared(comparison, study, records)
+    return Compared(comparison, study)
 
 
-def _runs(study: Study, records: Mapping[str, RunRecord]) -> dict[str, dict[str, Any]]:
+def _runs(study: Study) -> dict[str, dict[str, Any]]:
+    records = study.records
     starts = {records[run].start: run for run in study.start_models if records[run].start}
     settings = differing(records)
     return {
@@ -135,7 +135,5 @@ def _correct(rows: Sequence[Row]) -> None:
     """Each question is a family of its own."""
     for test in QUESTIONS:
         results = [row[test] for row in rows if row[test]]
-        for result, p in zip(
-            results, holm([r["p"] for r in results]) if results else [], strict=True
-        ):
+        for result, p in zip(results, holm([r["p"] for r in results]), strict=True):
             result |= {"p": p, "p_uncorrected": result["p"]}

@@ -30,8 +30,8 @@ def forgetting(benchmark: Benchmark, pair: Pair, k: int) -> dict[str, Any]:
 
     That is a chance where there are several seeds or more than n samples, and the totals are means.
     """
-    before, after = (benchmark.scores(run, benchmark.n).mean(axis=0) for run in pair)
-    rates = [benchmark.scores(run, 1).mean(axis=0) for run in pair]
+    before, after = (benchmark.by_problem(run, benchmark.n) for run in pair)
+    rates = [benchmark.by_problem(run, 1) for run in pair]
     lost, gained = before * (1 - after), after * (1 - before)
     return {
         "run": pair[1],
@@ -68,8 +68,9 @@ def crossings(benchmarks: Sequence[Benchmark], pair: Pair) -> list[dict[str, Any
 
 
 def _by_difficulty(benchmark: Benchmark, pair: Pair, k: int) -> Iterator[dict[str, Any]]:
-    rates = benchmark.scores(pair[0], 1).mean(axis=0)
-    levels = np.searchsorted(np.array(list(LEVELS.values())) + _TIE, rates)
+    levels = np.searchsorted(
+        np.array(list(LEVELS.values())) + _TIE, benchmark.by_problem(pair[0], 1)
+    )
     changes = {size: benchmark.change(pair, size) for size in sorted({1, k})}
     for level, name in enumerate(LEVELS):
         if (inside := levels == level).any():

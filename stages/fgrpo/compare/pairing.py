@@ -19,7 +19,7 @@ _Problems = dict[str, ProblemCounts]
 """One seed's counts, by id or by the hash of the text."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Benchmark:
     """Every run's counts over the same problems, in the same order."""
 
@@ -38,11 +38,12 @@ class Benchmark:
             self._scores[run, k] = scores(self.sides[run], k)
         return self._scores[run, k]
 
+    def by_problem(self, run: str, k: int) -> Floats:
+        """Each problem's pass@k, as a mean over seeds."""
+        return np.asarray(self.scores(run, k).mean(axis=0))
+
     def change(self, pair: Pair, k: int) -> Floats:
-        """Each problem's change in pass@k, between the means over seeds."""
-        before, after = (self.scores(run, k).mean(axis=0) for run in pair)
-        change: Floats = after - before
-        return change
+        return self.by_problem(pair[1], k) - self.by_problem(pair[0], k)
 
     @cached_property
     def n(self) -> int:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from fgrpo.compare.pairing import Pair
 from fgrpo.compare.study import Study
 from fgrpo.errors import InputError
 from fgrpo.stats.power import Design, Noise, least, measure, power
@@ -28,17 +27,16 @@ def power_rows(study: Study, delta: float | None, wanted: float) -> Iterator[dic
     for name, members in study.members.items():
         if not all(study.by_seed(name, run, 1) for run in pair):
             continue
+        before, after = ([b.sides[run] for b in members] for run in pair)
         for k in study.ks[name]:
-            noise = measure(
-                [b.sides[pair[0]] for b in members], [b.sides[pair[1]] for b in members], k
-            )
+            noise = measure(before, after, k)
             outlook = _Outlook(noise, k, study.settings.alpha, wanted, study.has_seeds(name, pair))
             change = float(np.mean([b.change(pair, k).mean() for b in members]))
             yield {"benchmark": name, "k": k, "change": change} | outlook.row(delta)
 
 
 def rough_estimates(study: Study) -> Iterator[str]:
-    pair: Pair = study.pairs[0]
+    (pair,) = study.pairs
     first = study.benchmarks[0]
     if not study.has_seeds(first.name, pair):
         yield (

@@ -5,23 +5,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fgrpo.compare.build import Comparison
-from fgrpo.compare.tables import Table, by_pair, cells, headlines, significance_level
+from fgrpo.compare.tables import Cell, Table, cells, headlines, significance_level
 from fgrpo.compare.wording import QUESTIONS, answer, level, points
 
 _NO_SEEDS = "Unknown: that takes two or more training seeds of each trained run."
 
 
 def question_tables(comparison: Comparison) -> Iterator[Table]:
-    for baseline, run, rows in by_pair(comparison, "rows"):
-        lines = [
-            cells(
-                row["benchmark"],
-                str(row["k"]),
-                points(row["delta"]),
-                *(answer(row, test, comparison["alpha"]) for test in QUESTIONS),
-            )
-            for row in rows
-        ]
+    for (baseline, run), rows in _by_pair(comparison).items():
+        lines = [_line(row["benchmark"], row, comparison["alpha"], interval=True) for row in rows]
         places = defaultdict(list)
         for row in rows:
             places[row["disagreement"]].append(f"{row['benchmark']} pass@{row['k']}")
@@ -35,20 +27,11 @@ def summary_table(comparison: Comparison) -> Table:
     """The three answers on one line each, for the averages where there are any."""
     names, sections = headlines(comparison), []
     baselines = {pair["against"] for pair in comparison["pairs"]}
-    for baseline, run, rows in by_pair(comparison, "rows"):
+    for (baseline, run), rows in _by_pair(comparison).items():
         who = run if len(baselines) == 1 else f"{run} against {baseline}"
-        sections.append(
-            [
-                cells(
-                    who + f", {row['benchmark']}" * (len(names) > 1),
-                    str(row["k"]),
-                    points(row["delta"]),
-                    *(answer(row, test, comparison["alpha"], interval=False) for test in QUESTIONS),
-                )
-                for row in rows
-                if row["benchmark"] in names
-            ]
-        )
+        labels = {name: f"{who}, {name}" if len(names) > 1 else who for name in names}
+        shown = [row for row in rows if row["benchmark"] in names]
+        sections.append([_line(labels[r["benchmark"]], r, comparison["alpha"]) for r in shown])
     start = comparison["baseline"] if len(baselines) == 1 else "the baseline"
     where = f" on {names[0]}" if len(names) == 1 < len(comparison["benchmarks"]) else ""
     title = f"Would the change from {start}{where} hold ..."
@@ -106,6 +89,18 @@ def size_table(comparison: Comparison) -> Table:
         shown = ",\n".join([*others, f"others: {usual}"]) if others else str(usual)
         lines.append(cells(name, *(f"{facts[key]:,}" for key in ("problems", "n", "m")), shown))
     return Table("What was compared", ["benchmark", "problems", "n", "m", "seeds"], [lines])
+
+
+def _by_pair(comparison: Comparison) -> dict[tuple[str, str], list[Mapping[str, Any]]]:
+    found = defaultdict(list)
+    for row in comparison["rows"]:
+        found[row["against"], row["run"]].append(row)
+    return found
+
+
+def _line(label: str, row: Mapping[str, Any], alpha: float, interval: bool = False) -> list[Cell]:
+    answers = (answer(row, test, alpha, interval) for test in QUESTIONS)
+    return cells(label, str(row["k"]), points(row["delta"]), *answers)
 
 
 def _untested(comparison: Comparison) -> list[str]:

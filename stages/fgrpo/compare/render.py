@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
 from fgrpo.compare.build import Comparison
 from fgrpo.compare.forgetting_tables import detail_tables, shown_forgetting, solved_table
@@ -32,7 +33,7 @@ _PLAIN = ("run", "against", "benchmark", "k", "baseline", "value", "delta")
 
 
 def all_tables(comparison: Comparison, details: bool) -> Iterator[Table]:
-    """What follows the paper's table."""
+    yield paper_table(comparison)
     yield from matched_tables(comparison)
     if comparison["pairs"]:
         *others, last = question_tables(comparison)
@@ -49,12 +50,11 @@ def all_tables(comparison: Comparison, details: bool) -> Iterator[Table]:
 
 def markdown(comparison: Comparison, details: bool = False) -> str:
     blocks = []
-    for table in (paper_table(comparison), *all_tables(comparison, details)):
+    for table in all_tables(comparison, details):
         rule = [":--" if i < table.labels else "--:" for i in range(len(table.header))]
         lines = [list(map(_markdown, table.header)), rule] + [
             [_marked(cell, _markdown, "**{}**", "<ins>{}</ins>") for cell in line]
-            for section in table.sections
-            for line in section
+            for line in chain(*table.sections)
         ]
         grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
         # A note may begin with a name such as `1.` or `-`, which would start a list.

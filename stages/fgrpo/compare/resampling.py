@@ -27,7 +27,6 @@ class Resampling:
     def __init__(self, study: Study, advance: Callable[[], None]) -> None:
         """`advance` is called once for each pair and benchmark."""
         self._study, self._advance = study, advance
-        self._named = {benchmark.name: benchmark for benchmark in study.benchmarks}
         most = max(map(len, study.ks.values()))
         self._baseline_draws = lru_cache(max(1, _KEPT_KS // most))(self._draws)
 
@@ -38,35 +37,31 @@ class Resampling:
         }
 
     def _spreads(self, pair: Pair) -> Iterator[tuple[str, int, Spread]]:
-        study = self._study
+        study, literal = self._study, self._study.settings.monte_carlo
 
         @cache
-        def exact(b: str, k: int) -> Spread:
-            before, after = (self._named[b].sides[run] for run in pair)
-            return subsample(before, after, k, study.m[b])
+        def exact(b: Benchmark, k: int) -> Spread:
+            return subsample(b.sides[pair[0]], b.sides[pair[1]], k, study.m[b.name])
 
         drawn: dict[str, list[int]] = {name: [] for name in study.members}
         for name, members in study.members.items():
             for k in study.ks[name]:
                 if not all(self._applies(b, pair, k) for b in members):
                     continue
-                if study.settings.monte_carlo or any(
-                    k not in (1, study.m[b.name]) for b in members
-                ):
-                    drawn[name].append(k)
+                if all(k in (1, study.m[b.name]) for b in members) and not literal:
+                    yield name, k, average([exact(b, k) for b in members])
                 else:
-                    yield name, k, average([exact(b.name, k) for b in members])
+                    drawn[name].append(k)
 
         # Draws are large, so an average keeps a running sum and not its benchmarks' own.
         sums: dict[tuple[str, int], Floats] = {}
-        for benchmark in study.benchmarks:
+        for b in study.benchmarks:
             self._advance()
-            b, names = benchmark.name, study.columns_with(benchmark)
-            if not (ks := tuple(sorted({k for name in names for k in drawn[name]}))):
+            if not (ks := tuple(study.ks_needed(b, drawn))):
                 continue
             changes = self._draws(b, pair[1], ks, 1) - self._baseline_draws(b, pair[0], ks, 0)
-            for name, k in ((own, size) for own in names for size in drawn[own]):
-                if name == b:
+            for name, k in ((own, size) for own in study.columns_with(b) for size in drawn[own]):
+                if name == b.name:
                     yield name, k, of_draws(changes[ks.index(k)])
                 else:
                     sums[name, k] = sums.get((name, k), 0.0) + changes[ks.index(k)]
@@ -78,10 +73,10 @@ class Resampling:
         fixed_n = not any(seed.stops_early for run in pair for seed in benchmark.sides[run])
         return fixed_n and k <= self._study.m[benchmark.name] < benchmark.n
 
-    def _draws(self, b: str, run: str, ks: tuple[int, ...], side: int) -> Floats:
-        rng = np.random.default_rng([zlib.crc32(b.encode(errors="replace")), side])
+    def _draws(self, b: Benchmark, run: str, ks: tuple[int, ...], side: int) -> Floats:
+        rng = np.random.default_rng([zlib.crc32(b.name.encode(errors="replace")), side])
         literal = self._study.settings.monte_carlo
-        return draw(self._named[b].sides[run], ks, self._study.m[b], rng, literal)
+        return draw(b.sides[run], ks, self._study.m[b.name], rng, literal)
 
     def _test(self, spread: Spread, name: str, pair: Pair, k: int) -> Resampled:
         alpha, members = self._study.settings.alpha, self._study.members[name]

@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from fgrpo.compare.pairing import Benchmark, Pair
+from fgrpo.compare.pairing import Pair
 from fgrpo.compare.resampling import Resampled, Resampling
 from fgrpo.compare.study import Study
 from fgrpo.formats.counts import FAILURES
 from fgrpo.progress import Reporter
-from fgrpo.stats.bootstrap import problem_test, resample
-from fgrpo.stats.result import Floats, Significance
+from fgrpo.stats.bootstrap import problem_test, resample_each
+from fgrpo.stats.result import Significance
 from fgrpo.stats.seeds import seed_scores, seed_test
 
 Row = dict[str, Any]
-_Means = dict[tuple[Pair, int], Floats]
 
 _CASES_AT_ONCE = 256
 
@@ -50,7 +49,7 @@ def _row(
     study: Study, name: str, pair: Pair, k: int, resampled: Resampled, problems: Significance | None
 ) -> Row:
     members = study.members[name]
-    before, after = (fmean(b.scores(run, k).mean(0).mean() for b in members) for run in pair)
+    before, after = (fmean(b.by_problem(run, k).mean() for b in members) for run in pair)
     seeds = _over_seeds(study, name, pair, k)
     tests = {"subsampling": resampled.test, "problems": problems, "seeds": seeds}
     row = {
@@ -83,22 +82,15 @@ def _over_seeds(study: Study, name: str, pair: Pair, k: int) -> Significance | N
 def _over_problems(
     study: Study, pairs: Sequence[Pair]
 ) -> dict[tuple[str, Pair, int], Significance]:
-    means = {b.name: _resampled(study, b, pairs) for b in study.benchmarks if len(b.problems) > 1}
+    """One set of draws serves every pair and k, since drawing is most of the cost."""
+    means, alpha = {}, study.settings.alpha
+    for b in study.benchmarks:
+        changes = {(p, k): b.change(p, k) for p in pairs for k in study.ks_needed(b, study.ks)}
+        means[b] = resample_each(changes, b.name, study.settings.resamples)
     return {
-        (name, pair, k): problem_test(
-            np.mean([means[b.name][pair, k] for b in members], axis=0), study.settings.alpha
-        )
+        (name, pair, k): problem_test(np.mean([means[b][pair, k] for b in members], axis=0), alpha)
         for name, members in study.members.items()
-        if all(b.name in means for b in members)
+        if all(len(b.problems) > 1 for b in members)
         for pair in pairs
         for k in study.ks[name]
     }
-
-
-def _resampled(study: Study, benchmark: Benchmark, pairs: Sequence[Pair]) -> _Means:
-    """One set of draws serves every pair and k, since drawing is most of the cost."""
-    ks = {k for name in study.columns_with(benchmark) for k in study.ks[name]}
-    cases = [(pair, k) for pair in pairs for k in ks]
-    changes = np.column_stack([benchmark.change(*case) for case in cases])
-    means = resample(changes, benchmark.name, study.settings.resamples)
-    return {case: means[..., i] for i, case in enumerate(cases)}

@@ -17,12 +17,12 @@ from fgrpo.compare.tables import (
     headlines,
     significance_level,
 )
-from fgrpo.compare.wording import TEST_NAMES, answer, level, percent, points
+from fgrpo.compare.wording import TEST_NAMES, answer, level, percent, points, significant
+from fgrpo.formats.counts import FAILURES
 
 MOST_KS = 4
 """With more, each k gets a line, and each run a column."""
 _MOST_SETTINGS = 3
-_FAILURES = {"cut_off": "cut off", "timeouts": "timeouts", "errors": "errors"}
 
 _Column = dict[str, str]
 """A text for each run."""
@@ -193,12 +193,12 @@ def _beside(comparison: Comparison) -> dict[str, _Column]:
         }
         for data in drifted
     }
-    for kind, heading in _FAILURES.items():
+    for kind in FAILURES:
         shares = {
             name: fmean(f[kind] for f in run["failures"].values()) for name, run in runs.items()
         }
         if any(shares.values()):
-            columns[heading] = {name: f"{percent(share)}%" for name, share in shares.items()}
+            columns[kind.replace("_", " ")] = {run: f"{percent(s)}%" for run, s in shares.items()}
     return columns | _settings(comparison)
 
 
@@ -216,8 +216,9 @@ def _settings(comparison: Comparison) -> dict[str, _Column]:
 
 
 def _matched_line(entry: Mapping[str, Any], best: float, alpha: float) -> list[Cell]:
-    significant = bool(entry["seeds"]) and entry["seeds"]["p"] < alpha
-    score = Span(percent(entry["value"]), entry["value"] == best, significant)
+    score = Span(
+        percent(entry["value"]), entry["value"] == best, significant(entry, "seeds", alpha)
+    )
     compared = entry["delta"] is not None
     return [
         *cells(entry["method"]),

@@ -1,13 +1,14 @@
 """Every run's own scores, by seed: pass@k, and maj@k where its answers are known."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cache
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from fgrpo.compare.study import RunRecord, Study
+from fgrpo.compare.pairing import Benchmark
+from fgrpo.compare.study import Study
 from fgrpo.stats.votes import distinct_correct, majority
 
 _VOTES = 2**16
@@ -15,12 +16,11 @@ _VOTES = 2**16
 _MOST_KS = 4
 
 
-def scores_of(study: Study, records: Mapping[str, RunRecord]) -> Iterator[dict[str, Any]]:
-    ids = {b.name: [problem.problem_id for problem in b.problems] for b in study.benchmarks}
-
+def scores_of(study: Study) -> Iterator[dict[str, Any]]:
     @cache
-    def votes(benchmark: str, run: str, k: int) -> tuple[float, float]:
-        problems = [seed[i] for seed in records[run].answers[benchmark] for i in ids[benchmark]]
+    def votes(b: Benchmark, run: str, k: int) -> tuple[float, float]:
+        seeds = study.records[run].answers[b.name]
+        problems = [seed[problem.problem_id] for seed in seeds for problem in b.problems]
         rng, draws = np.random.default_rng(0), -(-_VOTES // len(problems))
         return fmean(majority(p, k, draws, rng) for p in problems), distinct_correct(problems, k)
 
@@ -30,8 +30,8 @@ def scores_of(study: Study, records: Mapping[str, RunRecord]) -> Iterator[dict[s
             for k in ks:
                 maj = distinct = None
                 wanted = len(ks) <= _MOST_KS or k.bit_count() == 1
-                if wanted and all(b.name in records[run].answers for b in members):
-                    found = zip(*(votes(b.name, run, k) for b in members), strict=True)
+                if wanted and all(b.name in study.records[run].answers for b in members):
+                    found = zip(*(votes(b, run, k) for b in members), strict=True)
                     maj, distinct = map(fmean, found)
                 yield {
                     "run": run,

@@ -17,6 +17,7 @@ from fgrpo.config.rollout import Rollout, Sampling
 from fgrpo.config.train import Train
 from fgrpo.files import files_under
 from fgrpo.formats.counts import COUNTS, checked_counts
+from fgrpo.formats.graded import ANSWER
 from fgrpo.formats.problems import GOLDS, read_table
 from fgrpo.formats.record import Record
 from fgrpo.formats.results import Results
@@ -29,11 +30,14 @@ from fgrpo.tasks.registry import TASKS
 
 
 def load_runs(
-    root: Path, keys: Mapping[str, Sequence[str]], voted: Collection[str] = ()
+    root: Path, keys: Mapping[str, Sequence[str]], voted: Collection[str], drift: Sequence[Path]
 ) -> tuple[dict[str, Results], dict[str, RunRecord]]:
-    """From each run's evaluations. The answers are read only for the runs in `voted`."""
+    """From each run's evaluations, and those of the `drift` measurements that are its own.
+
+    The answers are read only for the runs in `voted`.
+    """
     runs = {name: load_evaluations(root, own) for name, own in keys.items()}
-    records = {name: _record(root, own) for name, own in keys.items()}
+    records = {name: _record(root, own, drift) for name, own in keys.items()}
     for name in voted:
         if not any(count.stop_after_correct for count in runs[name].counts):
             records[name] = replace(records[name], answers=_answers(records[name].evaluations))
@@ -53,14 +57,13 @@ def load_evaluations(root: Path, keys: Iterable[str]) -> Results:
     return results
 
 
-def mean_drift(files: Mapping[str, Iterable[Path]]) -> dict[str, dict[str, float]]:
-    """By run and data set, over the seeds that have a value."""
-    found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for name, paths in files.items():
-        for measured in (json.loads(path.read_bytes()) for path in paths):
-            if measured["drift"] is not None:
-                found[name][measured["data"]].append(measured["drift"])
-    return {name: {data: fmean(v) for data, v in by.items()} for name, by in found.items()}
+def mean_drift(paths: Iterable[Path]) -> dict[str, float]:
+    """By data set, over the seeds that have a value."""
+    found = defaultdict(list)
+    for measured in (json.loads(path.read_bytes()) for path in paths):
+        if measured["drift"] is not None:
+            found[measured["data"]].append(measured["drift"])
+    return {data: fmean(values) for data, values in found.items()}
 
 
 def _how_made(root: Path, key: str) -> dict[str, object]:
@@ -79,14 +82,14 @@ def _how_made(root: Path, key: str) -> dict[str, object]:
     }
 
 
-def _record(root: Path, keys: Sequence[str]) -> RunRecord:
+def _record(root: Path, keys: Sequence[str], drift: Sequence[Path]) -> RunRecord:
     parts = [JobKey.parse(key) for key in keys]
     evaluations = [
         Evaluation(
             part.data,
             root / layout.problems(part.data),
             root / layout.rollouts(key),
-            root / layout.evaluation(key) / "verdicts",
+            root / layout.evaluation(key),
         )
         for key, part in zip(keys, parts, strict=True)
     ]
@@ -95,7 +98,13 @@ def _record(root: Path, keys: Sequence[str]) -> RunRecord:
     trained = list(dict.fromkeys(job_key(part.run, str(part.seed)) for part in parts))
     selected = [_stored(root, "select", part.policy).get("details", {}) for part in parts]
     steps = {details.get("step") for details in selected}
-    record = RunRecord(step=steps.pop() if len(steps) == 1 else None, evaluations=evaluations)
+    policies = dict.fromkeys(part.policy for part in parts)
+    record = RunRecord(
+        step=steps.pop() if len(steps) == 1 else None,
+        evaluations=evaluations,
+        steps=[path for policy in policies if (path := root / layout.steps(policy)).exists()],
+        drift=mean_drift(path for path in drift if JobKey.parse(path.stem).policy in policies),
+    )
     if not (spec := _stored(root, "train", trained[0]).get("spec")):
         return record
     train = Train.model_validate(spec["train"])
@@ -148,9 +157,8 @@ def _answers(evaluations: Iterable[Evaluation]) -> dict[str, list[dict[str, Answ
     found = defaultdict(list)
     for evaluation in evaluations:
         if (golds := evaluation.problems / GOLDS).exists():
-            found[evaluation.benchmark].append(
-                answers_given(read_table(golds), evaluation.verdicts)
-            )
+            given = answers_given(read_table(golds), evaluation.graded / "verdicts")
+            found[evaluation.benchmark].append(given)
     return {
         benchmark: seeds
         for benchmark, seeds in found.items()
@@ -163,10 +171,9 @@ def answers_given(golds: pl.DataFrame, verdicts: Path) -> dict[str, Answers]:
     kinds = {problem: TASKS[task].answers for problem, task in golds["problem_id", "task"].rows()}
     if "none" in kinds.values():
         return {}
-    answer = pl.when(pl.col("status") == "graded").then("extracted")  # else it is a message
     counted = (
         pl.scan_parquet(files_under(verdicts), glob=False)
-        .group_by("problem_id", "correct", answer=answer)
+        .group_by("problem_id", "correct", answer=ANSWER)
         .len()
         .group_by("problem_id", "correct", pl.col("answer").str.replace_all(r"\s", ""))
         .agg(pl.sum("len"))

@@ -20,7 +20,7 @@ class Evaluation(NamedTuple):
     benchmark: str
     problems: Path
     rollouts: Path
-    verdicts: Path
+    graded: Path
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,10 @@ class RunRecord:
     evaluations: list[Evaluation] = field(default_factory=list)
     answers: dict[str, list[dict[str, Answers]]] = field(default_factory=dict)
     """By benchmark, seed and problem."""
+    steps: list[Path] = field(default_factory=list)
+    """Each seed's table of per-step metrics."""
+    drift: dict[str, float] = field(default_factory=dict)
+    """By data set."""
 
 
 def checkpoint_of(name: str) -> tuple[str, int | None]:
@@ -56,16 +60,19 @@ class Study:
         pairs: Sequence[Pair],
         start_models: Sequence[str],
         settings: Compare,
+        known: Mapping[str, RunRecord] | None = None,
     ) -> None:
         self.benchmarks, self.pairs, self.settings = benchmarks, pairs, settings
         self.averages, self.start_models = averages, start_models
         self.runs = list(benchmarks[0].sides)
+        self.records = {run: (known or {}).get(run, RunRecord()) for run in self.runs}
         self.tested = list(dict.fromkeys(run for pair in pairs for run in pair)) or self.runs[:1]
         """Those in the table. The others are their checkpoints."""
         named = {benchmark.name: benchmark for benchmark in benchmarks}
         self.members = {name: [benchmark] for name, benchmark in named.items()}
         """The benchmarks behind each column of the table."""
         self.members |= {name: [named[b] for b in of] for name, of in averages.items()}
+        self.n = {name: min(b.n for b in members) for name, members in self.members.items()}
         self.m = {b.name: _subsample_size(b, settings) for b in benchmarks}
         self.ks = {
             name: settings.k or sorted({1, min(self.m[b.name] for b in members)})
@@ -73,7 +80,11 @@ class Study:
         }
 
     def columns_with(self, benchmark: Benchmark) -> list[str]:
-        return [name for name, of in self.members.items() if any(b is benchmark for b in of)]
+        return [name for name, members in self.members.items() if benchmark in members]
+
+    def ks_needed(self, benchmark: Benchmark, by_column: Mapping[str, list[int]]) -> list[int]:
+        """Those of its own column, and of each average that it is in."""
+        return sorted({k for name in self.columns_with(benchmark) for k in by_column[name]})
 
     def by_seed(self, name: str, run: str, k: int) -> dict[str, float]:
         """Each seed's pass@k. An average has none where its benchmarks have different seeds."""

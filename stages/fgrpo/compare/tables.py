@@ -1,8 +1,8 @@
 """Tables of plain text, for each output format to escape and lay out."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from fgrpo.compare.build import Comparison
 
@@ -30,13 +30,6 @@ class Table(NamedTuple):
 
 def cells(*texts: str) -> list[Cell]:
     return [[Span(text)] for text in texts]
-
-
-def by_pair(comparison: Comparison, part: str) -> Iterator[tuple[str, str, list[dict[str, Any]]]]:
-    """Each baseline and run, with their entries under `part`."""
-    for pair in comparison["pairs"]:
-        entries = [entry for entry in comparison[part] if pair.items() <= entry.items()]
-        yield pair["against"], pair["run"], entries
 
 
 def groups_of(comparison: Comparison) -> dict[str, list[str]]:

@@ -7,10 +7,14 @@ side of zero is the p of the sign-flip test, which is exact for any number of pr
 
 import math
 import zlib
+from collections.abc import Mapping
+from typing import TypeVar
 
 import numpy as np
 
 from fgrpo.stats.result import Floats, Significance
+
+K = TypeVar("K")
 
 RESAMPLES = 10_000
 _CELLS_AT_ONCE = 2**16
@@ -40,6 +44,11 @@ def resample(values: Floats, benchmark: str, draws: int = RESAMPLES) -> Floats:
         sums[:, start : start + rows] = weights.reshape(2, rows, -1) @ counted
     with np.errstate(invalid="ignore"):
         return sums[..., :-1] / sums[..., -1:]
+
+
+def resample_each(columns: Mapping[K, Floats], benchmark: str, draws: int) -> dict[K, Floats]:
+    means = resample(np.column_stack(list(columns.values())), benchmark, draws)
+    return {key: means[..., i] for i, key in enumerate(columns)}
 
 
 def problem_test(means: Floats, alpha: float) -> Significance:

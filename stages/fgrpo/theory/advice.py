@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fgrpo.config.theory import Advice
 from fgrpo.objective.focal import focal_weight
+from fgrpo.stats.result import Floats
 from fgrpo.theory.groups import active_probability, tail_miss
-
-Floats = NDArray[np.float64]
 
 
 def advise(rates: Floats, settings: Advice) -> Iterator[dict[str, float | None]]:

@@ -1,13 +1,12 @@
 """pass@k at k = 1, 2, 4 ... n, with bands from the bootstrap over problems."""
 
 from collections.abc import Iterator
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from fgrpo.compare.build import Compared
-from fgrpo.stats.bootstrap import problem_test, resample
+from fgrpo.stats.bootstrap import problem_test, resample_each
 from fgrpo.stats.passk import doubling_ks
 from fgrpo.stats.result import Floats
 
@@ -29,33 +28,26 @@ class Point(NamedTuple):
 
 
 def curves(compared: Compared) -> Iterator[Point]:
-    comparison, study, _ = compared
+    comparison, study = compared
     alpha, runs = comparison["alpha"], study.tested
-    benchmarks = {benchmark.name: benchmark for benchmark in study.benchmarks}
-    members = {name: [b.name for b in of] for name, of in study.members.items()}
-    ks = {name: doubling_ks(min(b.n for b in of)) for name, of in study.members.items()}
+    ks = {name: doubling_ks(n) for name, n in study.n.items()}
     bands = {
         (e["benchmark"], e["run"], e["against"], k): ends
         for e in comparison["bands"]
         for k, *ends in zip(e["k"], e["low"], e["high"], strict=True)
     }
-    lines = [(run, "") for run in runs] + [(p["run"], p["against"]) for p in comparison["pairs"]]
-
-    @cache
-    def resampled(name: str) -> dict[tuple[str, int], tuple[float, Floats]]:
-        sizes = {k for other, of in members.items() if name in of for k in ks[other]}
-        cases = [(run, k) for run in runs for k in sizes]
-        values = [benchmarks[name].scores(run, k).mean(axis=0) for run, k in cases]
-        means = resample(
-            np.column_stack(values), name, max(BAND_DRAWS, round(4 / max(alpha, 1e-4)))
-        )
-        return {case: (values[i].mean(), means[..., i]) for i, case in enumerate(cases)}
+    lines = [(run, "") for run in runs] + [(run, against) for against, run in study.pairs]
+    means, count = {}, max(BAND_DRAWS, round(4 / max(alpha, 1e-4)))
+    for b in study.benchmarks:
+        scores = {(run, k): b.by_problem(run, k) for run in runs for k in study.ks_needed(b, ks)}
+        means[b] = resample_each(scores, b.name, count)
 
     def mean(name: str, run: str, k: int) -> tuple[float, Floats]:
-        values, draws = zip(*(resampled(b)[run, k] for b in members[name]), strict=True)
-        return float(np.mean(values)), np.mean(draws, axis=0)
+        members = study.members[name]
+        value = np.mean([b.by_problem(run, k).mean() for b in members])
+        return float(value), np.mean([means[b][run, k] for b in members], axis=0)
 
-    for name in members:
+    for name in study.members:
         for run, against in lines:
             for k in ks[name]:
                 value, draws = mean(name, run, k)

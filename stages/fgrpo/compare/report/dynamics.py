@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fgrpo.compare.report.panels import Groups, panels
+from fgrpo.compare.study import RunRecord
 
 EMA = 0.08
 _TITLES = {"reward": "reward", "entropy": "entropy", "response_length": "response length (tokens)"}
@@ -33,9 +34,9 @@ def over_seeds(paths: Sequence[Path]) -> dict[str, pl.DataFrame]:
     return {name: series.sort("step") for name, series in found.items() if len(series)}
 
 
-def dynamics_figure(steps: Mapping[str, Sequence[Path]], groups: Groups) -> Figure | None:
-    shown = (run for styles in groups.values() for run in styles if steps.get(run))
-    runs = {run: over_seeds(steps[run]) for run in dict.fromkeys(shown)}
+def dynamics_figure(records: Mapping[str, RunRecord], groups: Groups) -> Figure | None:
+    shown = dict.fromkeys(run for styles in groups.values() for run in styles)
+    runs = {run: over_seeds(steps) for run in shown if (steps := records[run].steps)}
     logged = dict.fromkeys(name for found in runs.values() for name in found)
     names = {
         _TITLES.get(name, f"pass@1 on {name.removeprefix(_PERIODIC)} (%)"): name

@@ -2,16 +2,15 @@
 
 import base64
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import TypeVar
 
 from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 
 from fgrpo.compare import render
-from fgrpo.compare.build import Compared, Comparison
+from fgrpo.compare.build import Compared
 from fgrpo.compare.forgetting_tables import detail_tables, shown_forgetting, solved_table
 from fgrpo.compare.question_tables import band_tables, method_notes, question_tables, size_table
 from fgrpo.compare.report.curves import Point, curves
@@ -26,18 +25,14 @@ from fgrpo.compare.wording import QUESTIONS, TEST_NAMES, level
 from fgrpo.files import to_json, write_text
 from fgrpo.formats.figures import paper_style, save
 
-Steps = Mapping[str, Sequence[Path]]
-"""Each trained run's tables of per-step metrics."""
-
-_T = TypeVar("_T")
 _MOST_PROBLEMS = 50
 
 
-def write_report(compared: Compared, steps: Steps, folder: Path) -> None:
+def write_report(compared: Compared, folder: Path) -> None:
     comparison, points = compared.comparison, list(curves(compared))
     images = defaultdict(list)
     with paper_style():
-        for kind, name, figure in _figures(comparison, points, steps):
+        for kind, name, figure in _figures(compared, points):
             if figure:
                 save(figure, folder / "figures" / name)
                 png = base64.b64encode((folder / "figures" / f"{name}.png").read_bytes()).decode()
@@ -55,33 +50,34 @@ def write_report(compared: Compared, steps: Steps, folder: Path) -> None:
 
 
 def _figures(
-    comparison: Comparison, points: Sequence[Point], steps: Steps
+    compared: Compared, points: Sequence[Point]
 ) -> Iterator[tuple[str, str, Figure | None]]:
     """Each with its kind, and the name of its file."""
+    comparison, study = compared
     yield "frontier", "frontier", frontier_figure(comparison)
     for setting, figure in sweep_figures(comparison):
         yield "sweep", f"sweep_{setting}", figure
     yield "by_step", "by_step", step_figure(comparison)
-    for suffix, baseline, runs in _numbered(groups_of(comparison)):
+    for baseline, runs in groups_of(comparison).items():
+        suffix = _number(baseline, groups_of(comparison))
         groups = grouped_runs(comparison, [baseline, *runs], baseline)
         names = headlines(comparison) if len(groups) > 1 else list(columns_of(comparison))
         yield "pass_at_k", f"pass_at_k{suffix}", curve_figure(points, names, groups)
         if runs:
             yield "change", f"change{suffix}", curve_figure(points, names, groups, baseline)
-        yield "dynamics", f"dynamics{suffix}", dynamics_figure(steps, groups)
+        yield "dynamics", f"dynamics{suffix}", dynamics_figure(study.records, groups)
     forgetting = defaultdict(list)
     for entry in shown_forgetting(comparison):
         forgetting[entry["against"]].append(entry)
-    for suffix, before, entries in _numbered(forgetting):
+    for before, entries in forgetting.items():
         runs = list(dict.fromkeys(entry["run"] for entry in entries))
         figure = difficulty_figure(entries, grouped_runs(comparison, runs), before)
-        yield "difficulty", f"difficulty{suffix}", figure
+        yield "difficulty", f"difficulty{_number(before, forgetting)}", figure
 
 
-def _numbered(groups: Mapping[str, _T]) -> Iterator[tuple[str, str, _T]]:
+def _number(baseline: str, baselines: Collection[str]) -> str:
     """Files are told apart by number, since a baseline's name may be a path."""
-    for number, (name, members) in enumerate(groups.items(), 1):
-        yield f"-{number}" * (len(groups) > 1), name, members
+    return f"-{list(baselines).index(baseline) + 1}" if len(baselines) > 1 else ""
 
 
 def _page(compared: Compared, images: Mapping[str, object]) -> str:
@@ -100,7 +96,7 @@ def _page(compared: Compared, images: Mapping[str, object]) -> str:
         bands=band_tables(comparison),
         votes=vote_tables(comparison),
         runs=list(run_tables(comparison)),
-        examples=list(examples(compared)),
+        examples=list(examples(compared.study)),
         tests={question: TEST_NAMES[test] for test, question in QUESTIONS.items()},
         questions=question_tables(comparison),
         notes=method_notes(comparison),
