@@ -29,8 +29,8 @@ def init(
 
         Cache(workspace).update_commands()  # or a newer dvc.yaml would rerun every job
     checks = Checks(workspace, workspace.params())
-    dvc = "dvc" if shutil.which("dvc") else f"{shlex.quote(sys.executable)} -m dvc"
-    command = f"cd {shlex.quote(str(folder))} && {dvc} repro".removeprefix("cd . && ")
+    fgrpo = "fgrpo" if shutil.which("fgrpo") else f"{shlex.quote(sys.executable)} -m fgrpo_cli"
+    command = f"cd {shlex.quote(str(folder))} && {fgrpo} run".removeprefix("cd . && ")
     if not (missing := checks.missing(checks.plan.jobs)):
         say(f"The {preset} preset is ready. Run it with: {command}")
         return

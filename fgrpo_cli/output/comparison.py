@@ -1,6 +1,7 @@
 """Printing a comparison."""
 
 import io
+import os
 import sys
 from collections.abc import Iterator
 from itertools import chain
@@ -31,7 +32,8 @@ def print_comparison(
     details: bool = False,
     forgotten: bool = False,
 ) -> None:
-    if form != Output.TABLE or not sys.stdout.isatty():  # else they are seen below the scores
+    # Tables have the warnings below their scores, and one terminal or log needs them once.
+    if form in (Output.JSON, Output.CSV) or not (sys.stderr and os.path.sameopenfile(1, 2)):
         for warning in comparison["warnings"]:
             say(f"Warning: {warning}")
     if isinstance(sys.stdout, io.TextIOWrapper):  # names may lie outside the terminal's encoding

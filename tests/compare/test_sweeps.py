@@ -13,6 +13,7 @@ from fgrpo.compare import render
 from fgrpo.compare.build import compare
 from fgrpo.compare.report.panels import grouped_runs
 from fgrpo.compare.report.trends import frontier_figure, step_figure, sweep_figures
+from fgrpo.compare.study import RunRecord
 from fgrpo.config.compare import Compare
 from fgrpo.errors import InputError
 from fgrpo_cli.output.comparison import print_comparison
@@ -70,6 +71,33 @@ def test_no_panel_has_two_lines_that_look_alike(sweep):
         groups = grouped_runs(known, runs, "p_lr0")
         assert {run for styles in groups.values() for run in styles} == set(runs)
         assert all(len(set(map(str, own.values()))) == len(own) <= 8 for own in groups.values())
+
+
+def test_a_learning_rate_has_one_colour_whichever_run_is_the_baseline(sweep):
+    runs = sorted((run for run in sweep["runs"] if ":" not in run), key=lambda run: run != "p_lr1")
+    groups = grouped_runs(sweep, runs, "p_lr1")
+    for i in (0, 2):
+        assert groups["p"][f"p_lr{i}"] == groups["q"][f"q_lr{i}"] != groups["q"]["q_lr1"]
+
+
+def test_a_legend_goes_from_low_to_high_beside_a_setting_in_words():
+    runs, records = study_runs({"p": 1, "q": 2}, [3e-4, 1e-4, 1e-3], seeds=1, problems=4)
+    for record in list(records.values())[1:]:
+        record.training.update(gamma=int(record.training["method"] == "q"), method="grpo")
+    runs["dapo"], records["dapo"] = runs["p_lr0"], RunRecord(dict(records["p_lr0"].training))
+    records["dapo"].training["method"] = "dapo"
+    figure = dict(sweep_figures(studied(runs, records, resamples=1000).comparison))["gamma"]
+    texts = [text.get_text() for text in figure.legends[0].texts]
+    assert texts == ["lr=1e-4", "lr=3e-4", "lr=0.001"]
+
+
+def test_the_frontiers_dots_say_their_learning_rate(sweep):
+    figure = frontier_figure(sweep)
+    key = figure.legends[1]
+    said = {d.get_marker(): t.get_text() for d, t in zip(key.get_lines(), key.texts, strict=True)}
+    dots = {tuple(line.get_xydata()[0]): line.get_marker() for line in figure.axes[0].lines}
+    for run, text in {"q_lr0": "lr=1e-4", "q_lr1:50": "lr=3e-4", "v_lr2": "lr=0.001"}.items():
+        assert said[dots[tuple(100 * score(sweep, run, k)["value"] for k in (1, 16))]] == text
 
 
 def test_one_of_a_few_runs_looks_the_same_in_every_figure():

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 from fgrpo.compare.study import RunRecord, checkpoint_of
@@ -58,6 +59,19 @@ def setting_text(value: object) -> str:
 
 def settings_text(settings: Mapping[str, object]) -> str:
     return " ".join(f"{name}={setting_text(value)}" for name, value in settings.items())
+
+
+def is_number(value: object) -> bool:
+    return type(value) in (int, float)
+
+
+def in_order(settings: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Runs that differ in numbers alone go from low to high. Others keep their order."""
+    alike = defaultdict(list)
+    for run, own in settings.items():
+        words = settings_text({name: own[name] for name in own if not is_number(own[name])})
+        alike[words].append((list(filter(is_number, own.values())), run))
+    return [run for found in alike.values() for _, run in sorted(found, key=itemgetter(0))]
 
 
 def _by_settings(records: Mapping[str, RunRecord]) -> dict[str, list[str]]:

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from fgrpo.compare.build import Comparison
-from fgrpo.compare.methods import settings_text
+from fgrpo.compare.methods import in_order, settings_text
 from fgrpo.compare.study import checkpoint_of
 from fgrpo.compare.tables import groups_of
 from fgrpo.formats.figures import COLOURS, GREY, plain
@@ -49,7 +49,7 @@ def grouped(
                     found[label_of[line]].append(line)
             if 2 * len(found) <= len(own) and max(map(len, found.values())) <= len(COLOURS):
                 break
-    # A baseline comes first. Within a group it uses up a colour, so that the groups match.
+    # A baseline is listed first. In its group it uses up a colour, so that the groups match.
     grey = {baseline: BASELINE} if baseline else {}
     return {
         name: grey | {line: {"color": c} for line, c in zip(members, COLOURS, strict=False)} | grey
@@ -71,7 +71,7 @@ def grouped_runs(comparison: Comparison, runs: Sequence[str], baseline: str = ""
     # Start models go with the baseline, since they are what every group began from.
     starts = [run for run in runs if run not in trained and run != baseline]
     starts = starts if len(starts) == 1 and len(runs) > len(COLOURS) + 1 else []
-    lines = [run for run in runs if run not in starts]
+    lines = [run for run in in_order(settings) if run not in starts]
     labels = [{run: method_of.get(checkpoint_of(run)[0], "others") for run in lines}]
     for name in dict.fromkeys(name for own in settings.values() for name in own):
         labels.append({run: settings_text({name: settings[run].get(name)}) for run in lines})

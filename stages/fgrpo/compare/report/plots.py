@@ -47,7 +47,7 @@ def difficulty_figure(entries: Sequence[Mapping[str, Any]], groups: Groups, befo
     """The change at the table's largest k, by how often the model `before` is right."""
     figure, found = panels(list(dict.fromkeys(entry["benchmark"] for entry in entries)), groups)
     for ax, name, styles in found:
-        here = [e for e in entries if e["benchmark"] == name and e["run"] in styles]
+        here = [e for run in styles for e in entries if (e["benchmark"], e["run"]) == (name, run)]
         if not here:
             continue
         levels = here[0]["by_difficulty"]

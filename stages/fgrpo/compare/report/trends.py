@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from fgrpo.compare.build import Comparison
-from fgrpo.compare.methods import setting_text, settings_text
+from fgrpo.compare.methods import in_order, is_number, setting_text, settings_text
 from fgrpo.compare.report.panels import BASELINE, Groups, grouped, grouped_runs, label, panels
 from fgrpo.compare.study import checkpoint_of
 from fgrpo.compare.tables import columns_of, headlines
@@ -19,6 +21,8 @@ from fgrpo.stats.frontier import value_at
 
 _MOST_BANDS = 4
 """More would hide each other."""
+_MARKERS = "osD^vP<>X*"
+_DOT: dict[str, Any] = {"linestyle": "", "markersize": 5, "alpha": 0.75, "markeredgewidth": 0}
 _Lines = Mapping[str, Mapping[float, str]]
 """For each line, the run at each place on the x axis."""
 
@@ -30,12 +34,12 @@ def sweep_figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
     for name in next(iter(settings.values()), ()) if len(settings) > 2 else ():
         others = {run: {n: v for n, v in own.items() if n != name} for run, own in settings.items()}
         found: dict[str, dict[str, str]] = defaultdict(dict)
-        for run, own in sorted(settings.items(), key=lambda item: _order(others[item[0]])):
-            found[settings_text(others[run])].setdefault(setting_text(own[name]), run)
+        for run in in_order(others):
+            found[settings_text(others[run])].setdefault(setting_text(settings[run][name]), run)
         if not (lines := [line for line in found.values() if len(line) > 1]):
             continue
         values = {text: settings[run][name] for line in lines for text, run in line.items()}
-        numeric = all(map(_is_number, values.values()))
+        numeric = all(map(is_number, values.values()))
         places = values if numeric else {text: i for i, text in enumerate(values)}
         fixed = [others[next(iter(line.values()))] for line in lines]
         varied = [n for n in fixed[0] if any(own[n] != fixed[0][n] for own in fixed)]
@@ -75,47 +79,36 @@ def frontier_figure(comparison: Comparison) -> Figure | None:
     if not (shown := [name for name in names if any(key[0] == name for key in entries)]):
         return None
     scores = {(e["run"], e["benchmark"], e["k"]): 100 * e["value"] for e in comparison["scores"]}
+    rates = {name: run["settings"].get("lr") for name, run in comparison["runs"].items()}
+    markers = dict(zip(sorted(set(filter(None, rates.values()))), cycle(_MARKERS)))
     figure, found = panels(shown, grouped(list(comparison["methods"])))
     if len(found) == 1:
         figure.set_size_inches(6, 4.2)
     for ax, name, styles in found:
         for method, style in styles.items():
             entry = entries[name, method]
-            runs, k, target = comparison["methods"][method], entry["k"], 100 * entry["pass_at_1"]
-            points = ([scores[run, name, size] for run in runs] for size in (1, k))
-            ax.plot(
-                *points,
-                linestyle="",
-                marker="o",
-                markersize=4.5,
-                alpha=0.75,
-                markeredgewidth=0,
-                **style,
-            )
+            k, target = entry["k"], 100 * entry["pass_at_1"]
+            for run in comparison["methods"][method]:
+                marker = markers.get(rates[run], "o")
+                ax.plot(scores[run, name, 1], scores[run, name, k], marker=marker, **_DOT, **style)
             if entry["reach"]:
-                xs, hulls = (
-                    np.linspace(entry["reach"][0], entry["reach"][1]),
-                    entry["frontiers"].values(),
-                )
+                xs = np.linspace(entry["reach"][0], entry["reach"][1])
+                hulls = entry["frontiers"].values()
                 ys = np.array([[100 * value_at(hull, x) for x in xs] for hull in hulls])
                 if len(styles) > _MOST_BANDS:
                     ax.plot(100 * xs, ys.mean(axis=0), **style)
                 else:
                     _line(ax, 100 * xs, ys.mean(axis=0), ys.min(axis=0), ys.max(axis=0), style)
         for start in dict.fromkeys(filter(None, (r["start"] for r in comparison["runs"].values()))):
-            at = scores[start, name, k]
+            at, edge = scores[start, name, k], ax.get_yaxis_transform()
             ax.axhline(at, color=GREY, linestyle=":", linewidth=1)
-            ax.text(
-                1,
-                at,
-                label(start),
-                color=GREY,
-                ha="right",
-                va="bottom",
-                transform=ax.get_yaxis_transform(),
-            )
+            ax.text(1, at, label(start), color=GREY, ha="right", va="bottom", transform=edge)
         ax.axvline(target, linewidth=0.8, **BASELINE)
         ax.set(xlabel="pass@1 (%)", ylabel=f"pass@{k} (%)")
+    if markers:
+        dots = [Line2D([], [], marker=marker, color=GREY, **_DOT) for marker in markers.values()]
+        texts = [settings_text({"lr": rate}) for rate in markers]
+        figure.legend(dots, texts, loc="outside upper center", ncols=5)
     return figure
 
 
@@ -151,15 +144,6 @@ def _trend(
 def _line(ax: Axes, xs: Any, mean: Any, low: Any, high: Any, style: Mapping[str, Any]) -> None:
     ax.plot(xs, mean, **style)
     ax.fill_between(xs, low, high, color=style["color"], alpha=0.12, linewidth=0)
-
-
-def _order(settings: Mapping[str, Any]) -> list[float]:
-    """Lines that differ in numbers alone go from low to high. Others keep the runs' order."""
-    return list(settings.values()) if all(map(_is_number, settings.values())) else []
-
-
-def _is_number(value: object) -> bool:
-    return type(value) in (int, float)
 
 
 def _latest(comparison: Comparison) -> list[str]:
