@@ -2,16 +2,14 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from fgrpo.errors import InputError
 
 if TYPE_CHECKING:
-    from pydantic import BaseModel
-
-M = TypeVar("M", bound="BaseModel")
+    from fgrpo.config.validation import M
 
 GroupSizes = Annotated[str | None, typer.Option(help="Values of N, such as 2,8,32.")]
 Gammas = Annotated[str | None, typer.Option(help="Focal exponents, such as 0,0.5,1.")]
@@ -22,7 +20,7 @@ _LISTS: dict[str, tuple[Callable[[str], float], str]] = {
 }
 
 
-def settings_from(model: type[M], flags: dict[str, Any]) -> M:
+def settings_from(model: "type[M]", flags: dict[str, Any]) -> "M":
     """Flags that were not given take the model's defaults."""
     from fgrpo.config.validation import validate
 

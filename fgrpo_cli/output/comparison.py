@@ -84,14 +84,10 @@ def _fitted(table: Table, width: int) -> Iterator[Table]:
         parts[-1].append(i)
     notes = [note.replace("Bold is best. Underlined", "Starred", 1) for note in table.notes]
     for part in parts:
-        last = part is parts[-1]
-        yield Table(
-            table.title,
-            [table.header[i] for i in (0, *part)],
-            [[[line[i] for i in (0, *part)] for line in section] for section in table.sections],
-            notes if last else [],
-            warnings=table.warnings if last else [],
-        )
+        header = [table.header[i] for i in (0, *part)]
+        sections = [[[line[i] for i in (0, *part)] for line in lines] for lines in table.sections]
+        shown = Table(table.title, header, sections)
+        yield shown._replace(notes=notes, warnings=table.warnings) if part is parts[-1] else shown
 
 
 def print_table(table: Table) -> None:

@@ -23,6 +23,8 @@ Groups = Mapping[str, Styles]
 """By the group's name, which may be empty."""
 
 BASELINE: dict[str, Any] = {"color": GREY, "linestyle": "--"}
+# The gap is in font sizes: a share of the panel's height would change as it is laid out.
+_BELOW: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 5.5}
 _COLUMNS = 4
 _LONGEST_NAME = 36
 
@@ -103,8 +105,7 @@ def panels(subjects: Sequence[str], groups: Groups) -> tuple[Figure, list[Panel]
             ax = figure.add_subplot(rows, columns, place, sharex=first, sharey=first)
             ax.set_title(f"{label(name)}\n" * (several and i == 0) + label(subject))
             if several and i == len(subjects) - 1:
-                below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.3)}
-                ax.legend(*_legend(styles), ncols=entries, columnspacing=1, fontsize=7, **below)
+                ax.legend(*_legend(styles), ncols=entries, columnspacing=1, fontsize=7, **_BELOW)
             found.append(Panel(ax, subject, styles))
     if not several and most > (0 if any(found[0].styles) else 1):
         figure.legend(*_legend(found[0].styles), loc="outside lower center", ncols=entries)

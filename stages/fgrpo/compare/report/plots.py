@@ -63,8 +63,6 @@ def difficulty_figure(entries: Sequence[Mapping[str, Any]], groups: Groups, befo
         ax.grid(False, axis="x")
         whose = f"of {label(before)}" if len(before) < 12 else "before"
         ax.set(xlabel=f"pass@1 {whose}, % (problems)", ylabel=f"change in {unit} (points)")
-        if legend := ax.get_legend():
-            legend.set_bbox_to_anchor((0.5, -0.4))
     return figure
 
 
