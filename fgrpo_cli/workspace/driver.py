@@ -93,8 +93,7 @@ class Driver:
 
     def details(self, job: Spec) -> dict[str, Any]:
         """What a finished job recorded in its manifest."""
-        details: dict[str, Any] = read_manifest(self.workspace.root / job.manifest)["details"]
-        return details
+        return dict(read_manifest(self.workspace.root / job.manifest)["details"])
 
     def _claim(self, jobs: Sequence[Spec], cache: Cache) -> dict[str, str]:
         """Waits until no one else makes these jobs, or uses the results that they would replace."""

@@ -19,7 +19,6 @@ from fgrpo.pipeline.earlier import set_aside
 from fgrpo.pipeline.execute import input_checksums
 from fgrpo.pipeline.manifest import refuse_newer
 from fgrpo.pipeline.specs import KINDS, Spec, read_spec
-from fgrpo.pipeline.specs.base import Directions
 from fgrpo_cli.workspace.params_file import Overrides, Raw, overridden, read_raw
 
 INDIRECT_STAGES = [stage for stage, kind in KINDS.items() if kind.indirect]
@@ -114,7 +113,8 @@ class Workspace:
         set_aside(job, self.root)
         update_text(self.root / job.path, job.text())
         if job.directions:
-            update_text(self.root / Directions.path(job), job.directions.model_dump_json())
+            folder = self.root / layout.work(job.stage, job.key)
+            update_text(folder / layout.DIRECTIONS, job.directions.model_dump_json())
         self.keep_folders(*layout.OPTIONAL_FOLDERS)
 
     def keep_folders(self, *folders: str) -> None:

@@ -4,9 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fgrpo.config.base import Positive, PositiveInt, Seed, Settings
+from fgrpo.config.base import Count, Positive, PositiveInt, Seed, Settings
 
-SampleCount = Annotated[int, Field(ge=1, le=1_000_000)]
 TokenLimit = Annotated[int, Field(ge=1, le=10_000_000)]
 
 
@@ -22,11 +21,11 @@ class Sampling(Settings):
 
 
 class Rollout(Sampling):
-    n: SampleCount = 1024
+    n: Count = 1024
     """Samples a problem, up to 1,000,000. pass@k needs k <= n."""
     seed: Seed = 0
     """Another seed gives other samples of the same weights."""
-    stop_after_correct: SampleCount | None = None
+    stop_after_correct: Count | None = None
     """Stops sampling a problem once it has this many correct answers. pass@k stays unbiased,
     from far fewer samples; try 16."""
 

@@ -5,7 +5,6 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from fgrpo.config.base import Count, Distinct, NonNegative, PositiveInt, Seed, Settings
-from fgrpo.config.rollout import SampleCount
 
 _MANY = 2**24
 """Actions or draws; a step holds several arrays of this length."""
@@ -51,7 +50,7 @@ class Drift(Settings):
 
     prompts: Count = 256
     """How many of its prompts are sampled."""
-    samples: SampleCount = 800
+    samples: Count = 800
     """Samples a prompt, from the start model."""
     share: Annotated[float, Field(gt=0, le=1)] = 0.01
     """Of the correct samples, those that count as rare."""

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 from fgrpo.config.base import Count, Distinct, NonNegative, Positive, PositiveInt, Settings
 from fgrpo.config.grading import Function
 from fgrpo.config.names import Name
-from fgrpo.config.rollout import SampleCount, Sampling, TokenLimit
+from fgrpo.config.rollout import Sampling, TokenLimit
 from fgrpo.errors import suggest
 from fgrpo.objective.methods import ESTIMATOR_NAMES, METHODS, further_arguments
 from fgrpo.user_code import checked_reference
@@ -132,7 +132,7 @@ class Train(Settings):
     """Data sets whose pass@1 is logged during training."""
     eval_steps: PositiveInt = 25
     """Steps between those evaluations."""
-    eval_samples: SampleCount = 64
+    eval_samples: Count = 64
     """Samples a problem in those evaluations."""
 
     @property
@@ -197,31 +197,19 @@ class Train(Settings):
         return asked or bool(self.ds_positive or self.ds_negative)
 
     @model_validator(mode="after")
-    def _check_batch(self) -> Self:
+    def _check(self) -> Self:
         if self.prompts * self.group_size > MAX_ROLLOUTS_A_STEP:
             raise ValueError(f"prompts × group_size is over the limit of {MAX_ROLLOUTS_A_STEP:,}")
-        return self
-
-    @model_validator(mode="after")
-    def _check_dual_clip(self) -> Self:
         if self.dual_clip and not METHODS[self.method].takes_dual_clip:
             raise ValueError(
                 f"dual_clip does not apply to {self.method}, whose weight clip_high caps"
             )
-        return self
-
-    @model_validator(mode="after")
-    def _check_own_functions(self) -> Self:
         if self.dual_clip and self.surrogate:
             raise ValueError("dual_clip does not apply to your own surrogate; clip in the function")
         if self.method_args and not self.own_functions:
             raise ValueError(
                 "method_args is for your own advantage or surrogate; put it beside one of them"
             )
-        return self
-
-    @model_validator(mode="after")
-    def _check_pass_k(self) -> Self:
         if "pass_k" in self.estimator_arguments and (self.pass_k or 1) > self.group_size:
             raise ValueError(f"pass_k is {self.pass_k}, but group_size is only {self.group_size}")
         return self
@@ -230,7 +218,7 @@ class Train(Settings):
 class Select(Settings):
     """Which of a run's checkpoints is evaluated: by default the last."""
 
-    best_on: dict[Name, SampleCount] = Field(default_factory=dict)
+    best_on: dict[Name, Count] = Field(default_factory=dict)
     """Data sets, each with its samples a problem. The best mean pass@1 over them wins, and the
     earliest on a tie. Use a validation split: choosing on a benchmark inflates its score."""
     not_after: dict[Name, Name] = Field(default_factory=dict)

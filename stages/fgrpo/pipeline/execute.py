@@ -130,28 +130,22 @@ def sweep(root: Path, recorded: Callable[[Path], bool]) -> None:
     """Delete the work of finished jobs whose manifest the cache has recorded."""
     for manifest in (root / layout.WORK).glob(f"*/*/*/{layout.DONE}"):
         work = manifest.parent
-        try:
-            with FileLock(work.parent / "lock", timeout=0):
-                if manifest.exists() and recorded(manifest):
-                    manifest.unlink()  # first, so that a half-deleted folder is not taken as done
-                    remove(work)
-        except Timeout:
-            continue
+        with suppress(Timeout), FileLock(work.parent / "lock", timeout=0):
+            if manifest.exists() and recorded(manifest):
+                manifest.unlink()  # first, so that a half-deleted folder is not taken as done
+                remove(work)
 
 
 @contextmanager
 def _exclusive(folder: Path, report: Reporter) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / "lock")
     try:
-        lock.acquire(timeout=1)
+        held = lock.acquire(timeout=1)
     except Timeout:
         report.note("Another process is running this job; waiting for it.")
-        lock.acquire()
-    try:
+        held = lock.acquire()
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 def _publish(source: Path, target: Path, work: Path) -> None:

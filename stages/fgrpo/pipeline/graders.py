@@ -8,7 +8,7 @@ import polars as pl
 
 from fgrpo.formats.problems import read_table
 from fgrpo.pipeline import layout
-from fgrpo.pipeline.manifest import read_manifest
+from fgrpo.pipeline.manifest import find_manifest
 from fgrpo.tasks.registry import grader_version
 
 
@@ -29,7 +29,7 @@ def recorded_versions(manifest: dict[str, Any], root: Path) -> dict[str, int]:
 
 def trained_with(root: Path, policy: str) -> dict[str, str]:
     """Each grader's version, and the checksum of each file of the user's that training ran."""
-    if not (manifest := _manifest(root, policy)):
+    if not (manifest := find_manifest(root / layout.manifest("train", policy))):
         return {}
     versions = recorded_versions(manifest, root).items()
     graders = {f"{task} grader": f"version {n}" for task, n in versions if task != "maze"}
@@ -38,15 +38,9 @@ def trained_with(root: Path, policy: str) -> dict[str, str]:
 
 def earlier_grader(root: Path, policy: str) -> str | None:
     """None unless a grader has been corrected since it trained this run."""
-    manifest = _manifest(root, policy)
+    manifest = find_manifest(root / layout.manifest("train", policy))
     versions = recorded_versions(manifest, root).items() if manifest else ()
     older = [
         f"version {n} of the {task} grader" for task, n in versions if n < grader_version(task)
     ]
     return f"trained with {' and '.join(older)}" if older else None
-
-
-def _manifest(root: Path, policy: str) -> dict[str, Any] | None:
-    with suppress(OSError, ValueError):
-        return read_manifest(root / layout.manifest("train", policy))
-    return None

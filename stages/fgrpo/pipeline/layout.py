@@ -17,6 +17,7 @@ SPARE = f"{WORK}/checkpoints"
 ADOPTED = "artifacts/adopted.json"
 RECORD, DONE = "record.json", "manifest.json"
 """In a job's work: its manifest as it starts, and once it has finished."""
+DIRECTIONS = "directions.json"
 LAUNCH = f"{WORK}/launch.json"
 OPTIONAL_FOLDERS = (
     f"{SPECS}/drift",

@@ -44,12 +44,10 @@ def abandoned_work(root: Path, jobs: Sequence[Spec], locks: ExitStack) -> Iterat
         except (InputError, JobError):  # its inputs are still to come, and may match any attempt
             continue
         yield from (Leftover(p, "other settings") for p in attempts if p.name != current)
-    names = {f"{stage}-{key}" for stage, key in planned}
-    for path in sorted((root / layout.EARLIER).glob("*")):
-        if path.name not in names:
-            yield Leftover(path, "no longer planned")
-    for path in sorted((root / layout.SPARE).glob("*")):
-        if ("train", path.name) not in planned:
+    kept = {root / layout.EARLIER / f"{stage}-{key}" for stage, key in planned}
+    kept |= {root / layout.SPARE / key for stage, key in planned if stage == "train"}
+    for folder in (layout.EARLIER, layout.SPARE):
+        for path in sorted(set((root / folder).glob("*")) - kept):
             yield Leftover(path, "no longer planned")
 
 

@@ -28,9 +28,8 @@ class Plan:
             if job.samples and job.grades:
                 steps = [checkpoint.step for checkpoint in read if checkpoint.policy == job.key]
                 directions = Directions(grading=params.grading, steps=steps)
-                self._by_key[job.stage, job.key] = job.model_copy(update={"directions": directions})
-            else:
-                self._by_key[job.stage, job.key] = job
+                job = job.model_copy(update={"directions": directions})
+            self._by_key[job.stage, job.key] = job
         self.jobs = list(self._by_key.values())
         self._makers = {path: job for job in self.jobs for path in job.outputs.values()}
         self.stored_steps = cache(self._stored_steps)

@@ -61,14 +61,10 @@ class Directions(Settings):
     steps: list[int] = Field(default_factory=list)
     """The checkpoints that other jobs read."""
 
-    @staticmethod
-    def path(spec: "Spec") -> str:
-        return f"{layout.work(spec.stage, spec.key)}/directions.json"
-
     @classmethod
     def read(cls, folder: Path) -> Self:
         try:
-            return cls.model_validate_json((folder / "directions.json").read_bytes())
+            return cls.model_validate_json((folder / layout.DIRECTIONS).read_bytes())
         except (FileNotFoundError, ValueError):
             return cls()
 
