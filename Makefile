@@ -3,8 +3,9 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 # Once `make install-gpu` has run, .venv keeps to the versions that vLLM allows.
 PINS := $(if $(wildcard .venv/gpu),constraints-gpu.txt,constraints.txt)
-# One thread each, or the two test processes would stall each other.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+# One thread each, or the two test processes would stall each other. Files go in their own
+# order: xdist's would leave those with a single long test until last.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 EXTRAS := ifeval,synlogic,lora,reasoning-gym,slurm,wandb
 VLLM := .venv-vllm
 VLLM_ON_CPU := VLLM_CPU_KVCACHE_SPACE=1 VLLM_CPU_OMP_THREADS_BIND=nobind TORCH_COMPILE_DISABLE=1 \
@@ -13,7 +14,7 @@ VLLM_ON_CPU := VLLM_CPU_KVCACHE_SPACE=1 VLLM_CPU_OMP_THREADS_BIND=nobind TORCH_C
 # DVC's stages call `fgrpo` by name.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run install install-gpu test test-full test-gpu test-peers lint docs constraints
+.PHONY: run install install-gpu bytecode test test-full test-gpu test-peers lint docs constraints
 
 run: $(INSTALLED)
 	$(BIN)/fgrpo run
@@ -28,11 +29,15 @@ install-gpu:
 	$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and \
 		"torch finds no usable GPU. nvidia-smi must show CUDA 13 or later.")'
 
-test: $(INSTALLED)
+# The tests start hundreds of processes, and Python may have been told to keep no bytecode.
+bytecode: $(INSTALLED)
+	$(BIN)/python -m compileall -q -x presets stages fgrpo_cli
+
+test: bytecode
 	$(PYTEST) -m "not full and not vllm and not gpu and not peers"
 
 # Downloads a 270 MB model, and reads the folder that FGRPO_REFERENCE_DATA names.
-test-full: .venv/extras $(VLLM)/installed
+test-full: bytecode .venv/extras $(VLLM)/installed
 	$(PYTEST) -m full
 	$(VLLM_ON_CPU) $(VLLM)/bin/pytest --numprocesses 2 --dist loadgroup tests/sampling/test_vllm.py
 

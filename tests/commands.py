@@ -51,6 +51,11 @@ def repro(cwd):
     return {name for name in re.findall(r"Running stage '(.+)'", output) if name[:4] != "plan"}
 
 
+def run_all(cwd):
+    """The jobs that `fgrpo run` set out to do. It is the quick way to a finished workspace."""
+    return set(re.findall(r"^  (\S+) \(", fgrpo("run", cwd=cwd).stderr, re.MULTILINE))
+
+
 def stale(cwd, *args):
     return {row["job"] for row in rows("status", *args, cwd=cwd) if row["state"] != "done"}
 

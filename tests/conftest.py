@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from itertools import count
@@ -5,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+gc.set_threshold(200_000)  # as in `main`: torch and transformers leave a million lasting objects
 os.environ["DVC_NO_ANALYTICS"] = "1"
 # The tests are the same on every machine, and Triton reads this when it is imported.
 if not os.environ.get("FGRPO_TEST_GPU"):

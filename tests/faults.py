@@ -71,9 +71,22 @@ def under_fire(folder, turns, rng, most_files):
 
 
 def assert_no_process_in(folder):
+    _wait_out(lambda: [p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] == str(folder)])
+
+
+def assert_ended(processes):
+    _wait_out(lambda: [process for process in processes if _lives(process)])
+
+
+def _lives(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _wait_out(find):
     for _ in range(600):
-        found = [p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] == str(folder)]
-        if not found:
+        if not (found := find()):
             return
         time.sleep(0.05)
     raise AssertionError([process.cmdline() for process in found])

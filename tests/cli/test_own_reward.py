@@ -27,7 +27,7 @@ def test_it_is_trained_on_and_editing_it_reruns_what_depends_on_it(tmp_path):
     (folder / "r.py").write_text("def rights(text): ...")
     assert "wrong signature" in fgrpo("train", cwd=folder, status=2).stderr
     (folder / "r.py").write_text(REWARD)
-    repro(folder)
+    fgrpo("run", cwd=folder)
     rewards = pl.read_csv(folder / "artifacts/steps/own-0.csv")["reward"]
     assert rewards[-1] > rewards[0] + 0.2
     verdicts = pl.read_parquet(folder / "artifacts/evals/base-tiny-mine/verdicts/*")

@@ -1,11 +1,12 @@
-"""The paper preset, shrunk to a tiny model and a few problems, through `dvc repro`."""
+"""The paper preset, shrunk to a tiny model and a few problems."""
 
 import json
 
 import polars as pl
 import pytest
 
-from commands import ACTIVE, edit, init, repro, rows
+from commands import ACTIVE, call, edit, init, repro, rows, run_all
+from faults import results
 from model_folders import save_model
 
 pytestmark = pytest.mark.full
@@ -93,8 +94,8 @@ def test_the_shrunk_paper_preset_runs_to_its_tables(reference_data, tmp_path, mo
         },
     )
     estimates = estimated(folder)
-    ran = {name.replace("_base@", "@") for name in repro(folder)}
-    assert ran == set(estimates)
+    assert run_all(folder) == set(estimates)
+    assert repro(folder) == set()
     assert estimated(folder) == {}
 
     compared = rows("compare", cwd=folder)
@@ -118,3 +119,10 @@ def test_the_shrunk_paper_preset_runs_to_its_tables(reference_data, tmp_path, mo
     weights = sum(row["disk"] for job, row in estimates.items() if job[:6] in ("train@", "select"))
     used = safetensors_bytes(folder / "artifacts", folder / ".dvc/cache")
     assert weights == pytest.approx(used, rel=0.05)
+
+    # The stages that no other test starts through DVC.
+    before = results(folder)
+    jobs = (f"validate@{FOCAL}-0-aime25", "rare@qwen25-deepscaler", f"drift@{FOCAL}-0-deepscaler")
+    said = call("dvc", "repro", "--force", "--single-item", *jobs, cwd=folder).stdout
+    assert all(f"Running stage '{job}'" in said for job in jobs)
+    assert results(folder) == before

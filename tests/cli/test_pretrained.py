@@ -8,7 +8,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from commands import edit, fgrpo, init, repro, rows, stale
+from commands import edit, fgrpo, init, repro, rows, run_all, stale
 from fgrpo.config.rollout import Sampling
 from fgrpo.config.runtime import Runtime
 from fgrpo.formats.problems import Prompt
@@ -63,13 +63,14 @@ def test_a_hub_model_goes_through_all_five_stages_on_gsm8k(reference_data, tmp_p
         "train.data": "train",
         "train.steps": 2,
         "train.prompts": 2,
-        "train.max_new_tokens": 96,
+        "train.group_size": 4,
+        "train.max_new_tokens": 32,
         "train.cut_off": "grade",
-        "rollout": {"n": 4, "max_new_tokens": 96},
+        "rollout": {"n": 4, "max_new_tokens": 32},
         "eval.cut_off": "grade",
     }
     folder = init(tmp_path / "lab", settings, preset="small-llm")
-    assert {job.partition("@")[0] for job in repro(folder)} >= {
+    assert {job.partition("@")[0] for job in run_all(folder)} >= {
         *("prepare", "train", "rollout", "eval", "compare")
     }
     assert [row["k"] for row in rows("compare", "base", "fgrpo", cwd=folder)] == [1]

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from commands import ACTIVE, BIN, edit, fgrpo
+from faults import assert_ended
 from fgrpo.errors import InputError, JobError
 from fgrpo.pipeline import launch
 from jobs import At, assert_same_training, details, do, outputs, planned, run, steps
@@ -60,11 +61,6 @@ def started(folder, spec):
     return job, psutil.Process(job.pid).children(recursive=True)
 
 
-def gone(processes):
-    psutil.wait_procs(processes, timeout=5)
-    return not [p for p in processes if p.is_running() and p.status() != "zombie"]
-
-
 def test_a_run_killed_at_two_ranks_resumes_at_two_and_at_one(lab):
     whole, folder, settings = lab(), lab(), SMALL | {"train.steps": 12, "train.lr": 3e-5}
     do(whole, TRAIN, settings)
@@ -77,11 +73,11 @@ def test_a_run_killed_at_two_ranks_resumes_at_two_and_at_one(lab):
     assert "processes died" in said
     assert "ChildFailedError" not in said
     assert job.returncode == 1
-    assert gone(processes)
+    assert_ended(processes)
 
     job, processes = started(folder, spec)
     job.kill()
-    assert gone(processes)
+    assert_ended(processes)
     assert "Resuming after step" in job.communicate()[1]
 
     assert outputs(folder, spec) == {}

@@ -1,4 +1,4 @@
-"""Builds every kernel of a decoding step for a card that is absent, and prints a row for each.
+"""Builds every kernel of a decoding step for cards that are absent, and prints a row for each.
 
 The step runs on tensors with no data, and each launch only compiles. It is a script because the
 tests' own process has Triton's interpreter on.
@@ -6,6 +6,7 @@ tests' own process has Triton's interpreter on.
 
 import json
 import sys
+from unittest.mock import patch
 
 import torch
 import triton
@@ -40,19 +41,19 @@ def build(shape, capability, dtype):
         compiled = launch(kernel, *args, warmup=True, **options)
         built[compiled.hash] = compiled
 
-    triton.JITFunction.run = only_compile
     config = AutoConfig.for_model("qwen2", num_hidden_layers=28, **SHAPES[shape])
     with torch.device("meta"):
         module = AutoModelForCausalLM.from_config(config, dtype=dtype)
     runner = Runner(module, [0], 2048, config.max_position_embeddings, programs=264)
-    with torch.no_grad():
+    with torch.no_grad(), patch.object(triton.JITFunction, "run", only_compile):
         runner._step(8, Sampling(temperature=0.7, top_k=5, top_p=0.9))
         runner._step(2048, Sampling())
     return list(built.values())
 
 
-if __name__ == "__main__":
-    rows = [
+def rows(target):
+    shape, capability, dtype = target.split()
+    return [
         {
             "kernel": kernel.name,
             "shared": kernel.metadata.shared,
@@ -60,6 +61,9 @@ if __name__ == "__main__":
             "tensor_cores": "mma" in kernel.asm["ptx"],
             "wide_copies": "cp.async.cg" in kernel.asm["ptx"],
         }
-        for kernel in build(sys.argv[1], int(sys.argv[2]), sys.argv[3])
+        for kernel in build(shape, int(capability), dtype)
     ]
-    print(json.dumps(rows))
+
+
+if __name__ == "__main__":
+    print(json.dumps({target: rows(target) for target in sys.argv[1:]}))

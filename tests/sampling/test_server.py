@@ -47,7 +47,10 @@ class Handler(BaseHTTPRequestHandler):
             server.bodies.append(body)
             number, server.busy = len(server.bodies), server.busy + 1
             server.peak = max(server.peak, server.busy)
-        time.sleep(0.01)
+        if server.peak >= server.gathers:
+            server.gathered.set()
+        server.gathered.wait(30)
+        time.sleep(0.01)  # room for one too many
         with server.lock:
             server.busy -= 1
         self.reply(*server.answer(number, body))
@@ -68,6 +71,8 @@ def server(monkeypatch):
     monkeypatch.setattr(server_client, "FIRST_PAUSE", 0.001)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.lock, server.bodies, server.busy, server.peak = threading.Lock(), [], 0, 0
+        # The first replies wait until this many requests are open, however slowly those come.
+        server.gathers, server.gathered = 1, threading.Event()
         url = f"http://127.0.0.1:{server.server_port}"
         server.settings = {"runtime.servers.base-tiny": {"url": url, "concurrency": 3}}
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
@@ -83,6 +88,7 @@ def test_failures_are_retried_and_short_replies_topped_up(lab, server):
     faults = {3: (503, {}), 6: (429, {}), 9: (200, b'{"choi'), 12: (200, {"choices": []})}
     faults[15] = (200, {"choices": [{"text": "", "finish_reason": "abort"}]})
     server.answer = lambda number, body: faults.get(number) or (200, choices(body, most=7))
+    server.gathers = 3
     do(folder := lab(), ROLLOUT, server.settings)
     assert samples(folder)["text"].n_unique() == len(samples(folder)) == 12 * 64
     assert server.peak == 3

@@ -34,14 +34,14 @@ def test_gsm8k_gives_the_torch_samplers_results(reference_data, tmp_path):
         "runs": {"grpo": {}},
         "seeds": [0],
         "benchmarks": ["held"],
-        "rollout": {"n": 8, "max_new_tokens": 2, "top_p": 0.95},
+        "rollout": {"n": 4, "max_new_tokens": 2, "top_p": 0.95},
         "eval": {"cut_off": "grade"},
     }
     for sampler in ("torch", "triton"):
         (folder := tmp_path / sampler).mkdir()
         (folder / "dvc.yaml").touch()
         (folder / "params.yaml").write_text(json.dumps(params))
-        edit(folder, {"runtime": {"sampler": sampler, "sample_batch": 5}})
+        edit(folder, {"runtime": {"sampler": sampler, "sample_batch": 4}})
         for job in JOBS.split():
             do(folder, job)
         samples = pl.read_parquet(folder / "artifacts/rollouts/grpo-0-held")

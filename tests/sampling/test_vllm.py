@@ -16,6 +16,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from commands import ACTIVE, BIN, fgrpo
+from faults import assert_ended
 from fgrpo.config.rollout import Sampling
 from fgrpo.config.runtime import Runtime
 from fgrpo.config.train import Train
@@ -187,8 +188,7 @@ def test_a_rollouts_own_engine_process_is_quiet_and_dies_with_the_job(lab):
         children = job.children(recursive=True)
         assert any("VLLM::EngineCor" in child.name() for child in children)
         job.kill()
-    alive = psutil.wait_procs(children, timeout=30)[1]
-    assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
+    assert_ended(children)
 
     said = fgrpo("rollout", "--spec", spec, cwd=folder).stderr
     assert "Resuming with" in said

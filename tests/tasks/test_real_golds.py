@@ -24,7 +24,7 @@ def accepted(cases, **settings):
     with grader(**settings) as judge:
         verdicts = judge.grade([math(gold, rf"$\boxed{{{edit}}}$") for _, gold, edit in cases])
     taken = [case for case, verdict in zip(cases, verdicts, strict=True) if verdict.correct]
-    print(f"\n{settings or 'strict'}: {len(taken):,} of {len(cases):,} accepted")
+    print(f"\n{settings.get('math_grader', 'strict')}: {len(taken):,} of {len(cases):,} accepted")
     return taken
 
 
@@ -38,7 +38,7 @@ def test_edits_that_change_the_value_are_rejected(golds):
 def test_olympiadbench_pairs_agree_but_for_its_loose_tolerances(reference_data):
     rows = json.loads((reference_data / "responses/olympiadbench_pairs.json").read_text())
     pairs = [(row["GT"], *answer.values()) for row in rows for answer in row["Ans"]]
-    with grader() as judge:
+    with grader(timeout=60) as judge:
         verdicts = judge.grade([math(gold, rf"\boxed{{{said}}}") for gold, said, *_ in pairs])
     differ = [pair for pair, v in zip(pairs, verdicts, strict=True) if v.correct != pair[-1]]
     assert (len(pairs), len(differ)) == (36, 4)
@@ -50,4 +50,5 @@ def test_respellings_are_accepted(golds):
     assert {kind for kind, *_ in cases} == set(RESPELLINGS)
     assert len(accepted(cases, math_grader="math-verify")) < len(cases)
     # One real gold lacks a closing brace, so no box can hold it. `prepare` flags such golds.
-    assert all(gold.count("{") > gold.count("}") for _, gold, _ in {*cases} - {*accepted(cases)})
+    refused = {*cases} - {*accepted(cases, timeout=60)}
+    assert all(gold.count("{") > gold.count("}") for _, gold, _ in refused)
