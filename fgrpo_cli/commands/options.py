@@ -52,7 +52,7 @@ Seed = Annotated[int | None, typer.Option(help="Only this training seed.")]
 
 Task = Annotated[
     str | None,
-    typer.Option(help="math, choice, ifeval or synlogic; by default found from columns."),
+    typer.Option(help="Such as math, choice or countdown; by default found from columns."),
 ]
 ProblemColumn = Annotated[str | None, typer.Option(help="Where the file has the question.")]
 AnswerColumn = Annotated[str | None, typer.Option(help="Where the file has the gold.")]

@@ -9,9 +9,7 @@ from fgrpo_cli.commands.options import DryRun, Format, FormatOption, SetOption, 
 
 def train(
     gamma: Annotated[float | None, typer.Option(help="The focal exponent; 0 turns it off.")] = None,
-    method: Annotated[
-        str | None, typer.Option(help="grpo, dapo, cispo, dr_grpo, rloo or maxrl.")
-    ] = None,
+    method: Annotated[str | None, typer.Option(help="Such as grpo, dapo, maxrl or pkpo.")] = None,
     name: Annotated[str | None, typer.Option(help="The run to train, change or add.")] = None,
     steps: Annotated[int | None, typer.Option(help="Batches of rollouts.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Train this seed alone.")] = None,

@@ -74,7 +74,8 @@ def print_curves(rows: Sequence[Row], form: Format) -> None:
         for key in ("samples", "cut_off", "timeouts", "errors"):
             sums = (sum(row[key] for row in firsts if row["run"] == run) for run in values[1])
             table.add_row(key.replace("_", " "), *(f"{n:,}" for n in sums))
-        stdout().print(literal(f"{benchmark} (pass@k is the mean over seeds)", "bold"), table)
+        note = " (pass@k is the mean over seeds)" if len(firsts) > len(values[1]) else ""
+        stdout().print(literal(benchmark + note, "bold"), table)
 
 
 def _table(numeric: Mapping[str, bool]) -> Table:

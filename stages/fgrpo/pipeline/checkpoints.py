@@ -51,9 +51,8 @@ def checkpoint_checksum(job: Spec, root: Path) -> str:
             known = "to be trained again"
             continue
         with suppress(OSError, KeyError):  # a run that goes on may just have dropped it
-            if (found := checksum(run.checkpoints[job.checkpoint.step])) == known or run.intact(
-                root
-            ):
+            found = checksum(run.checkpoints[job.checkpoint.step])
+            if found == known or run.intact(root):
                 return found
     return known
 
