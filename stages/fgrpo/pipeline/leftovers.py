@@ -46,8 +46,8 @@ def abandoned_work(root: Path, jobs: Sequence[Spec], locks: ExitStack) -> Iterat
         yield from (Leftover(p, "other settings") for p in attempts if p.name != current)
     kept = {root / layout.EARLIER / f"{stage}-{key}" for stage, key in planned}
     kept |= {root / layout.SPARE / key for stage, key in planned if stage == "train"}
-    for folder in (layout.EARLIER, layout.SPARE):
-        for path in sorted(set((root / folder).glob("*")) - kept):
+    for home in (layout.EARLIER, layout.SPARE):
+        for path in sorted(set((root / home).glob("*")) - kept):
             yield Leftover(path, "no longer planned")
 
 
