@@ -21,7 +21,7 @@ from fgrpo.config.validation import validate
 from fgrpo.errors import InputError, suggest
 from fgrpo.files import Checksums, atomic, digest, files_under, user_path, write_text
 from fgrpo.formats.counts import COUNTS
-from fgrpo.formats.problems import read_table
+from fgrpo.formats.problems import GOLDS, read_table
 from fgrpo.model import adapter_folder
 from fgrpo.model.source import locate, locate_model, locate_tokenizer
 from fgrpo.pipeline.one_evaluation import OneEvaluation
@@ -158,8 +158,10 @@ def _write(
         with atomic(out) as partial:
             counts.write_csv(partial)
     if verdicts:
+        golds = read_table(evaluation.output("prepare") / GOLDS).select("problem_id", gold="answer")
         with atomic(verdicts) as partial, partial.open("wb") as file:
             for shard in files_under(evaluation.output("rollout")):
                 said = read_table(shard).select("finish_reason", response="text")
-                read_table(results / "verdicts" / shard.name).hstack(said).write_ndjson(file)
+                graded = read_table(results / "verdicts" / shard.name).hstack(said)
+                graded.join(golds, "problem_id", maintain_order="left").write_ndjson(file)
     return counts

@@ -9,7 +9,8 @@ from fgrpo_cli.commands.options import DryRun, Format, FormatOption, Samples, Se
 def inspect(
     run: Annotated[str, typer.Argument(help="A run, `base`, or a checkpoint as run:step.")],
     problem: Annotated[
-        str | None, typer.Option(metavar="ID", help="Show this problem's answers and responses.")
+        str | None,
+        typer.Option(metavar="ID", help="Show its responses. The id's beginning is enough."),
     ] = None,
     beside: Annotated[str | None, typer.Option(metavar="RUN", help="Show this run too.")] = None,
     forgotten: Annotated[

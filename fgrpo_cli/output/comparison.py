@@ -52,12 +52,20 @@ def print_comparison(
             tables = render.all_tables(comparison, forgotten) if every else _summary(comparison)
             for table in (*_fitted(next(tables), stdout().width), *tables):
                 print_table(table)
+            if _is_backwards(comparison):
+                say("The baseline is the trained run. Name base first, or set compare.baseline.")
             if not every:
                 say("`fgrpo compare --details` prints the intervals, and more tables.", "dim")
 
 
+def _is_backwards(comparison: Comparison) -> bool:
+    """The baseline is the first run, also where there is no other but its start model."""
+    pairs = comparison["pairs"]
+    return len(pairs) == 1 and comparison["runs"][pairs[0]["against"]]["start"] == pairs[0]["run"]
+
+
 def _summary(comparison: Comparison) -> Iterator[Table]:
-    """What fits a screen. A long list of runs, gets its scores alone."""
+    """What fits a screen. A long list of runs gets its scores alone."""
     few = len(comparison["pairs"]) <= _FEW_PAIRS
     yield paper_table(comparison, spread=not few, brief=not few)
     if few and max(map(len, columns_of(comparison).values())) > MOST_KS:
@@ -82,7 +90,8 @@ def _fitted(table: Table, width: int) -> Iterator[Table]:
         if parts[-1] and sum(needs[j] for j in parts[-1]) + need > room:
             parts.append([])
         parts[-1].append(i)
-    notes = [note.replace("Bold is best. Underlined", "Starred", 1) for note in table.notes]
+    starred = (note.replace("Bold is best. Underlined", "Starred", 1) for note in table.notes)
+    notes = [note.removeprefix("Bold is best. ") for note in starred]
     for part in parts:
         header = [table.header[i] for i in (0, *part)]
         sections = [[[line[i] for i in (0, *part)] for line in lines] for lines in table.sections]

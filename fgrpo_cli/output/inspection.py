@@ -21,7 +21,7 @@ from fgrpo_cli.workspace.start_and_run import Sides
 if TYPE_CHECKING:
     from fgrpo.analysis.likelihood import Scorer
 
-ANSWERS_SHOWN = 12
+ANSWERS_SHOWN, _EXCERPT = 12, 36
 Row = dict[str, Any]
 
 
@@ -45,6 +45,9 @@ def print_problems(sides: Sides, only_forgotten: bool, form: Format) -> None:
         return
     if rows:
         _write(f"{sides.data}: correct samples of n")
+        # A task that is drawn, as a maze is, has no words to tell its problems apart.
+        asked = {p.problem_id: _excerpt(p.text) for p in _problems(sides) if not TASKS[p.task].draw}
+        rows = [row | {"problem": asked.get(row["problem_id"])} for row in rows] if asked else rows
         print_rows(_named(rows, sides), form)
     if start != run:
         _write(
@@ -59,6 +62,7 @@ def print_problems(sides: Sides, only_forgotten: bool, form: Format) -> None:
 
 def print_problem(sides: Sides, problem_id: str, choice: Choice, form: Format) -> None:
     problem = _problem(sides, problem_id)
+    problem_id = problem.problem_id
     found = {role: inspection.responses(side, problem_id) for role, side in sides.by_role.items()}
     answers = inspection.answers(found).to_dicts()
     rows = list(_shown(sides, found, problem, choice))
@@ -71,8 +75,12 @@ def print_problem(sides: Sides, problem_id: str, choice: Choice, form: Format) -
         _write(f"{draw(problem.text, problem.answer)}\n{TASKS[problem.task].legend}")
     else:
         _write(problem.text)
-    _write(f"\nGold: {problem.answer}\n\nSamples with each answer")
+    if problem.answer:
+        _write(f"\nGold: {problem.answer}")
     shown = [row | {"answer": row["answer"] or "(none)"} for row in answers[:ANSWERS_SHOWN]]
+    if not any(row["answer"] for row in answers):  # a reward function names no answer
+        shown = [{key: row[key] for key in row if key != "answer"} for row in shown]
+    _write("\nSamples")
     print_rows(_named(shown, sides), form)
     if len(answers) > len(shown):
         _write(f"{len(answers) - len(shown):,} rarer answers are in --format json.")
@@ -84,12 +92,24 @@ def print_problem(sides: Sides, problem_id: str, choice: Choice, form: Format) -
             _write(f"   {line}")
 
 
-def _problem(sides: Sides, problem_id: str) -> Problem:
+def _problems(sides: Sides) -> list[Problem]:
     folder = sides.root / layout.problems(sides.data)
-    for problem in read_problems(folder / PROMPTS, folder / GOLDS):
-        if problem.problem_id == problem_id:
-            return problem
-    raise InputError(f"{sides.data} has no problem {problem_id!r}. Leave --problem out for a list.")
+    return read_problems(folder / PROMPTS, folder / GOLDS)
+
+
+def _excerpt(text: str) -> str:
+    """The end, since a template often begins every problem alike."""
+    words = " ".join(text.split())
+    return words if len(words) <= _EXCERPT else f"...{words[-_EXCERPT:]}"
+
+
+def _problem(sides: Sides, start: str) -> Problem:
+    """By its id, or by a beginning that no other has."""
+    found = [problem for problem in _problems(sides) if problem.problem_id.startswith(start)]
+    if len(found := [p for p in found if p.problem_id == start] or found) == 1:
+        return found[0]
+    cause = f"{len(found):,} problems that begin with" if found else "no problem"
+    raise InputError(f"{sides.data} has {cause} {start!r}. Leave --problem out for a list.")
 
 
 def _shown(

@@ -1,7 +1,7 @@
 """Results, on stdout."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
@@ -12,9 +12,11 @@ from rich.table import Table
 from rich.text import Text
 
 from fgrpo_cli.commands.options import Format
-from fgrpo_cli.output.console import describe_figures, literal
+from fgrpo_cli.output.console import describe_figures, literal, say
 
 Row = Mapping[str, Any]
+_PIPE_WIDTH = 1000
+"""So that a row stays on one line, where grep finds it."""
 
 
 def stdout() -> Console:
@@ -32,7 +34,9 @@ def print_rows(rows: Sequence[Row], form: Format) -> None:
     table = _table({name: not isinstance(value, str) for name, value in rows[0].items()})
     for row in rows:
         table.add_row(*map(_cell, row.values()))
-    stdout().print(table)
+    if not (console := stdout()).is_terminal:
+        console.width = _PIPE_WIDTH
+    console.print(table)
 
 
 def print_status(rows: Sequence[Row], form: Format) -> None:
@@ -45,7 +49,12 @@ def print_status(rows: Sequence[Row], form: Format) -> None:
             reason = f"{count}  {describe_figures(row['figures'])}".rstrip()
         return {"job": row["job"], "state": row["activity"] or row["state"], "reason": reason}
 
-    print_rows(rows if form is Format.JSON else [line(row) for row in rows], form)
+    if form is Format.JSON:
+        print_rows(rows, form)
+        return
+    print_rows(lines := [line(row) for row in rows], form)
+    states = Counter(row["state"] for row in lines)
+    say(", ".join(f"{count:,} {state}" for state, count in states.items()))
 
 
 def print_prepared(rows: Sequence[Row], form: Format) -> None:

@@ -16,6 +16,7 @@ from fgrpo.pipeline import layout
 from fgrpo.pipeline.keys import written
 from fgrpo.pipeline.manifest import read_manifest
 from fgrpo.pipeline.specs import Spec
+from fgrpo.pipeline.unfinished import progress_of
 from fgrpo_cli.output.console import say, waiting
 from fgrpo_cli.workspace import params_file
 from fgrpo_cli.workspace.cache import Cache
@@ -63,8 +64,9 @@ class Driver:
                 say(f"{'Would' if dry_run else 'Will'} run, or restore from the cache:")
             else:
                 say("Nothing to run: everything is up to date.")
-            for name, reason in reasons.items():
-                say(f"  {name} ({reason})")
+            for job in (job for job in jobs if job.name in reasons):
+                begun = progress_of(job, self.workspace.root)
+                say(f"  {job.name} ({'begun earlier' if begun else reasons[job.name]})")
             if dry_run:
                 self.checks.dry_run([job for job in jobs if job.name in reasons])
                 raise typer.Exit
@@ -121,7 +123,12 @@ class Driver:
         cache.reload()
         pending = [job for job in jobs if job.name in stale]
         self.checks.before_anything(pending)
-        Scheduler(pending, self.plan, cache, self.checks.before_long_work, self._claims.share).run()
+        check, finished = self.checks.before_long_work, self._claims.share
+        try:
+            Scheduler(pending, self.plan, cache, check, finished).run()
+        except KeyboardInterrupt:
+            say("Stopped. The same command resumes from what was last saved.")
+            raise
         for job in jobs:  # `dvc repro` takes no claims, and may have started meanwhile
             made = read_manifest(self.workspace.root / job.manifest)["spec"]
             if made != written(job):

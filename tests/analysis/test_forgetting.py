@@ -139,7 +139,7 @@ def test_forgotten_lists_what_only_base_solves(lab):
 def test_a_problem_shows_answers_verdicts_and_rarity(lab):
     base = counts(lab, "base-tiny")
     key = max(base, key=base.get)
-    command = ("inspect", "grpo", "--beside", "base", "--problem", key, "--limit", 1)
+    command = ("inspect", "grpo", "--beside", "base", "--problem", key[:-1], "--limit", 1)
     found = json.loads(fgrpo(*command, "--rarest", "--format", "json", cwd=lab).stdout)
     gold = problems(lab, "maze_test")[key].answer
     assert [found["answers"][0][column] for column in ("answer", "start")] == [gold, base[key]]

@@ -81,8 +81,8 @@ def test_a_base_model_gets_raw_text_and_stops_at_a_string():
     assert counts["benchmark", "problem_id", "correct", "cut_off", "max_new_tokens"].rows() == [
         ("Sevens-1", problem, "2", "0", "12") for problem in ("01", "02")
     ]
-    said = pl.read_ndjson(outs[1])["response", "finish_reason", "correct"].rows()
-    assert said == [("\\boxed{7} Next question: ", "stop", True)] * 4
+    said = pl.read_ndjson(outs[1])["response", "finish_reason", "correct", "gold"].rows()
+    assert said == [("\\boxed{7} Next question: ", "stop", True, "7")] * 4
     assert not Path("params.yaml").exists()
 
 

@@ -35,6 +35,11 @@ def test_it_is_trained_on_and_editing_it_reruns_what_depends_on_it(tmp_path):
     manifest = json.loads((folder / "artifacts/manifests/eval/own-0-mine.json").read_text())
     assert manifest["spec"]["judging"]["reward"] == "r.py:rights"
 
+    first = pl.read_parquet(folder / "data/prepared/mine/prompts.parquet").row(0, named=True)
+    assert first["prompt"][-1]["content"][-30:] in fgrpo("inspect", "own", cwd=folder).stdout
+    shown = fgrpo("inspect", "own", "--problem", first["problem_id"], "--no-score", cwd=folder)
+    assert "Gold" not in shown.stdout and "(none)" not in shown.stdout
+
     (folder / "r.py").write_text(REWARD.replace("'R'", "'D'"))
     assert repro(folder) == {
         *("select@own-0", "train@own-0", "rollout@own-0-mine", "eval@own-0-mine"),

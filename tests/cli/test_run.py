@@ -106,9 +106,11 @@ def test_status_shows_a_running_job_and_then_where_it_stopped(folder):
     assert (running["state"], running["activity"], running["total"]) == ("stale", "running", 99999)
     assert 0 <= running["figures"]["reward"] <= 1
     assert_no_process_in(folder)
-    table = fgrpo("status", cwd=folder).stdout
-    step = re.search(r"train@fgrpo-0 +interrupted +([\d,]+)/99,999 +reward", table)[1]
+    status = fgrpo("status", cwd=folder)
+    step = re.search(r"train@fgrpo-0 +interrupted +([\d,]+)/99,999 +reward", status.stdout)[1]
     assert int(step.replace(",", "")) >= running["step"] > 3
+    assert "1 interrupted" in status.stderr
+    assert "train@fgrpo-0 (begun earlier)" in fgrpo("train", "--dry-run", cwd=folder).stderr
 
 
 @pytest.mark.full

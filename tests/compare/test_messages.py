@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from commands import BIN
+from commands import BIN, fgrpo
 from fgrpo.errors import InputError
 from fgrpo_cli.commands.advise import advise
 from fgrpo_cli.commands.init import init
@@ -22,6 +22,21 @@ def test_a_warning_reaches_each_log_once(tmp_path, form, stderr):
     done = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=stderr, check=True)
     for log in [done.stdout, done.stderr] if stderr == subprocess.PIPE else [done.stdout]:
         assert log.count(b"Responses were cut off") == 1
+
+
+def test_the_legend_claims_no_difference_where_nothing_is_marked(tmp_path):
+    for name, correct in {"a": 0, "b": 1, "c": 60}.items():
+        lines = "".join(f"x,p{i},64,{correct * (i == 0 or name == 'c')}\n" for i in range(9))
+        (tmp_path / f"{name}.csv").write_text(f"benchmark,problem_id,n,correct\n{lines}")
+    same, other = (fgrpo("compare", "a.csv", f"{n}.csv", cwd=tmp_path).stdout for n in "bc")
+    assert "No change from a.csv is significant" in same and "Starred" not in same
+    assert "Starred differs from a.csv" in other and "No change" not in other
+
+
+def test_a_start_model_tested_against_its_run_comes_with_a_hint(tmp_path):
+    folder = unpack(tmp_path)
+    assert "compare.baseline" in fgrpo("compare", "fgrpo", "base", cwd=folder).stderr
+    assert "compare.baseline" not in fgrpo("compare", "base", "fgrpo", cwd=folder).stderr
 
 
 def test_advice_refuses_a_file_of_counts_that_stopped_early(tmp_path):

@@ -64,7 +64,7 @@ def follow(guide, folder):
             print(text, printed, sep="\n")
         elif language == "text":
             # The numbers depend on the size and the machine. The rows' labels do not.
-            labels = set(re.findall(r"^[A-Za-z]\w+", text, re.MULTILINE))
+            labels = set(re.findall(r"^[A-Za-z]\w+", text, re.MULTILINE)) - {"Starred"}
             assert labels and labels <= set(re.findall(r"^\w+", printed, re.MULTILINE)), printed
         elif heading == "# In params.yaml, replace these keys":
             edit(folder, YAML(typ="safe").load(text))

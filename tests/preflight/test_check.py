@@ -74,6 +74,14 @@ def test_a_sound_workspace_passes_with_its_samples_counted(lab):
     assert "rollout × 3" in invoke().stdout
 
 
+def test_a_login_node_estimates_for_the_clusters_gpus(lab):
+    def memory(*assignments):
+        return checked(*assignments)[0]["train@grpo-0"]["memory"]
+
+    on_a_cluster = memory("runtime.device=auto", "runtime.slurm.partition=gpu")
+    assert on_a_cluster == memory("runtime.device=cuda") != memory()
+
+
 @pytest.mark.parametrize(("section", "job"), [("train", "train@"), ("rollout", "rollout@")])
 def test_the_context_is_held_to_the_token(lab, section, job):
     assert not checked(f"{section}.max_new_tokens=232")[1]

@@ -39,6 +39,10 @@ STYLES = {
     "verl_batch": "def f(data_sources, solution_strs, ground_truths, extra_infos):\n"
     "    return [s[-1] == g['digit'] for s, g in zip(solution_strs, ground_truths)]",
     "reply": "def f(reply): return '7' in reply",
+    "columns": "def f(reply, metadata):\n"
+    "    assert metadata['Level'] == metadata.get('Level') == metadata['level'] == 2\n"
+    "    assert 'Level' in metadata and metadata.get('Depth', 5) == 5\n"
+    "    return '7' in reply",
 }
 
 
@@ -53,6 +57,11 @@ def checker(folder, code, **settings):
 def test_a_function_works_as_it_is(tmp_path, style):
     check = checker(tmp_path, STYLES[style])
     assert [check(text).score for text in ("It is 7", "<think>7?</think>8")] == [1, 0]
+
+
+def test_a_missing_column_is_named_beside_those_that_there_are(tmp_path):
+    with pytest.raises(KeyError, match=r"no column 'Depth' among: .*level"):
+        checker(tmp_path, "def f(reply, metadata): return metadata['Depth']")("7")
 
 
 def test_the_accuracy_in_a_dict_decides_what_is_correct(tmp_path):

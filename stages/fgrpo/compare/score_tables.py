@@ -63,8 +63,10 @@ def paper_table(comparison: Comparison, spread: bool = False, brief: bool = Fals
             for base, runs in groups.items()
         ]
     baseline = comparison["baseline"] if len(groups) == 1 else "its baseline"
+    marked = any(span.underline for span in spans.values())
+    rule = "Underlined differs from {}" if marked else "No change from {} is significant"
     marks = (
-        f"Bold is best. Underlined differs from {baseline} by "
+        f"Bold is best. {rule.format(baseline)} by "
         f"{TEST_NAMES[comparison['underline']]}, at {significance_level(comparison)}."
     )
     notes = [

@@ -45,7 +45,7 @@ def _check_model(name: str, jobs: list[Spec], facts: Facts, machine: Machine) ->
         raise InputError(f"{folder} has no {absent[0]}. Only safetensors weights are read.")
     if folder and not absent:
         codec = load_codec(folder, facts.params.runtime.trust_remote_code)
-        yield Finding("ok", subject, f"{described}; config, weight files and chat template read")
+        yield Finding("ok", subject, f"{described}; config, weight files and tokenizer read")
         sampled = {data for job in jobs if job.samples for data in data_of(job)}
         warnings = {text for data in sampled for text in codec.warnings(facts.prompts(data) or [])}
         yield from (Finding("warning", subject, text) for text in sorted(warnings))

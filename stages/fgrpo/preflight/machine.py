@@ -54,7 +54,8 @@ class Machine:
 
 def survey(runtime: Runtime) -> Machine:
     gpus = count_gpus(runtime)
-    gpu = runtime.device.startswith("cuda") or gpus > 0
+    on_a_cluster = bool(runtime.slurm) and runtime.device != "cpu"
+    gpu = runtime.device.startswith("cuda") or on_a_cluster or gpus > 0
     processes, index = runtime.processes or gpus or 1, int(runtime.device.partition(":")[2] or 0)
     vllm = runtime.sampler == "vllm" or (runtime.sampler == "auto" and gpu and bool(runtime.vllm))
     if gpu and index + processes > gpus:

@@ -22,7 +22,10 @@ def review(jobs: Sequence[Spec], facts: Facts) -> tuple[list[Estimate], list[Fin
     if any(row.memory != 0 for row in estimates):
         findings += [*machine.findings(), *check_memory(estimates, machine)]
         if not machine.gpu and facts.effort(jobs) > _TOO_LONG_FOR_A_CPU:
-            text = "with no GPU, this may take days or far longer"
+            text = (
+                "with no GPU, this may take days or far longer. The memory shown is for a CPU. "
+                "For 8 GPUs, add --set runtime.device=cuda --set runtime.processes=8."
+            )
             findings.append(Finding("warning", "runtime.device", text))
     begun = {job.name: _bytes_in_progress(job, facts) for job in jobs}
     findings += check_disk(estimates, begun, shutil.disk_usage(facts.root).free)

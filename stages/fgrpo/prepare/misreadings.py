@@ -84,8 +84,9 @@ def check_raw_text(problems: Sequence[Problem], warn: Warn) -> None:
         if text := TASKS[task].system_prompt:
             warn(
                 f'with chat: false, the default system prompt is not sent: "{text}" Ask for the '
-                "answer's format in prompt_template and set system_prompt to null, or give a "
-                "system_prompt, which then goes before the text."
+                "answer's format in prompt_template, or give a system_prompt, which then goes "
+                "before the text. Setting the data's system_prompt to null ends this warning "
+                "(with no workspace: --set data.system_prompt=null)."
             )
 
 

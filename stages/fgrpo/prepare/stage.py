@@ -106,7 +106,8 @@ def _write_rejects(result: Cleaned, dropped: Path, flagged: Path) -> None:
 
 def _report(result: Cleaned, dropped: Path, flagged: Path, report: Reporter) -> None:
     counts = result.summary()
-    report.note(f"{counts['problems']:,} problems from {counts['rows']:,} rows.")
+    tasks = " and ".join(dict.fromkeys(problem.task for problem in result.problems))
+    report.note(f"{counts['problems']:,} problems from {counts['rows']:,} rows. Task: {tasks}.")
     for what, names, path in (("left out", REASONS, dropped), ("kept but suspect", FLAGS, flagged)):
         if found := ", ".join(f"{counts[n]:,} {n.replace('_', ' ')}" for n in names if counts[n]):
             report.note(f"Warning: rows {what}: {found}. See {path}.")

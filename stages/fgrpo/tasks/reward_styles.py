@@ -54,7 +54,7 @@ def load_reward(reference: str, root: Path) -> Callable[[str, Gold], Any]:
 
 
 def _ours(response: str, gold: Gold) -> Arguments:
-    prompt, row = gold.metadata.get("prompt"), gold.metadata.get("row", {})
+    prompt, row = gold.metadata.get("prompt"), _Row(gold.metadata.get("row", {}))
     return dict(zip(_OURS, (response, reply_of(response), gold.answer, prompt, row), strict=True))
 
 
@@ -100,6 +100,21 @@ _STYLES: Mapping[str, Callable[[str, Gold], Arguments]] = {
     "solution_str": _verl,
     "solution_strs": _verl_batch,
 }
+
+
+class _Row(dict[str, Any]):
+    """Its keys are column keys, and a column is also found as the file spells it."""
+
+    def __missing__(self, name: str) -> Any:
+        if name not in self:
+            raise KeyError(f"no column {name!r} among: {', '.join(self)}")
+        return self[column_key(str(name))]
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or super().__contains__(column_key(str(name)))
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
 
 
 class _Conversation(str):
