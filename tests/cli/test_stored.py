@@ -72,3 +72,9 @@ def test_dvc_keeps_a_released_run_with_a_reward_until_what_it_imports_changes(tm
     call("dvc", "repro", "-s", "-f", "train@grpo-0", cwd=folder)
     assert steps(folder, "grpo-0")["reward"].to_list() == [0] * 4
     assert {"train@grpo-0", "eval@grpo-0-grids"} & stale(folder) == {"eval@grpo-0-grids"}
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: archive.name)
+def test_a_stored_run_with_a_reward_is_not_trained_or_sampled_again(tmp_path, archive):
+    folder = unpack(tmp_path, WITH_REWARD.with_name(archive.name))
+    assert {job.partition("@")[0] for job in stale(folder)} <= {"eval", "overlap", "compare"}

@@ -11,12 +11,12 @@ import fgrpo
 from fgrpo.compare.stored import answers_given
 from fgrpo.errors import InputError
 from fgrpo.stats.votes import Answers
-from stored import ARCHIVES, unpack
+from stored import unpack
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    return unpack(tmp_path_factory.mktemp("api") / "lab [1]", ARCHIVES[0])
+    return unpack(tmp_path_factory.mktemp("api") / "lab [1]")
 
 
 def test_samples_add_up_to_the_counts(folder):

@@ -7,7 +7,7 @@ ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
 WITH_REWARD = Path(__file__).parent / "reward/0.1.0.tar.xz"
 
 
-def unpack(folder, archive=None):
-    with tarfile.open(archive or ARCHIVES[-1]) as tar:
+def unpack(folder, archive=ARCHIVES[0]):
+    with tarfile.open(archive) as tar:
         tar.extractall(folder, filter="data")
     return folder
