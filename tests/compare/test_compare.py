@@ -61,7 +61,7 @@ def test_comparing_files_loads_nothing_heavy(folder):
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=folder, text=True).split()
     assert "fgrpo.stats.bootstrap" in loaded
-    assert set(loaded).isdisjoint({"torch", "dvc", "matplotlib"})
+    assert set(loaded).isdisjoint({"torch", "dvc", "matplotlib", "polars"})
 
 
 @pytest.mark.parametrize(

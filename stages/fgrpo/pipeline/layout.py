@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from fgrpo.formats.problems import GOLDS, PROMPTS
-
 PARAMS = "params.yaml"
 SPECS = "artifacts/specs"
 INPUTS = "artifacts/inputs"
@@ -62,6 +60,9 @@ def problems(data: str) -> str:
 
 
 def problem_files(data: str) -> dict[str, str]:
+    # It loads polars, which comparing files does without.
+    from fgrpo.formats.problems import GOLDS, PROMPTS
+
     return {"prompts": f"{problems(data)}/{PROMPTS}", "golds": f"{problems(data)}/{GOLDS}"}
 
 
