@@ -21,7 +21,7 @@ from fgrpo.pipeline.manifest import refuse_newer
 from fgrpo.pipeline.specs import Spec
 from fgrpo_cli.workspace.folder import DAMAGED_LOCK, Workspace
 from fgrpo_cli.workspace.jobs import md5, sweep_recorded
-from fgrpo_cli.workspace.lock_file import LockFile
+from fgrpo_cli.workspace.lock_file import LockFile, write_rwlock_whole
 
 logging.getLogger("dvc").setLevel(logging.WARNING)
 for _bars in ("dvc.progress", "dvc_data.callbacks"):  # they would draw over the live view
@@ -38,6 +38,7 @@ class Cache:
         with _translated():
             # Without waiting, a finished job fails when another holds the lock for 3 seconds.
             self._repo = Repo(str(workspace.root), _wait_for_lock=True)
+        write_rwlock_whole(self._repo.fs)
         workspace.link_command()
         workspace.check_lock_file()
         workspace.stand_in()

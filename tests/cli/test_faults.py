@@ -120,3 +120,20 @@ def test_dvcs_list_of_running_jobs_is_mended_when_cut_short(folder):
     (folder / ".dvc/tmp/rwlock").write_text('{"write": {')
     assert stale(folder) == {"compare"}
     call("dvc", "repro", "plan", cwd=folder)
+
+
+@pytest.mark.parametrize("writes_before", [0, 1])  # fgrpo's own entry, then one that DVC makes
+def test_a_kill_while_listing_a_job_does_not_stop_plain_dvc(folder, writes_before):
+    edit(folder, {"train.lr": 1e-3})
+    code = (
+        "import itertools, json, os, types, dvc.rwlock;"
+        "from fgrpo_cli.main import main;"
+        f"dumps = itertools.chain([json.dump] * {writes_before}, [lambda *_: os._exit(9)]);"
+        "dvc.rwlock.json = types.SimpleNamespace(**vars(json) | "
+        "{'dump': lambda *args: next(dumps)(*args)});"
+        "main()"
+    )
+    killed = subprocess.run([sys.executable, "-c", code, "run"], cwd=folder, env=ACTIVE)
+    assert killed.returncode == 9
+    assert_no_process_in(folder)
+    call("dvc", "repro", "plan", cwd=folder)
