@@ -21,8 +21,8 @@ from statistics import median
 
 from ruamel.yaml import YAML
 
-from fgrpo.pipeline import layout
-from fgrpo_cli.workspace import params_file
+from fgrpo import layout
+from fgrpo.jobs import params_file
 
 BIN = Path(sys.executable).parent
 ENV = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "DVC_NO_ANALYTICS": "1"}

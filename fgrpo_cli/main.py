@@ -61,7 +61,7 @@ def main() -> None:
     gc.set_threshold(200_000)
     os.environ.setdefault("DVC_NO_ANALYTICS", "1")
     if "DVC_STAGE" in os.environ:
-        from fgrpo.pipeline.processes import end_with_caller
+        from fgrpo.jobs.run.processes import end_with_caller
 
         end_with_caller()
     try:

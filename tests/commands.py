@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from fgrpo_cli.workspace import params_file
+from fgrpo.jobs import params_file
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[1]

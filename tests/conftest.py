@@ -31,7 +31,7 @@ def reference_data():
 
 @pytest.fixture(scope="session")
 def _start(tmp_path_factory):
-    from jobs import make_start
+    from job_runs import make_start
 
     return make_start(tmp_path_factory.mktemp("start"))
 

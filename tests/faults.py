@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from commands import ACTIVE, BIN, fgrpo
-from fgrpo.pipeline import layout
+from fgrpo import layout
 
 
 def _kill_jobs(command):

@@ -12,12 +12,12 @@ import torch
 from commands import ACTIVE, BIN, fgrpo
 from fgrpo.config.rollout import Sampling
 from fgrpo.config.runtime import Runtime
+from fgrpo.jobs.specs.job import Job
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.scoring import MAX_LOGPROB_GAP
 from fgrpo.model.sequences import Episode
 from fgrpo.model.shape import Shape
 from fgrpo.model.sharding import allow_recomputing
-from fgrpo.pipeline.job import Job
 from fgrpo.sampling.gpu.sampler import TritonSampler
 from fgrpo.sampling.sampler import SampleRequest
 from fgrpo.sampling.torch_sampler import TorchSampler
@@ -26,7 +26,7 @@ from fgrpo.train.loss import Loss
 from fgrpo.train.passes import PassPlanner
 from fgrpo.train.update import MiniBatch
 from groups import make_groups, settings
-from jobs import assert_same_training, details, do, planned, steps
+from job_runs import assert_same_training, details, do, planned, steps
 from tiny_models import Notes, plain_logprobs, tokens, varied
 
 pytestmark = pytest.mark.gpu

@@ -11,8 +11,8 @@ import subjects
 from side_fgrpo import run_job
 from work import Work
 
+from fgrpo.jobs.params_file import read_raw
 from fgrpo.model.codec import load_tokenizer
-from fgrpo_cli.workspace.params_file import read_raw
 
 
 @dataclass(frozen=True)
@@ -109,9 +109,7 @@ def _params(case: Case, work: Work) -> dict[str, Any]:
         runs = {"fgrpo": {"data": "maze"}, IDLE_PAIR[0]: {}, IDLE_PAIR[1]: {"data": "busy"}}
     # The presets' batch sizes, as a user would have them.
     preset = {"smol": "small-llm", "paper-maze": "paper-maze"}.get(case.model, "maze")
-    runtime = read_raw(Path(str(files("fgrpo_cli") / "presets" / preset / "params.yaml")))[
-        "runtime"
-    ]
+    runtime = read_raw(Path(str(files("fgrpo") / "presets" / preset / "params.yaml")))["runtime"]
     fixed = {"device": "cpu", "dtype": "float32", "threads": work.threads, "grading_workers": 1}
     if work.gpu:
         # A real run is long enough to be compiled, and these few steps stand for one.

@@ -10,12 +10,12 @@ from pathlib import Path
 import polars as pl
 from work import Side
 
+from fgrpo import layout
 from fgrpo.files import remove
-from fgrpo.pipeline import layout
-from fgrpo.pipeline.execute import execute
-from fgrpo.pipeline.manifest import read_manifest
+from fgrpo.jobs.run.execute import execute
+from fgrpo.jobs.store.manifest import read_manifest
+from fgrpo.jobs.workspace import Workspace
 from fgrpo.sampling.registry import keeping_engines
-from fgrpo_cli.workspace.folder import Workspace
 
 
 class Watcher:

@@ -6,12 +6,12 @@ import numpy as np
 from side_fgrpo import Watcher
 from work import Side
 
+from fgrpo.jobs.specs import read_spec
+from fgrpo.jobs.specs.job import Job
+from fgrpo.jobs.workspace import Workspace
 from fgrpo.model.sequences import Episode
-from fgrpo.pipeline.job import Job
-from fgrpo.pipeline.specs import read_spec
 from fgrpo.train.learner import Learner
 from fgrpo.train.update import StepGroups
-from fgrpo_cli.workspace.folder import Workspace
 
 side = Side()
 work, rng = side.work, np.random.default_rng(0)

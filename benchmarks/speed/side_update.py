@@ -4,12 +4,12 @@ import numpy as np
 from side_fgrpo import Watcher
 from work import Side
 
+from fgrpo.jobs.workspace import Workspace
 from fgrpo.model.loading import load_model
 from fgrpo.model.sequences import PASS_TOKENS, Episode
 from fgrpo.train.loss import Loss
 from fgrpo.train.optimizer import Optimizer
 from fgrpo.train.update import MiniBatch
-from fgrpo_cli.workspace.folder import Workspace
 
 side = Side()
 work, params, rng = side.work, Workspace(side.folder).params(), np.random.default_rng(0)

@@ -10,11 +10,11 @@ from typing import Any
 from random_models import RECIPES, WORDS, save_random_llama
 from side_fgrpo import run_job
 
+from fgrpo import layout
 from fgrpo.config.data import MazeData
+from fgrpo.jobs import params_file
 from fgrpo.model.source import locate, point_to_hub
-from fgrpo.pipeline import layout
 from fgrpo.tasks.maze import make
-from fgrpo_cli.workspace import params_file
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MAZE_SIZES = {"maze": 4, "paper-maze": 8}

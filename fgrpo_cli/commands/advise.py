@@ -35,8 +35,8 @@ def advise(
     """Show what each group size and gamma would do, from the start model's success rates."""
     from fgrpo.config.theory import Advice
     from fgrpo.formats.counts import COUNTS, read_counts
+    from fgrpo.jobs.params_file import parse_overrides
     from fgrpo_cli.output.console import say
-    from fgrpo_cli.workspace.params_file import parse_overrides
 
     flags = {"group_size": group_size, "gamma": gamma}
     settings = settings_from(Advice, flags | {"rare_share": rare_share, "easy_from": easy_from})
@@ -51,8 +51,8 @@ def advise(
         else:
             _print(counts.partition_by("benchmark", maintain_order=True), settings, form)
         return
-    from fgrpo_cli.workspace.start_and_run import params_with, start_of
-    from fgrpo_cli.workspace.targets import select
+    from fgrpo.jobs.start_and_run import params_with, start_of
+    from fgrpo.jobs.targets import select
 
     overrides = parse_overrides(assignments, {"rollout.n": n})
     params = params_with([run], overrides)

@@ -18,9 +18,9 @@ def check(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Check what the jobs still to do need, and estimate their memory, disk and tokens."""
-    from fgrpo_cli.workspace.driver import Driver
-    from fgrpo_cli.workspace.folder import Workspace
-    from fgrpo_cli.workspace.params_file import parse_overrides
+    from fgrpo.jobs.driver import Driver
+    from fgrpo.jobs.params_file import parse_overrides
+    from fgrpo.jobs.workspace import Workspace
 
     overrides = parse_overrides(assignments)
     if gpu:

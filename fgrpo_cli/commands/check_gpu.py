@@ -3,6 +3,7 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from fgrpo import layout
 from fgrpo.config.base import Settings
 from fgrpo.config.names import BASE, job_key
 from fgrpo.config.runtime import Runtime
@@ -10,17 +11,16 @@ from fgrpo.config.train import Train
 from fgrpo.config.validation import validate
 from fgrpo.errors import InputError, JobError, explained
 from fgrpo.files import user_path
+from fgrpo.jobs.check.gpu import run_checks
+from fgrpo.jobs.check.machine import survey
+from fgrpo.jobs.driver import Driver
+from fgrpo.jobs.params_file import Overrides, overridden
+from fgrpo.jobs.workspace import Workspace
 from fgrpo.model.source import locate, point_to_hub
-from fgrpo.pipeline import layout
-from fgrpo.preflight.gpu import run_checks
-from fgrpo.preflight.machine import survey
 from fgrpo_cli.commands.options import Format
 from fgrpo_cli.output.console import ConsoleReporter
 from fgrpo_cli.output.streams import stdout_to_stderr
 from fgrpo_cli.output.tables import print_rows
-from fgrpo_cli.workspace.driver import Driver
-from fgrpo_cli.workspace.folder import Workspace
-from fgrpo_cli.workspace.params_file import Overrides, overridden
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _DEFAULTS = {"train": {"model": "given", "data": "none", "max_new_tokens": 1024}}

@@ -21,13 +21,13 @@ def clean(
     from contextlib import ExitStack
 
     from fgrpo.files import remove
-    from fgrpo.pipeline.leftovers import abandoned_work, unplanned_results
-    from fgrpo.preflight.findings import size
+    from fgrpo.jobs.check.checks import Checks
+    from fgrpo.jobs.check.findings import size
+    from fgrpo.jobs.store.leftovers import abandoned_work, unplanned_results
+    from fgrpo.jobs.store.passed_over import PassedOver
+    from fgrpo.jobs.workspace import Workspace
     from fgrpo_cli.output.console import say
     from fgrpo_cli.output.tables import print_rows
-    from fgrpo_cli.workspace.checks import Checks
-    from fgrpo_cli.workspace.folder import Workspace
-    from fgrpo_cli.workspace.passed_over import PassedOver
 
     workspace = Workspace.find()
     root, jobs = workspace.root, Checks(workspace, workspace.params()).plan.jobs

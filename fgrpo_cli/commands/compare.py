@@ -61,9 +61,9 @@ def compare(
     spec: shared.SpecOption = None,
 ) -> None:
     """Test whether a run's pass@k differs from a baseline's, and show what it forgot."""
+    from fgrpo.jobs.params_file import parse_overrides
     from fgrpo_cli.commands import compare_routes as routes
     from fgrpo_cli.output.comparison import print_comparison
-    from fgrpo_cli.workspace.params_file import parse_overrides
 
     flags: dict[str, object] = {"k": whole_numbers(k), "m": m, "alpha": alpha, "match": match}
     flags |= {"averages": _groups("--average", average), "methods": _groups("--method", method)}

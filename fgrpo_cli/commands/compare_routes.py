@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import typer
 
+from fgrpo import layout
 from fgrpo.compare.build import Comparison, compare
 from fgrpo.compare.pairing import Pair
 from fgrpo.compare.sources import pairs_of, sources_of, with_repeats
@@ -23,12 +24,11 @@ from fgrpo.config.validation import validate
 from fgrpo.errors import InputError
 from fgrpo.formats.results import Results, read_results
 from fgrpo.formats.samples.scores import Scoring
-from fgrpo.pipeline import layout
+from fgrpo.jobs.params_file import Overrides, overridden
 from fgrpo_cli.output.console import ConsoleReporter, say
-from fgrpo_cli.workspace.params_file import Overrides, overridden
 
 if TYPE_CHECKING:
-    from fgrpo_cli.workspace.folder import Workspace
+    from fgrpo.jobs.workspace import Workspace
 
 
 class _FileSettings(Settings):
@@ -51,16 +51,16 @@ def scoring_of(
 
 
 def run_compare_job(spec: Path) -> Comparison:
-    from fgrpo_cli.workspace.folder import Workspace
-    from fgrpo_cli.workspace.jobs import run_job
+    from fgrpo.jobs.run.repro import run_job
+    from fgrpo.jobs.workspace import Workspace
 
     run_job(spec, "compare")
     return stored_comparison(Workspace.find().root)
 
 
 def compare_planned(overrides: Overrides, report: Path | None, dry_run: bool) -> Comparison:
-    from fgrpo_cli.workspace.driver import Driver
-    from fgrpo_cli.workspace.folder import Workspace
+    from fgrpo.jobs.driver import Driver
+    from fgrpo.jobs.workspace import Workspace
 
     driver = Driver(Workspace.find(), overrides)
     driver.ensure([driver.plan.job("compare", "compare")], dry_run)
@@ -132,7 +132,7 @@ def load_named(
 
 
 def _workspace(run: str) -> "Workspace":
-    from fgrpo_cli.workspace.folder import Workspace
+    from fgrpo.jobs.workspace import Workspace
 
     if (workspace := Workspace.search()) is None:
         hint = f" For the folder, write {run}{os.sep}." if Path(run).is_dir() else ""
@@ -141,7 +141,7 @@ def _workspace(run: str) -> "Workspace":
 
 
 def _with_checkpoints(arguments: list[str], paired: bool, overrides: Overrides) -> list[str]:
-    from fgrpo_cli.workspace.targets import expanded
+    from fgrpo.jobs.targets import expanded
 
     if paired:
         raise InputError("--pairs takes one checkpoint at a time, as in grpo:200, and not all.")
@@ -155,8 +155,8 @@ def _from_workspace(
 ) -> Loaded:
     workspace = _workspace(runs[0])
     from fgrpo.compare.stored import load_runs
-    from fgrpo_cli.workspace.driver import Driver
-    from fgrpo_cli.workspace.targets import with_steps
+    from fgrpo.jobs.driver import Driver
+    from fgrpo.jobs.targets import with_steps
 
     driver = Driver(workspace, with_steps(workspace, runs, overrides), edits)
     root, params = workspace.root, driver.plan.params

@@ -19,15 +19,15 @@ def drift(
 ) -> None:
     """Print how much less likely runs have made the start model's rarest correct solutions."""
     if spec:
-        from fgrpo_cli.workspace.jobs import run_job
+        from fgrpo.jobs.run.repro import run_job
 
         run_job(spec, "rare", "drift")
         return
     from fgrpo.config.params import require
+    from fgrpo.jobs.driver import Driver
+    from fgrpo.jobs.params_file import parse_overrides
+    from fgrpo.jobs.workspace import Workspace
     from fgrpo_cli.output.tables import print_rows
-    from fgrpo_cli.workspace.driver import Driver
-    from fgrpo_cli.workspace.folder import Workspace
-    from fgrpo_cli.workspace.params_file import parse_overrides
 
     workspace = Workspace.find()
     driver = Driver(workspace, parse_overrides(assignments))

@@ -70,10 +70,10 @@ def evaluate(
 ) -> None:
     """Grade runs' samples, any model, or generations made elsewhere, and print pass@k."""
     from fgrpo.formats.samples.scores import Scoring
+    from fgrpo.jobs.params_file import parse_overrides
+    from fgrpo.jobs.run.repro import run_job
     from fgrpo_cli.commands.without_workspace import grade_file
     from fgrpo_cli.output.tables import print_curves
-    from fgrpo_cli.workspace.jobs import run_job
-    from fgrpo_cli.workspace.params_file import parse_overrides
 
     sampling = {"rollout.n": n, "rollout.temperature": temperature}
     sampling["rollout.max_new_tokens"] = max_new_tokens
@@ -138,7 +138,7 @@ def _run_rows(
     import polars as pl
 
     from fgrpo.formats.counts import COUNTS
-    from fgrpo_cli.workspace.targets import select
+    from fgrpo.jobs.targets import select
 
     driver, jobs, labels = select("eval", runs, data, seed, overrides)
     driver.ensure(jobs, dry_run)

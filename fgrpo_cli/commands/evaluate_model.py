@@ -22,13 +22,13 @@ from fgrpo.errors import InputError, suggest
 from fgrpo.files import Checksums, atomic, digest, files_under, user_path, write_text
 from fgrpo.formats.counts import COUNTS
 from fgrpo.formats.problems import GOLDS, read_table
+from fgrpo.jobs.params_file import Overrides
+from fgrpo.jobs.run.one_evaluation import OneEvaluation
 from fgrpo.model import adapter_folder
 from fgrpo.model.source import locate, locate_model, locate_tokenizer
-from fgrpo.pipeline.one_evaluation import OneEvaluation
 from fgrpo_cli.commands.without_workspace import Options, check_outputs
 from fgrpo_cli.output.console import ConsoleReporter, say
 from fgrpo_cli.output.streams import stdout_to_stderr
-from fgrpo_cli.workspace.params_file import Overrides
 
 WORK = ".fgrpo-eval"
 SAMPLES = 16

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from fgrpo_cli.workspace.scaffold import create_workspace, preset_names
+from fgrpo.jobs.scaffold import create_workspace, preset_names
 
 
 def init(
@@ -18,14 +18,14 @@ def init(
     import shutil
     import sys
 
+    from fgrpo.jobs.check.checks import Checks
+    from fgrpo.jobs.workspace import Workspace
     from fgrpo_cli.output.console import say
-    from fgrpo_cli.workspace.checks import Checks
-    from fgrpo_cli.workspace.folder import Workspace
 
     create_workspace(folder.resolve(), preset, force)
     workspace = Workspace(folder.resolve())
     if (folder / "dvc.lock").exists():
-        from fgrpo_cli.workspace.cache import Cache
+        from fgrpo.jobs.store.cache import Cache
 
         Cache(workspace).update_commands()  # or a newer dvc.yaml would rerun every job
     checks = Checks(workspace, workspace.params())

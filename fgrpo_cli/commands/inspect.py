@@ -33,9 +33,9 @@ def inspect(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List a run's problems beside its start model's, or show one problem's responses."""
+    from fgrpo.jobs.params_file import parse_overrides
+    from fgrpo.jobs.start_and_run import evaluated_sides
     from fgrpo_cli.output import inspection as inspecting
-    from fgrpo_cli.workspace.params_file import parse_overrides
-    from fgrpo_cli.workspace.start_and_run import evaluated_sides
 
     if forgotten and problem is not None:
         raise InputError("--forgotten lists problems and --problem shows one. Give one of them.")

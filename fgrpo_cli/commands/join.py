@@ -7,9 +7,9 @@ def join(
     node: Annotated[int, typer.Option(min=1, help="This machine's number; the first is 0.")],
 ) -> None:
     """Lend this machine to the jobs that the first node runs in this workspace, until Ctrl-C."""
-    from fgrpo.pipeline.launch import join as join_jobs
+    from fgrpo.jobs.run.launch import join as join_jobs
+    from fgrpo.jobs.workspace import Workspace
     from fgrpo_cli.output.console import ConsoleReporter
-    from fgrpo_cli.workspace.folder import Workspace
 
     root = Workspace.find().root
     with ConsoleReporter(f"node {node}") as reporter:

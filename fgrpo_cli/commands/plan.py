@@ -13,10 +13,10 @@ def plan(
     ] = None,
 ) -> None:
     """Validate params.yaml and write one spec a job. `dvc repro` begins with this."""
-    from fgrpo.pipeline.specs import Spec
-    from fgrpo_cli.workspace.checks import Checks, say_findings
-    from fgrpo_cli.workspace.folder import INDIRECT_STAGES, Workspace
-    from fgrpo_cli.workspace.jobs import sweep_recorded
+    from fgrpo.jobs.check.checks import Checks, say_findings
+    from fgrpo.jobs.run.repro import sweep_recorded
+    from fgrpo.jobs.specs import Spec
+    from fgrpo.jobs.workspace import INDIRECT_STAGES, Workspace
 
     if inputs not in (None, *INDIRECT_STAGES):
         raise InputError(f"--inputs takes {' or '.join(INDIRECT_STAGES)}.")
@@ -24,7 +24,7 @@ def plan(
     workspace.check_lock_file()
 
     def pending() -> list[Spec]:
-        from fgrpo_cli.workspace.driver import Driver
+        from fgrpo.jobs.driver import Driver
 
         return Driver(workspace, {}).pending()
 

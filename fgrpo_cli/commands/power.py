@@ -37,10 +37,10 @@ def power(
     from fgrpo.compare.build import study_of
     from fgrpo.compare.power import power_rows, rough_estimates
     from fgrpo.compare.sources import sources_of
+    from fgrpo.jobs.params_file import parse_overrides
     from fgrpo_cli.commands.compare_routes import load_named, scoring_of
     from fgrpo_cli.output.console import say
     from fgrpo_cli.output.tables import print_json
-    from fgrpo_cli.workspace.params_file import parse_overrides
 
     if delta is not None and not 0 < delta < 100:
         raise InputError(f"--delta is in points, above 0 and below 100, and not {delta:g}.")

@@ -40,10 +40,10 @@ def prepare(
     spec: shared.SpecOption = None,
 ) -> None:
     """Turn data sets into prompts and gold answers, and report what was left out."""
+    from fgrpo.jobs.params_file import parse_overrides
+    from fgrpo.jobs.run.repro import run_job
     from fgrpo_cli.commands.without_workspace import convert_file
     from fgrpo_cli.output.tables import print_prepared
-    from fgrpo_cli.workspace.jobs import run_job
-    from fgrpo_cli.workspace.params_file import parse_overrides
 
     flags = {
         "data.file": file and str(file),
@@ -76,13 +76,13 @@ def prepare(
 def _show_named(
     names: list[str] | None, tokenizer: str | None, overrides: dict[str, Any], dry_run: bool
 ) -> None:
+    from fgrpo import layout
     from fgrpo.config.models import Model
     from fgrpo.formats.problems import PROMPTS, read_prompts
-    from fgrpo.pipeline import layout
+    from fgrpo.jobs.workspace import Workspace
     from fgrpo.prepare.preview import preview
     from fgrpo_cli.commands.without_workspace import print_prompt
     from fgrpo_cli.output.console import ConsoleReporter
-    from fgrpo_cli.workspace.folder import Workspace
 
     workspace = Workspace.find()
     params, root = workspace.params(overrides), workspace.root
@@ -100,8 +100,8 @@ def _prepare_named(
     names: list[str] | None, overrides: dict[str, Any], dry_run: bool
 ) -> list[dict[str, Any]]:
     from fgrpo.config.params import require
-    from fgrpo_cli.workspace.driver import Driver
-    from fgrpo_cli.workspace.folder import Workspace
+    from fgrpo.jobs.driver import Driver
+    from fgrpo.jobs.workspace import Workspace
 
     driver = Driver(Workspace.find(), overrides)
     known = driver.plan.params.data

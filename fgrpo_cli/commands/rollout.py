@@ -23,13 +23,13 @@ def rollout(
 ) -> None:
     """Sample responses from runs and store them."""
     if spec:
-        from fgrpo_cli.workspace.jobs import run_job
+        from fgrpo.jobs.run.repro import run_job
 
         run_job(spec, "rollout")
         return
+    from fgrpo.jobs.params_file import parse_overrides
+    from fgrpo.jobs.targets import select
     from fgrpo_cli.output.tables import print_rows
-    from fgrpo_cli.workspace.params_file import parse_overrides
-    from fgrpo_cli.workspace.targets import select
 
     overrides = parse_overrides(assignments, {"rollout.n": n, "rollout.temperature": temperature})
     served = parse_overrides(None, {"url": server, "model": served_model})

@@ -8,9 +8,9 @@ def run(
     form: OutputOption = Output.TABLE,
 ) -> None:
     """Run every job that is not up to date, side by side, and print the comparison."""
-    from fgrpo_cli.workspace.driver import Driver
-    from fgrpo_cli.workspace.folder import Workspace
-    from fgrpo_cli.workspace.params_file import parse_overrides
+    from fgrpo.jobs.driver import Driver
+    from fgrpo.jobs.params_file import parse_overrides
+    from fgrpo.jobs.workspace import Workspace
 
     driver = Driver(Workspace.find(), parse_overrides(assignments, {"runtime.jobs": jobs}))
     driver.ensure(driver.plan.jobs, dry_run)

@@ -33,12 +33,12 @@ def simulate(
     Flags describe a sweep that runs on the spot. Without them, those in params.yaml are run.
     """
     if spec:
-        from fgrpo_cli.workspace.jobs import run_job
+        from fgrpo.jobs.run.repro import run_job
 
         run_job(spec, "simulate")
         return
+    from fgrpo.jobs.params_file import parse_overrides
     from fgrpo_cli.output.tables import print_rows
-    from fgrpo_cli.workspace.params_file import parse_overrides
 
     flags = {"group_size": group_size, "gamma": gamma, "seeds": seeds, "objective": objective}
     flags |= {"optimizer": optimizer, "steps": steps, "actions": actions, "correct": correct}
@@ -80,9 +80,9 @@ def _planned(
     from fgrpo.analysis.simulate import CURVES, summary
     from fgrpo.config.params import require
     from fgrpo.formats.problems import read_table
+    from fgrpo.jobs.driver import Driver
+    from fgrpo.jobs.workspace import Workspace
     from fgrpo_cli.output.console import say
-    from fgrpo_cli.workspace.driver import Driver
-    from fgrpo_cli.workspace.folder import Workspace
 
     workspace = Workspace.search()
     if workspace is None or not (listed := workspace.params().simulate):

@@ -3,18 +3,18 @@ from typing import TYPE_CHECKING, Any
 from fgrpo_cli.commands.options import Format, FormatOption, SetOption
 
 if TYPE_CHECKING:
-    from fgrpo.pipeline.specs import Spec
-    from fgrpo_cli.workspace.driver import Driver
+    from fgrpo.jobs.driver import Driver
+    from fgrpo.jobs.specs import Spec
 
 
 def status(assignments: SetOption = None, form: FormatOption = Format.TABLE) -> None:
     """Show which jobs are up to date, why the others are not, and how far they have got."""
+    from fgrpo.jobs.driver import Driver
+    from fgrpo.jobs.params_file import parse_overrides
+    from fgrpo.jobs.store.cache import Cache
+    from fgrpo.jobs.workspace import Workspace
     from fgrpo_cli.output.console import waiting
     from fgrpo_cli.output.tables import print_status
-    from fgrpo_cli.workspace.cache import Cache
-    from fgrpo_cli.workspace.driver import Driver
-    from fgrpo_cli.workspace.folder import Workspace
-    from fgrpo_cli.workspace.params_file import parse_overrides
 
     driver = Driver(Workspace.find(), parse_overrides(assignments))
     with waiting("Finding what is up to date"):
@@ -26,8 +26,8 @@ def status(assignments: SetOption = None, form: FormatOption = Format.TABLE) -> 
 def _row(
     job: "Spec", driver: "Driver", reason: str | None, submitted: dict[str, str]
 ) -> dict[str, Any]:
-    from fgrpo.pipeline.graders import earlier_grader
-    from fgrpo.pipeline.unfinished import progress_of
+    from fgrpo.jobs.store.graders import earlier_grader
+    from fgrpo.jobs.store.unfinished import progress_of
 
     root = driver.workspace.root
     progress = progress_of(job, root) if reason else None
@@ -47,7 +47,7 @@ def _row(
 def _slurm(driver: "Driver") -> dict[str, str]:
     """A workspace for a cluster can be looked at away from it."""
     from fgrpo.errors import InputError, JobError
-    from fgrpo_cli.workspace.scheduler.slurm import in_flight
+    from fgrpo.jobs.scheduler.slurm import in_flight
 
     try:
         found = in_flight(driver.workspace.root) if driver.plan.params.runtime.slurm else {}

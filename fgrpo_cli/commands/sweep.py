@@ -8,7 +8,7 @@ from fgrpo.errors import InputError
 from fgrpo_cli.commands.options import DryRun, JobsOption, Output, OutputOption, SetOption
 
 if TYPE_CHECKING:
-    from fgrpo_cli.workspace.folder import Workspace
+    from fgrpo.jobs.workspace import Workspace
 
 REPORT = "artifacts/sweep"
 
@@ -28,10 +28,10 @@ def sweep(
 ) -> None:
     """Add a run for each combination of the values, run them, and compare them with the first."""
     from fgrpo.formats.samples.scores import Scoring
+    from fgrpo.jobs.params_file import parse_overrides
+    from fgrpo.jobs.workspace import Workspace
     from fgrpo_cli.commands.compare_routes import compare_named
     from fgrpo_cli.output.comparison import print_comparison
-    from fgrpo_cli.workspace.folder import Workspace
-    from fgrpo_cli.workspace.params_file import parse_overrides
 
     workspace, given = Workspace.find(), parse_overrides(assignments, {"runtime.jobs": jobs})
     # As in `train`, training settings belong to the new runs, and leave the defaults alone.
@@ -43,7 +43,7 @@ def sweep(
 
 
 def grid(axes: list[str]) -> list[dict[str, Any]]:
-    from fgrpo_cli.workspace.params_file import parse_overrides
+    from fgrpo.jobs.params_file import parse_overrides
 
     values: dict[str, list[Any]] = {}
     for axis in axes:
@@ -64,7 +64,7 @@ def define_runs(
     workspace: "Workspace", points: list[dict[str, Any]], overrides: dict[str, Any]
 ) -> tuple[list[str], dict[str, Any]]:
     """The points' runs, and the edits that add those which params.yaml lacks."""
-    from fgrpo_cli.workspace.listing import find_or_define_run
+    from fgrpo.jobs.listing import find_or_define_run
 
     if not workspace.params(overrides).train:
         raise InputError("A sweep varies the `train` section, and params.yaml has none.")

@@ -25,16 +25,16 @@ def train(
     A run that params.yaml does not have yet is added to it.
     """
     if spec:
-        from fgrpo_cli.workspace.jobs import run_job
+        from fgrpo.jobs.run.repro import run_job
 
         run_job(spec, "start", "train", "validate", "select")
         return
     from fgrpo.config.names import job_key
+    from fgrpo.jobs.driver import Driver
+    from fgrpo.jobs.listing import extra_seed, find_or_define_run
+    from fgrpo.jobs.params_file import parse_overrides
+    from fgrpo.jobs.workspace import Workspace
     from fgrpo_cli.output.tables import print_rows
-    from fgrpo_cli.workspace.driver import Driver
-    from fgrpo_cli.workspace.folder import Workspace
-    from fgrpo_cli.workspace.listing import extra_seed, find_or_define_run
-    from fgrpo_cli.workspace.params_file import parse_overrides
 
     flags = {"gamma": gamma, "method": method, "steps": steps, "model": model, "data": data}
     overrides = parse_overrides(assignments, {f"train.{key}": v for key, v in flags.items()})

@@ -18,8 +18,8 @@ from fgrpo.config.validation import validate
 from fgrpo.errors import InputError
 from fgrpo.files import atomic
 from fgrpo.formats.samples.scores import Scoring
+from fgrpo.jobs.params_file import Overrides, overridden
 from fgrpo_cli.output.console import ConsoleReporter, literal, say
-from fgrpo_cli.workspace.params_file import Overrides, overridden
 
 
 class Options(Settings):

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
 
+from fgrpo import layout
 from fgrpo.analysis import inspection
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import GOLDS, PROMPTS, Problem, read_problems
-from fgrpo.pipeline import layout
+from fgrpo.jobs.start_and_run import Sides
 from fgrpo.tasks.registry import TASKS
 from fgrpo_cli.commands.options import Format
 from fgrpo_cli.output.console import ConsoleReporter, literal, say
 from fgrpo_cli.output.tables import print_json, print_rows
-from fgrpo_cli.workspace.start_and_run import Sides
 
 if TYPE_CHECKING:
     from fgrpo.analysis.likelihood import Scorer

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from fgrpo import layout
 from fgrpo.compare import render
 from fgrpo.compare.build import Compared, compare
 from fgrpo.compare.sources import pairs_of, sources_of, with_repeats
@@ -25,7 +26,6 @@ from fgrpo.formats.counts import COUNTS, read_counts
 from fgrpo.formats.graded import scan_graded
 from fgrpo.formats.results import Results, read_results
 from fgrpo.formats.samples.scores import Scoring
-from fgrpo.pipeline import layout
 
 AnyPath = str | PathLike[str]
 Names = str | Sequence[str] | None

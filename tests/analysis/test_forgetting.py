@@ -11,11 +11,11 @@ from transformers import AutoModelForCausalLM
 
 from commands import TINY_MAZE, edit, fgrpo, init, rows
 from fgrpo.formats.problems import read_problems
+from fgrpo.jobs.plan import Plan
+from fgrpo.jobs.run.execute import execute
+from fgrpo.jobs.workspace import Workspace
 from fgrpo.model.codec import load_codec
 from fgrpo.model.sequences import Episode
-from fgrpo.pipeline.execute import execute
-from fgrpo.pipeline.plan import Plan
-from fgrpo_cli.workspace.folder import Workspace
 from tiny_models import Notes, plain_logprobs
 
 pytestmark = pytest.mark.full

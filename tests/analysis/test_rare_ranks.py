@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from jobs import do
+from job_runs import do
 
 
 @pytest.mark.full

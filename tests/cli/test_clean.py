@@ -7,7 +7,7 @@ from filelock import FileLock
 
 from commands import edit, fgrpo, rows
 from faults import results
-from jobs import At, do, interrupt
+from job_runs import At, do, interrupt
 from stored import unpack
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from commands import ACTIVE, BIN, ROOT, call, edit, fgrpo, repro, stale
 from faults import BLOWS, assert_no_process_in, differing, results, under_fire
-from jobs import planned
+from job_runs import planned
 from stored import unpack
 
 

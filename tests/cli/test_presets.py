@@ -3,13 +3,13 @@ from dvc.repo import Repo
 from dvc.repo.reproduce import plan_repro
 
 from commands import ACTIVE, call, edit, fgrpo, repro
+from fgrpo import layout
+from fgrpo.jobs.check.checks import Checks
+from fgrpo.jobs.check.facts import LONG, Facts
+from fgrpo.jobs.scaffold import PRESETS, create_workspace, preset_names
+from fgrpo.jobs.workspace import Workspace
 from fgrpo.objective.regularisers import matched_lr_factor
-from fgrpo.pipeline import layout
-from fgrpo.preflight.facts import LONG, Facts
 from fgrpo.tasks.registry import TASKS
-from fgrpo_cli.workspace.checks import Checks
-from fgrpo_cli.workspace.folder import Workspace
-from fgrpo_cli.workspace.scaffold import PRESETS, create_workspace, preset_names
 from model_folders import save_model
 
 MATH = ["aime24", "aime25", "amc23", "math500", "minerva", "olympiadbench"]

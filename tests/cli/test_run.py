@@ -13,11 +13,11 @@ import pytest
 from commands import ACTIVE, BIN, call, edit, fgrpo, repro, rows, stale
 from faults import assert_no_process_in
 from fgrpo.errors import InputError
+from fgrpo.jobs.scaffold import PRESETS
+from fgrpo.jobs.workspace import Workspace
 from fgrpo_cli.commands.sweep import define_runs, grid
 from fgrpo_cli.output import console
 from fgrpo_cli.output.board import Board
-from fgrpo_cli.workspace.folder import Workspace
-from fgrpo_cli.workspace.scaffold import PRESETS
 from stored import unpack
 
 SIMULATION = {"group_size": [2], "seeds": 1, "steps": 5, "actions": 20, "correct": 3}

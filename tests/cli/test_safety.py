@@ -9,8 +9,8 @@ from safetensors.torch import load_file
 
 from commands import ACTIVE, call, edit, fgrpo
 from fgrpo.errors import InputError
-from fgrpo_cli.workspace.scaffold import PRESETS
-from jobs import do, steps
+from fgrpo.jobs.scaffold import PRESETS
+from job_runs import do, steps
 from model_folders import save_model
 from stored import unpack
 

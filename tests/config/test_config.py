@@ -4,10 +4,10 @@ import re
 import pytest
 
 from fgrpo.errors import InputError
-from fgrpo.pipeline.plan import Plan
-from fgrpo_cli.workspace import params_file
-from fgrpo_cli.workspace.folder import Workspace
-from fgrpo_cli.workspace.scaffold import PRESETS
+from fgrpo.jobs import params_file
+from fgrpo.jobs.plan import Plan
+from fgrpo.jobs.scaffold import PRESETS
+from fgrpo.jobs.workspace import Workspace
 
 MAZE = Workspace(PRESETS / "maze")
 

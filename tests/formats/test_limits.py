@@ -12,7 +12,7 @@ from fgrpo.errors import InputError
 from fgrpo.formats import text
 from fgrpo.formats.tables import json_rows
 from fgrpo.formats.tables.read import read_records
-from fgrpo_cli.workspace.params_file import MAX_CHARACTERS, parse_overrides, read_raw
+from fgrpo.jobs.params_file import MAX_CHARACTERS, parse_overrides, read_raw
 
 
 def count(path):

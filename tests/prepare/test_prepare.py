@@ -6,9 +6,9 @@ import pytest
 from commands import ACTIVE, ROOT, edit, fgrpo, init, rows
 from fgrpo.config.catalogue import CATALOGUE
 from fgrpo.errors import InputError
+from fgrpo.jobs.scaffold import PRESETS
+from fgrpo.jobs.workspace import Workspace
 from fgrpo.tasks.task import MATH_PROMPT
-from fgrpo_cli.workspace.folder import Workspace
-from fgrpo_cli.workspace.scaffold import PRESETS
 from graders import read, write_rows
 
 SAMPLE = ROOT / "data/sample_math.jsonl"

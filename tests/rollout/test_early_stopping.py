@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 
 from fgrpo import pass_at_k
-from fgrpo.pipeline.specs import read_spec
+from fgrpo.jobs.specs import read_spec
 from fgrpo.rollout.early_stopping import round_sizes
-from jobs import Counted, details, do, planned
+from job_runs import Counted, details, do, planned
 from sampling.test_server import server  # noqa: F401
 from stored import WITH_REWARD, unpack
 

@@ -19,7 +19,7 @@ from fgrpo.sampling.sampler import SampleRequest
 from fgrpo.sampling.server_sampler import ServerSampler
 from fgrpo.sampling.stopping import StopStrings
 from fgrpo.seeds import sample_seeds
-from jobs import details, do
+from job_runs import details, do
 from model_folders import byte_tokenizer
 from tiny_models import Notes
 

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from commands import edit
-from jobs import assert_same_training, details, do, steps
+from job_runs import assert_same_training, details, do, steps
 from model_folders import save_model
 
 pytestmark = pytest.mark.full

@@ -22,15 +22,15 @@ from fgrpo.config.runtime import Runtime
 from fgrpo.config.train import Train
 from fgrpo.errors import InputError, JobError
 from fgrpo.formats.problems import read_prompts
+from fgrpo.jobs.specs.job import Job
 from fgrpo.model.codec import load_codec
 from fgrpo.model.sequences import Episode
-from fgrpo.pipeline.job import Job
 from fgrpo.sampling.sampler import SampleRequest
 from fgrpo.sampling.stopping import StopStrings
 from fgrpo.seeds import sample_seeds, signed
 from fgrpo.train.learner import Learner
 from fgrpo.train.update import StepGroups
-from jobs import assert_same_training, details, do, planned, steps
+from job_runs import assert_same_training, details, do, planned, steps
 from model_folders import assert_cut_at_strings, checkpoint
 from tiny_models import Notes, plain_logprobs, tiny, tokens
 

@@ -13,7 +13,7 @@ from fgrpo.config.train import Train
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import read_problems
 from fgrpo.train.schedule import kept_checkpoints
-from jobs import (
+from job_runs import (
     At,
     details,
     do,

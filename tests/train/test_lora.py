@@ -4,7 +4,7 @@ from transformers import AutoModelForCausalLM
 
 from fgrpo.model.lora import Adapters
 from groups import make_groups, old_logprobs
-from jobs import At, do, interrupt, last_checkpoint, outputs, planned, run, steps
+from job_runs import At, do, interrupt, last_checkpoint, outputs, planned, run, steps
 from tiny_models import tiny
 
 pytestmark = pytest.mark.full

@@ -20,7 +20,7 @@ from fgrpo.train.collect import Batch
 from fgrpo.train.loss import Loss
 from fgrpo.train.update import MiniBatch
 from groups import make_groups, old_logprobs, settings
-from jobs import do, steps
+from job_runs import do, steps
 from tiny_models import VOCAB, tiny
 
 

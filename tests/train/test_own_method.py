@@ -7,14 +7,14 @@ import torch
 
 from commands import ROOT
 from fgrpo.errors import InputError
-from fgrpo.pipeline.specs import TrainSpec, read_spec
-from fgrpo.preflight.needs import missing
+from fgrpo.jobs.check.needs import missing
+from fgrpo.jobs.specs import TrainSpec, read_spec
+from fgrpo.jobs.workspace import Workspace
 from fgrpo.train.loss import FIGURES, Loss
 from fgrpo.train.own_method import load_own_method
 from fgrpo.train.update import MiniBatch
-from fgrpo_cli.workspace.folder import Workspace
 from groups import make_groups, old_logprobs, settings
-from jobs import do, flat_weights, last_checkpoint, planned
+from job_runs import do, flat_weights, last_checkpoint, planned
 from tiny_models import plain_logprobs, tiny
 
 FILE = """

@@ -7,6 +7,7 @@ import torch
 from absent_gpu import Calls, absent_gpu
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import RestartRanks
+from fgrpo.jobs.specs.job import Job
 from fgrpo.model import compiling, packing
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.lora import Adapters
@@ -15,7 +16,6 @@ from fgrpo.model.sequences import Episode
 from fgrpo.model.shape import Shape
 from fgrpo.model.sharding import allow_recomputing
 from fgrpo.model.varlen import Varlen
-from fgrpo.pipeline.job import Job
 from fgrpo.ranks import ALONE, Ranks
 from fgrpo.sampling.kv_cache import SharedCache
 from fgrpo.train.loss import Loss

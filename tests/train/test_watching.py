@@ -10,10 +10,10 @@ from tensorboardX.proto.event_pb2 import Event
 from transformers import AutoModelForCausalLM
 
 from commands import edit, fgrpo, repro, rows, stale
-from fgrpo.pipeline.specs import read_spec
-from fgrpo.pipeline.unfinished import progress_of
+from fgrpo.jobs.specs import read_spec
+from fgrpo.jobs.store.unfinished import progress_of
 from fgrpo.train.board import Board
-from jobs import At, Counted, details, do, interrupt, last_checkpoint, planned, steps
+from job_runs import At, Counted, details, do, interrupt, last_checkpoint, planned, steps
 from stored import unpack
 
 TRAIN = "train@fgrpo-0"

@@ -6,9 +6,9 @@ from fgrpo.analysis.likelihood import Scorer
 from fgrpo.analysis.rare import RARE
 from fgrpo.files import to_json, write_text
 from fgrpo.formats.problems import read_prompts, read_table
+from fgrpo.jobs.specs import DriftSpec
+from fgrpo.jobs.specs.job import Details, Job
 from fgrpo.model.source import locate
-from fgrpo.pipeline.job import Details, Job
-from fgrpo.pipeline.specs import DriftSpec
 
 
 def run(spec: DriftSpec, job: Job) -> Details:

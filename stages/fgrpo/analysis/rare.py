@@ -20,9 +20,9 @@ from fgrpo.formats.problems import Problem, read_problems, read_table
 from fgrpo.grading.grader import Grader
 from fgrpo.grading.tally import report_failures
 from fgrpo.grading.verdict import Attempt
+from fgrpo.jobs.specs import RareSpec
+from fgrpo.jobs.specs.job import Details, Job
 from fgrpo.model.source import locate
-from fgrpo.pipeline.job import Details, Job
-from fgrpo.pipeline.specs import RareSpec
 from fgrpo.rollout.loop import SamplingLoop
 from fgrpo.sampling.registry import release_engines
 from fgrpo.seeds import derive_seed

@@ -9,8 +9,8 @@ import polars as pl
 from fgrpo.config.theory import Simulation
 from fgrpo.files import atomic, write_text
 from fgrpo.formats.problems import read_table
-from fgrpo.pipeline.job import Details, Job
-from fgrpo.pipeline.specs import SimulateSpec
+from fgrpo.jobs.specs import SimulateSpec
+from fgrpo.jobs.specs.job import Details, Job
 from fgrpo.progress import Reporter
 from fgrpo.theory.categorical import simulate
 

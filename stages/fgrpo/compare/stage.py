@@ -3,8 +3,8 @@
 from fgrpo.compare.build import compare
 from fgrpo.compare.stored import load_runs
 from fgrpo.files import remove
-from fgrpo.pipeline.job import Details, Job
-from fgrpo.pipeline.specs import CompareSpec
+from fgrpo.jobs.specs import CompareSpec
+from fgrpo.jobs.specs.job import Details, Job
 
 
 def run(spec: CompareSpec, job: Job) -> Details:

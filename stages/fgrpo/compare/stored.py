@@ -11,6 +11,7 @@ from typing import Any
 
 import polars as pl
 
+from fgrpo import layout
 from fgrpo.compare.study import Evaluation, RunRecord
 from fgrpo.config.names import BASE, JobKey, job_key
 from fgrpo.config.rollout import Rollout, Sampling
@@ -21,10 +22,9 @@ from fgrpo.formats.graded import ANSWER
 from fgrpo.formats.problems import GOLDS, read_table
 from fgrpo.formats.record import Record
 from fgrpo.formats.results import Results
-from fgrpo.pipeline import layout
-from fgrpo.pipeline.graders import earlier_grader, trained_with
-from fgrpo.pipeline.manifest import read_manifest
-from fgrpo.pipeline.specs import EvalSpec
+from fgrpo.jobs.specs import EvalSpec
+from fgrpo.jobs.store.graders import earlier_grader, trained_with
+from fgrpo.jobs.store.manifest import read_manifest
 from fgrpo.stats.votes import Answers
 from fgrpo.tasks.registry import TASKS
 

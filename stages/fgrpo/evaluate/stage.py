@@ -8,8 +8,8 @@ from fgrpo.formats.problems import read_table
 from fgrpo.grading.grader import Grader
 from fgrpo.grading.tally import added_up, counts_table, curve, report_failures, tally, totals
 from fgrpo.grading.verdict import FIELDS, STORED, Attempt
-from fgrpo.pipeline.job import Details, Job
-from fgrpo.pipeline.specs import EvalSpec
+from fgrpo.jobs.specs import EvalSpec
+from fgrpo.jobs.specs.job import Details, Job
 
 PASS_AT_K = "pass_at_k.csv"
 _ASKED = ("problem_id", "task", "answer", "metadata", "response", "stopped")

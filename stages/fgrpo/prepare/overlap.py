@@ -4,8 +4,8 @@ import polars as pl
 
 from fgrpo.files import write_jsonl
 from fgrpo.formats.problems import read_prompts
-from fgrpo.pipeline.job import Details, Job
-from fgrpo.pipeline.specs import OverlapSpec
+from fgrpo.jobs.specs import OverlapSpec
+from fgrpo.jobs.specs.job import Details, Job
 
 OVERLAP = "overlap.jsonl"
 CONTAINED_FROM = 40

@@ -10,8 +10,8 @@ from fgrpo.files import remove, write_jsonl
 from fgrpo.formats.problems import Problem, write_plain_problems, write_problems
 from fgrpo.formats.text import warner
 from fgrpo.grading.grader import Grader
-from fgrpo.pipeline.job import Details, Job
-from fgrpo.pipeline.specs import PrepareSpec
+from fgrpo.jobs.specs import PrepareSpec
+from fgrpo.jobs.specs.job import Details, Job
 from fgrpo.prepare.cleaning import (
     FLAGS,
     REASONS,

@@ -20,8 +20,8 @@ from fgrpo.config.runtime import Server
 from fgrpo.files import files_under, to_json, write_text
 from fgrpo.formats.pieces import ROW, Pieces
 from fgrpo.formats.problems import Prompt
+from fgrpo.jobs.specs.job import Details, Job
 from fgrpo.model.sequences import Indices, Tokens
-from fgrpo.pipeline.job import Details, Job
 from fgrpo.sampling.engine import Engine
 from fgrpo.sampling.registry import open_sampler
 from fgrpo.sampling.sampler import Finished, SampleRequest

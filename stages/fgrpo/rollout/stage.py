@@ -10,10 +10,10 @@ from fgrpo.formats.pieces import ROW
 from fgrpo.formats.problems import Prompt, read_problems, read_prompts, read_table
 from fgrpo.grading.grader import Grader
 from fgrpo.grading.verdict import STORED
+from fgrpo.jobs.specs import RolloutSpec
+from fgrpo.jobs.specs.job import Details, Job
+from fgrpo.jobs.store.earlier import earlier_results
 from fgrpo.model.source import locate
-from fgrpo.pipeline.earlier import earlier_results
-from fgrpo.pipeline.job import Details, Job
-from fgrpo.pipeline.specs import RolloutSpec
 from fgrpo.rollout.early_stopping import EarlyStopping
 from fgrpo.rollout.loop import SamplingLoop
 

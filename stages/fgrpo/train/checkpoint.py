@@ -10,9 +10,9 @@ from pathlib import Path
 
 from safetensors.torch import save_file
 
+from fgrpo import layout
 from fgrpo.files import files_under, flush, remove, to_json, write_text
-from fgrpo.pipeline import layout
-from fgrpo.pipeline.job import Job
+from fgrpo.jobs.specs.job import Job
 from fgrpo.train.optimizer import Optimizer
 
 STATE = "state"

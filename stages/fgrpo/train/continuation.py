@@ -4,13 +4,13 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from fgrpo import layout
 from fgrpo.files import link, remove, to_json, write_text
+from fgrpo.jobs.specs.job import Job
+from fgrpo.jobs.store.earlier import Earlier, earlier_results
+from fgrpo.jobs.store.graders import recorded_versions
+from fgrpo.jobs.store.manifest import read_manifest
 from fgrpo.model.narrowing import link_as
-from fgrpo.pipeline import layout
-from fgrpo.pipeline.earlier import Earlier, earlier_results
-from fgrpo.pipeline.graders import recorded_versions
-from fgrpo.pipeline.job import Job
-from fgrpo.pipeline.manifest import read_manifest
 from fgrpo.train.checkpoint import STATE, state_folder, whole_states
 from fgrpo.train.log import LOG, restore_log
 

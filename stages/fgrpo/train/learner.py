@@ -11,6 +11,7 @@ from torch import Tensor
 from fgrpo.config.train import Train
 from fgrpo.errors import JobError
 from fgrpo.files import flush, remove
+from fgrpo.jobs.specs.job import Job
 from fgrpo.model.devices import choose_device
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.loading import load_module, prepare_model
@@ -18,7 +19,6 @@ from fgrpo.model.lora import Adapters
 from fgrpo.model.scoring import MAX_LOGPROB_GAP, response_logprobs
 from fgrpo.model.sequences import Episode
 from fgrpo.model.sharding import allow_recomputing, shard, whole
-from fgrpo.pipeline.job import Job
 from fgrpo.sampling.registry import open_sampler, release_engines
 from fgrpo.sampling.workload import Workload
 from fgrpo.seeds import derive_seed

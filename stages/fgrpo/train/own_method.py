@@ -12,8 +12,8 @@ from torch import Tensor
 from fgrpo.config.grading import GraderSettings
 from fgrpo.config.train import Train
 from fgrpo.errors import InputError, suggest
+from fgrpo.jobs.specs import TrainSpec
 from fgrpo.objective.surrogates import Surrogate
-from fgrpo.pipeline.specs import TrainSpec
 from fgrpo.user_code import file_of, load_function
 
 Range = tuple[float, float]

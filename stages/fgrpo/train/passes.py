@@ -10,11 +10,11 @@ from torch._dynamo.exc import TorchDynamoException
 from fgrpo.config.train import Train
 from fgrpo.errors import RestartRanks
 from fgrpo.files import to_json, write_text
+from fgrpo.jobs.specs.job import Job
 from fgrpo.model.devices import free_bytes, free_memory
 from fgrpo.model.language_model import LOGITS_AT_ONCE, LanguageModel
 from fgrpo.model.sequences import PASS_TOKENS
 from fgrpo.model.shape import Shape
-from fgrpo.pipeline.job import Job
 
 _FULL_PASS_VALUES = 2**25
 """Tokens times width. A larger pass is no faster."""

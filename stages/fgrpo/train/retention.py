@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from fgrpo import layout
 from fgrpo.files import flush, remove
+from fgrpo.jobs.specs import TrainSpec
+from fgrpo.jobs.specs.base import Directions
+from fgrpo.jobs.specs.job import Details, Job
+from fgrpo.jobs.store.earlier import spare
+from fgrpo.jobs.store.manifest import read_manifest
 from fgrpo.model.narrowing import link_as
-from fgrpo.pipeline import layout
-from fgrpo.pipeline.earlier import spare
-from fgrpo.pipeline.job import Details, Job
-from fgrpo.pipeline.manifest import read_manifest
-from fgrpo.pipeline.specs import TrainSpec
-from fgrpo.pipeline.specs.base import Directions
 from fgrpo.train.schedule import checkpoint_steps, kept_checkpoints
 
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from statistics import fmean
 
+from fgrpo import layout
 from fgrpo.errors import InputError
 from fgrpo.files import link, remove
-from fgrpo.pipeline import layout
-from fgrpo.pipeline.checkpoints import fetch_checkpoint, no_checkpoint
-from fgrpo.pipeline.job import Details, Job
-from fgrpo.pipeline.manifest import read_manifest
-from fgrpo.pipeline.specs import SelectSpec
+from fgrpo.jobs.specs import SelectSpec
+from fgrpo.jobs.specs.job import Details, Job
+from fgrpo.jobs.store.checkpoints import fetch_checkpoint, no_checkpoint
+from fgrpo.jobs.store.manifest import read_manifest
 
 
 def run(spec: SelectSpec, job: Job) -> Details:

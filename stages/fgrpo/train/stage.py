@@ -7,11 +7,11 @@ from pathlib import Path
 from fgrpo.config.grading import GraderSettings
 from fgrpo.formats.problems import Problem, read_problems
 from fgrpo.grading.grader import Grader
+from fgrpo.jobs.specs import TrainSpec
+from fgrpo.jobs.specs.job import Details, Job
+from fgrpo.jobs.store.checkpoints import fetch_checkpoint
 from fgrpo.model.source import locate
 from fgrpo.objective.regularisers import matched_lr_factor
-from fgrpo.pipeline.checkpoints import fetch_checkpoint
-from fgrpo.pipeline.job import Details, Job
-from fgrpo.pipeline.specs import TrainSpec
 from fgrpo.train.checkpoint import STATE, Checkpointer
 from fgrpo.train.collect import Batch, collect
 from fgrpo.train.continuation import continue_earlier

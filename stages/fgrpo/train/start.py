@@ -1,9 +1,9 @@
 """The start stage: the model that runs begin from, and that `base` names."""
 
 from fgrpo.files import write_text
+from fgrpo.jobs.specs import StartSpec
+from fgrpo.jobs.specs.job import Details, Job
 from fgrpo.model.source import point_to_folder, point_to_hub
-from fgrpo.pipeline.job import Details, Job
-from fgrpo.pipeline.specs import StartSpec
 
 
 def run(spec: StartSpec, job: Job) -> Details:

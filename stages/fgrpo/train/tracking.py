@@ -3,11 +3,11 @@
 from contextlib import ExitStack
 from typing import Any
 
+from fgrpo import layout
 from fgrpo.errors import InputError, import_extra
 from fgrpo.files import flush
-from fgrpo.pipeline import layout
-from fgrpo.pipeline.job import Job
-from fgrpo.pipeline.specs import TrainSpec
+from fgrpo.jobs.specs import TrainSpec
+from fgrpo.jobs.specs.job import Job
 from fgrpo.train.board import Board
 from fgrpo.train.collect import Batch
 from fgrpo.train.log import Metrics, RunLog

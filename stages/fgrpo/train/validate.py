@@ -2,13 +2,13 @@
 
 import json
 
+from fgrpo import layout
 from fgrpo.files import to_json, write_text
 from fgrpo.formats.problems import read_problems
 from fgrpo.grading.grader import Grader
+from fgrpo.jobs.specs import ValidateSpec
+from fgrpo.jobs.specs.job import Details, Job
 from fgrpo.model.loading import load_module
-from fgrpo.pipeline import layout
-from fgrpo.pipeline.job import Details, Job
-from fgrpo.pipeline.specs import ValidateSpec
 from fgrpo.sampling.registry import open_sampler
 from fgrpo.sampling.workload import Workload
 from fgrpo.train.graded_sampler import GradedSampler

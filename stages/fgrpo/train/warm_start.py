@@ -9,12 +9,12 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 from fgrpo.config.models import WarmStart
 from fgrpo.files import remove
 from fgrpo.formats.problems import read_problems
+from fgrpo.jobs.specs.job import Details, Job
 from fgrpo.model.codec import make_codec
 from fgrpo.model.devices import choose_device
 from fgrpo.model.loading import prepare_model
 from fgrpo.model.scoring import response_logprobs
 from fgrpo.model.sequences import PASS_TOKENS, Episode, micro_batches
-from fgrpo.pipeline.job import Details, Job
 from fgrpo.seeds import derive_seed
 from fgrpo.tasks.maze import MOVES, OPEN, WALL
 from fgrpo.train.checkpoint import Checkpointer

@@ -1,0 +1,152 @@
+"""What this machine already knows of a plan's models and data. Nothing is downloaded."""
+
+import json
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from fgrpo import layout
+from fgrpo.config.data import Dataset
+from fgrpo.config.names import BASE, job_key
+from fgrpo.config.train import Train
+from fgrpo.errors import InputError
+from fgrpo.files import user_path
+from fgrpo.formats.problems import PROMPTS, Prompt, read_prompts
+from fgrpo.jobs.check import published
+from fgrpo.jobs.check.findings import Finding
+from fgrpo.jobs.plan import Plan
+from fgrpo.jobs.specs import Spec
+from fgrpo.jobs.specs.base import PARENT
+from fgrpo.jobs.store.manifest import read_manifest
+from fgrpo.model.shape import Shape, read_shape
+from fgrpo.model.source import POINTER
+from fgrpo.tasks import maze
+from fgrpo.tasks.registry import TASKS
+from fgrpo.train.schedule import kept_checkpoints
+
+LONG = 1e14
+"""Of `effort`: about an hour of a processor core."""
+_USUAL_PROMPT_TOKENS = 1024
+
+
+class Facts:
+    def __init__(self, plan: Plan, root: Path, stale: Iterable[Spec] = ()) -> None:
+        """What `stale` jobs have left behind is not read."""
+        self._stale = {job.name for job in stale}
+        self.plan, self.params, self.root = plan, plan.params, root
+        self.faults: list[Finding] = []
+        """What was wrong with the files read so far."""
+        self.shape, self.prompts = cache(self._shape), cache(self._prompts)
+        self._models = {policy.key: policy.model for policy in self.params.policies}
+
+    def model_of(self, job: Spec) -> str | None:
+        return job.parts.model or self._models.get(job.parts.policy) if job.uses_model else None
+
+    def effort(self, jobs: Iterable[Spec]) -> int:
+        """Parameters times tokens, summed over the jobs."""
+        return sum(
+            shape.parameters * (job.workload(self).tokens or 0)
+            for job in jobs
+            if (model := self.model_of(job)) and (shape := self.shape(model))
+        )
+
+    def checkpoints(self, train: Train) -> list[int]:
+        if problems := self.count(train.data):
+            return kept_checkpoints(train, problems)
+        return [train.steps] if train.steps else []
+
+    def finished(self, stage: str, key: str) -> dict[str, Any] | None:
+        """The manifest's details, if the job has run as it is planned now."""
+        job = self.plan.job(stage, key)
+        paths = (job.manifest, *job.outputs.values())
+        if job.name in self._stale or not all((self.root / path).exists() for path in paths):
+            return None
+        try:
+            manifest = read_manifest(self.root / job.manifest)
+        except ValueError:  # damaged, which the cache will notice too
+            return None
+        return dict(manifest["details"]) if manifest["spec"] == json.loads(job.text()) else None
+
+    def folder(self, name: str) -> Path | None:
+        """Where the model's files are. One from the hub may have no weights there yet."""
+        model, weights = self.params.models[name], self.root / layout.weights(job_key(BASE, name))
+        started = self.finished("start", name) is not None
+        if not model.source:
+            return weights if started else None
+        if self.is_local(name):
+            return self.root / user_path(model.source)
+        pinned = json.loads((weights / POINTER).read_bytes())["commit"] if started else None
+        return cached_snapshot(model.source, pinned or model.revision)
+
+    def is_local(self, name: str) -> bool:
+        return bool(self.plan.job("start", name).sources)
+
+    def prompt_tokens(self, name: str) -> int:
+        """The longest prompt, for estimates of memory."""
+        if isinstance(data := self.params.data[name], Dataset):
+            return data.max_prompt_tokens or _USUAL_PROMPT_TOKENS
+        # A plain prompt has a token a sign, and one that opens the reply.
+        return max(len("".join(prompt.text.split())) for prompt in self.prompts(name) or ()) + 1
+
+    def _shape(self, name: str) -> Shape | None:
+        model = self.params.models[name]
+        if new := model.warm_start:
+            sizes = (new.layers, new.width, new.mlp, new.heads, new.heads, new.width // new.heads)
+            return Shape(*sizes, vocabulary=len(maze.MOVES) + 4)
+        try:
+            folder = self.folder(name)
+            return read_shape(folder) if folder else published.SHAPES.get(str(model.source))
+        except InputError as error:
+            self.faults.append(Finding("error", f"models.{name}", str(error)))
+            return None
+
+    def count(self, name: str) -> int | None:
+        if (data := self.params.data[name]).count or not isinstance(data, Dataset):
+            return data.count
+        if details := self.finished("prepare", name):
+            return int(details["problems"])
+        if not data.file:
+            return published.problem_count(data.problem_settings)
+        return len(self.prompts(name) or ()) or None
+
+    def _prompts(self, name: str) -> list[Prompt] | None:
+        """Before `prepare` has run, those over max_prompt_tokens are among them."""
+        if not isinstance(data := self.params.data[name], Dataset):  # all are equally long
+            make = TASKS[data.task].make_plain
+            assert make
+            (key,), (text,), _ = make(data.model_copy(update={"count": 1, "skip": 0}))
+            return [Prompt(key, [{"role": "user", "content": text}])]
+        if self.finished("prepare", name):
+            return read_prompts(self.root / layout.problems(name) / PROMPTS)
+        if not data.file:
+            return None
+        from fgrpo.prepare.cleaning import clean
+        from fgrpo.prepare.reading import read_problems_from
+        from fgrpo.prepare.sources import read_rows
+
+        try:
+            rows = read_problems_from(
+                read_rows(data.problem_settings, self.root), data.problem_settings
+            )
+            return list(clean(rows, data.file).problems)
+        except InputError as error:
+            self.faults.append(Finding("error", f"data.{name}", str(error)))
+            return None
+
+
+def data_of(job: Spec) -> list[str]:
+    """The data sets whose prompts or golds a job reads."""
+    folder = layout.problems("")
+    paths = [p for role, p in job.inputs.items() if p.startswith(folder) and PARENT not in role]
+    return list(dict.fromkeys(path.removeprefix(folder).partition("/")[0] for path in paths))
+
+
+def cached_snapshot(hub_id: str, revision: str | None) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        config = try_to_load_from_cache(hub_id, "config.json", revision=revision)
+    except ValueError:  # no valid hub id
+        return None
+    return Path(config).parent if isinstance(config, str) else None

@@ -1,0 +1,201 @@
+"""Running a stage in this process, or in several through torchrun.
+
+The process that holds the job stays in charge. It describes the job in a launch file, which the
+other nodes read, and it passes on what the ranks report. When that file goes, they end.
+"""
+
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Self
+
+import psutil
+from filelock import FileLock
+
+from fgrpo import layout
+from fgrpo.config.base import Settings
+from fgrpo.config.runtime import Runtime
+from fgrpo.errors import JobError, RestartRanks, explained
+from fgrpo.files import write_text
+from fgrpo.jobs.run.events import FAILURES, EventFile, failure_from, patiently
+from fgrpo.jobs.specs.job import Details, Job
+from fgrpo.progress import Reporter
+
+_TO_SAVE_MEMORY = {
+    "start": "Lower the model's warm_start.batch.",
+    "train": "Lower runtime.micro_batch_tokens or runtime.sample_batch, or set "
+    "runtime.activation_checkpointing or train.lora_rank.",
+    "drift": "Lower runtime.micro_batch_tokens.",
+}
+_POLL_SECONDS, _HEARTBEAT_SECONDS = 0.1, 1
+DEVICES_VARIABLE = "FGRPO_DEVICES"
+"""Names the devices that a job was given, where others run beside it on theirs."""
+SILENCE_SECONDS = 300
+"""After which a node is taken to be lost. torchrun watches only its own node's processes."""
+
+
+class Launch(Settings):
+    token: str
+    spec: str
+    work: str
+    """Relative to the workspace, which each node may mount elsewhere."""
+    checksums: dict[str, str]
+    runtime: Runtime
+    port: int
+
+    @classmethod
+    def current(cls, root: Path) -> Self | None:
+        try:
+            return cls.model_validate_json(patiently(_launch_file(root).read_bytes))
+        except FileNotFoundError:
+            return None
+
+    def events(self, root: Path) -> Path:
+        return root / self.work / "scratch" / f"events-{self.token}"
+
+    def events_of(self, root: Path, sender: str) -> EventFile:
+        return EventFile(self.events(root) / sender)
+
+
+def run_here(job: Job) -> Details:
+    advice = "Lower runtime.sample_batch." if job.spec.samples else "Use a machine with more."
+    with explained(_TO_SAVE_MEMORY.get(job.spec.stage, advice)):
+        # Imported here, so that a stage without a model loads no torch.
+        details: Details = import_module(job.spec.module).run(job.spec, job)
+    return details
+
+
+def run_stage(job: Job) -> Details:
+    runtime = job.runtime
+    served = getattr(job.spec, "policy", None) in runtime.servers
+    if not job.spec.distributed or served:
+        return run_here(job)
+    processes = runtime.processes or _gpus(runtime) or 1
+    if processes * runtime.nodes == 1:
+        return run_here(job)
+    while True:
+        try:
+            return _run_ranks(job, processes)
+        except RestartRanks as advice:
+            job.report.note(str(advice))
+
+
+def _run_ranks(job: Job, processes: int) -> Details:
+    runtime = job.runtime
+    address = runtime.address or (socket.gethostname() if runtime.nodes > 1 else "127.0.0.1")
+    with FileLock(f"{_launch_file(job.root)}.lock"):
+        launch = Launch(
+            token=secrets.token_hex(8),
+            spec=job.spec.text(),
+            work=os.path.relpath(job.work, job.root),
+            checksums=job.checksums,
+            runtime=runtime.model_copy(update={"processes": processes, "address": address}),
+            port=_free_port(),
+        )
+        launch.events(job.root).mkdir(parents=True)
+        write_text(_launch_file(job.root), launch.model_dump_json())
+        if runtime.nodes > 1 and DEVICES_VARIABLE not in os.environ:
+            job.report.note(f"Needs `fgrpo join --node N` on nodes 1 to {runtime.nodes - 1}.")
+        job.report.phase(f"Starting {processes * runtime.nodes} ranks")
+        try:
+            with _torchrun(launch, job.root, node=0) as process:
+                return _follow(launch.events(job.root), process, job.report)
+        finally:
+            _launch_file(job.root).unlink()
+
+
+def join(
+    root: Path, node: int, report: Reporter, until: Callable[[], bool] = lambda: False
+) -> None:
+    """Lends this machine to every job that the first node launches."""
+    last = None
+    while not until():
+        launch = Launch.current(root)
+        if launch and launch != last and node < launch.runtime.nodes:
+            last = launch
+            report.note(f"Joining {Path(launch.work).parent.relative_to(layout.WORK)}.")
+            post = launch.events_of(root, f"node{node}").post
+            with _torchrun(launch, root, node) as process, suppress(FileNotFoundError):
+                while process.poll() is None and Launch.current(root) == launch:
+                    post(["alive"])
+                    time.sleep(_HEARTBEAT_SECONDS)
+                if process.poll():
+                    post(["failure", f"A process on node {node} died."])
+        time.sleep(5 * _POLL_SECONDS)
+
+
+@contextmanager
+def _torchrun(launch: Launch, root: Path, node: int) -> Iterator[subprocess.Popen[bytes]]:
+    runtime = launch.runtime
+    options = {
+        "nnodes": runtime.nodes,
+        "node-rank": node,
+        "nproc-per-node": runtime.processes,
+        "master-addr": runtime.address,
+        "master-port": launch.port,
+    }
+    command = [sys.executable, "-P", "-m", "fgrpo.jobs.run.torchrun"]
+    command += [f"--{name}={value}" for name, value in options.items()]
+    command += ["--no-python", sys.executable, "-P", "-m", "fgrpo.jobs.run.rank"]
+    threads = runtime.threads or max(1, (os.cpu_count() or 1) // runtime.processes)
+    env = {"OMP_NUM_THREADS": str(threads)} | os.environ
+    env["FGRPO_LAUNCH"] = launch.model_dump_json()
+    process = subprocess.Popen([*command, root.resolve(), str(os.getpid())], env=env)
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            parent = psutil.Process(process.pid)
+            for one in (parent, *parent.children(recursive=True)):
+                with suppress(psutil.Error):
+                    one.kill()
+        process.wait()
+
+
+def _follow(events: Path, process: subprocess.Popen[bytes], report: Reporter) -> Details:
+    senders: dict[Path, EventFile] = {}
+    heard: dict[str, float] = {}
+    while True:
+        ended = process.poll() is not None
+        for path in patiently(lambda: sorted(events.iterdir())):
+            for kind, *values in senders.setdefault(path, EventFile(path)).news():
+                if kind == "done":
+                    return dict(values[0])
+                if kind in FAILURES:
+                    raise failure_from(kind, *values)
+                if kind == "alive":
+                    heard[path.name] = time.monotonic()
+                else:
+                    getattr(report, kind)(*values)
+        for node, last in heard.items():
+            if time.monotonic() - last > SILENCE_SECONDS:
+                raise JobError(f"There is no word from {node}. The same command resumes the job.")
+        if ended:
+            raise JobError("One of the job's processes died. The same command resumes the job.")
+        time.sleep(_POLL_SECONDS)
+
+
+def _launch_file(root: Path) -> Path:
+    """There is one for each set of devices, so jobs on the same set take turns."""
+    path, devices = root / layout.LAUNCH, os.environ.get(DEVICES_VARIABLE, "").encode()
+    return path.with_stem(f"{path.stem}-{zlib.crc32(devices):x}") if devices else path
+
+
+def _gpus(runtime: Runtime) -> int:
+    from fgrpo.model.devices import count_gpus  # loads torch
+
+    return count_gpus(runtime)
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

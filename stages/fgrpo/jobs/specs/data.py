@@ -1,0 +1,68 @@
+"""The jobs that read data sets."""
+
+from collections.abc import Iterator
+from typing import Self
+
+from fgrpo import layout
+from fgrpo.config.data import MazeData, ProblemSettings
+from fgrpo.config.models import Model
+from fgrpo.config.params import Params, require
+from fgrpo.jobs.specs import corrections
+from fgrpo.jobs.specs.base import Spec
+from fgrpo.jobs.specs.sources import Sources
+from fgrpo.tasks.registry import TASKS
+
+
+class PrepareSpec(Spec):
+    module, command, key_form = "fgrpo.prepare.stage", "prepare", "{data}"
+    listed_under, preparing = "data", True
+
+    stage: str = "prepare"
+    data: MazeData | ProblemSettings
+    tokenizer: Model | None = None
+    prefill: bool = False
+    """Version 0.1.0 closed the assistant turn on which some of its prompts end."""
+
+    @classmethod
+    def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
+        for name, data in params.data.items():
+            outputs = {"problems": layout.problems(name)}
+            if isinstance(data, MazeData):
+                yield cls(key=name, data=data.problem_settings, outputs=outputs)
+                continue
+            if data.task:
+                require("task", data.task, TASKS, f"{layout.PARAMS}: data.{name}.task")
+            read, tokenizer = sources.checksum(f"data.{name}.file", data.file), None
+            if data.max_prompt_tokens:
+                model = data.tokenizer or params.default_model
+                read, tokenizer = read | sources.model_folder(model), params.models[model].origin
+            yield cls(
+                key=name,
+                data=data.problem_settings,
+                tokenizer=tokenizer,
+                prefill=corrections.closed_prefill(name, sources.root),
+                sources=read,
+                outputs=outputs,
+            )
+
+
+class OverlapSpec(Spec):
+    module, command, key_form = "fgrpo.prepare.overlap", "prepare", "overlap"
+    preparing = True
+
+    stage: str = "overlap"
+    training: list[str]
+    benchmarks: list[str]
+    """Both hold keys of `inputs`."""
+
+    @classmethod
+    def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
+        training = sorted({run.data for run in params.all_runs.values()})
+        benchmarks = sorted(params.benchmarks)
+        yield cls(
+            key="overlap",
+            training=training,
+            benchmarks=benchmarks,
+            inputs={name: layout.problem_files(name)["prompts"] for name in training + benchmarks},
+            outputs={"overlap": layout.OVERLAP},
+        )

@@ -1,0 +1,1 @@
+"""Keys, manifests, and finding and publishing work. Only this package imports DVC."""
