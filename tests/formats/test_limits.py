@@ -55,10 +55,10 @@ def test_endless_rows_and_blank_lines_are_refused(tmp_path, monkeypatch, name, r
         count(path)
 
 
-def test_a_huge_json_document_is_refused_unread(tmp_path, monkeypatch):
-    monkeypatch.setattr(json_rows, "MAX_DOCUMENT_BYTES", 100)
+def test_a_huge_json_document_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(json_rows, "MAX_DOCUMENT_CHARACTERS", 100)
     (path := tmp_path / "t.json").write_text("[\n" + "{},\n" * 30 + "{}]")
-    with pytest.raises(InputError, match="over the limit of 100 bytes"):
+    with pytest.raises(InputError, match="over 100 characters"):
         count(path)
 
 

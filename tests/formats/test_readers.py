@@ -65,7 +65,7 @@ def test_any_form_of_a_table_gives_its_rows(tmp_path, seed):
             content = buffer.getvalue()
         else:
             suffix, saved = rng.choice([delimited, json_text])(rows, rng)
-            encoding = rng.choice(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+            encoding = rng.choice(["utf-8", "utf-8-sig", "utf-16", "utf-32"])
             content = saved.replace("\n", rng.choice(["\n", "\r\n", "\r"])).encode(encoding)
         if rng.random() < 0.3:
             suffix, content = f"{suffix}.gz", gzip.compress(content)
@@ -104,7 +104,7 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(tmp_path, suffix):
     [
         (b'problem,answer\n"a\nquestion|answer|solution",2\n', "a\nquestion|answer|solution"),
         (b'problem, answer\na, "2"\n', "a"),
-        ("problem,answer\n“groß” 3×½,2\n".encode("cp1252"), "“groß” 3×½"),
+        ("problem,answer\n“groß” 3×½,2\n".encode(), "“groß” 3×½"),
     ],
 )
 def test_awkward_csv(tmp_path, content, problem):
@@ -112,21 +112,37 @@ def test_awkward_csv(tmp_path, content, problem):
     assert rows_of(tmp_path / "t.csv") == [{"problem": problem, "answer": "2"}]
 
 
-@pytest.mark.parametrize("filler", [0, 30_000])
+@pytest.mark.parametrize("filler", [0, 3000])
 @pytest.mark.parametrize(
     ("encoding", "problem"),
-    [("cp1250", "jabłek"), ("cp1253", "2π"), ("cp1252", "crème à côté"), ("cp1252", "½+¼ £5")],
+    [("cp1250", "Łódź"), ("mac_roman", "2π"), ("cp1252", "½+¼ £5"), ("gbk", "三")],
 )
-def test_a_legacy_code_page_is_announced_and_can_be_set(tmp_path, encoding, problem, filler):
+def test_a_code_page_is_never_guessed_and_can_be_set(tmp_path, encoding, problem, filler):
     content = "problem,answer\n" + f"{'x' * 40},1\n" * filler + f"{problem},2\n"
     (path := tmp_path / "t.csv").write_bytes(content.encode(encoding))
-    said = []
-    *_, guessed = read_records(path, COLUMNS, warn=said.append)
-    *_, told = read_records(path, COLUMNS, encoding, said.append)
+    with pytest.raises(InputError, match=f"line {filler + 2}: .*--encoding"):
+        rows_of(path)
+    *_, told = read_records(path, COLUMNS, encoding)
     assert told.text("problem") == problem
-    assert guessed.text("problem") == problem.encode(encoding).decode("cp1252")
-    (warning,) = said
-    assert "Windows-1252" in warning and "`encoding`" in warning
+
+
+@pytest.mark.parametrize("marked", ["utf-8-sig", "utf-16", "utf-32"])
+def test_a_byte_order_mark_overrules_the_setting(tmp_path, marked):
+    (path := tmp_path / "t.csv").write_text("problem,answer\nŁódź,1", marked)
+    assert next(read_records(path, COLUMNS, "cp1252")).text("problem") == "Łódź"
+
+
+@pytest.mark.parametrize("encoding", ["nonsense", "hex", "utf-16"])
+def test_an_encoding_that_cannot_apply_is_named(tmp_path, encoding):
+    (path := tmp_path / "t.csv").write_text("problem,answer\na,1")
+    with pytest.raises(InputError, match=f"--encoding {encoding}"):
+        list(read_records(path, COLUMNS, encoding))
+
+
+def test_columns_keep_their_own_spelling(tmp_path):
+    (path := tmp_path / "t.csv").write_text("problem, Test Cases\na,1")
+    (row,) = read_records(path, COLUMNS)
+    assert (row.get("test_cases"), row.as_written()) == ("1", {"problem": "a", "Test Cases": "1"})
 
 
 @pytest.mark.parametrize("problem", ["It costs £5 or €6", "∑∏∫√∞≈≠≤≥", "😀", "三", "\x08\x0c\x08"])
@@ -162,9 +178,12 @@ def test_json_numbers_keep_their_spelling(tmp_path):
         (
             "t.csv",
             "problem,answer\n\u0417\u0430\u0434\u0430\u0447\u0430,1".encode("cp1251"),
-            "not UTF-8 throughout: set `encoding`",
+            "line 2: this is not UTF-8 text",
         ),
-        ("t.csv", "problem,answer\né,1\n".encode() + b"\xe9,2", "not UTF-8 throughout"),
+        ("t.csv", "problem,answer\né,1\n".encode() + b"\xe9,2", "line 3: this is not UTF-8"),
+        ("t.json", '[\n"\ufffd",\r\n\n'.encode() + b'"\xe9"]', "line 4: this is not UTF-8"),
+        ("t.csv", "problem,answer\na,1".encode("utf-16-le"), "line 1: this is not UTF-8"),
+        ("t.csv", "problem,answer\na,1".encode("utf-16")[:-1], "line 2: this is not UTF-16"),
         ("t.xls", b"", "the name must end in"),
         ("t.xlsx", b"problem,answer", "not a zip file"),
         ("t.tsv", b'problem\tanswer\n"a\t2\nb\t4\n5"\t5\n', "line 2: quotes join 3 lines"),

@@ -78,8 +78,8 @@ class ProblemSettings(Settings):
     tokenizer: Name | None = None
     """The model that counts those tokens; by default the one under `train`."""
     encoding: Text | None = None
-    """A text file's encoding, such as `cp1250`. By default UTF-8 or UTF-16, or else Windows-1252
-    with a warning."""
+    """A text file's encoding, such as `cp1250`. By default UTF-8. A byte-order mark overrules
+    it."""
     prompt_template: Text | None = None
     """Jinja that builds the prompt from a row's columns, as in `{{ context }} {{ question }}`."""
     chat: bool = True

@@ -5,7 +5,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from tokenize import STRING, TokenError, generate_tokens
@@ -30,6 +30,12 @@ class Record(NamedTuple):
     """By `column_key`."""
     delimiter: str = ""
     """Of the table that it comes from, in which every cell is text."""
+    names: Mapping[str, str] = {}
+    """Each column's own spelling, where that differs from its key."""
+
+    def as_written(self) -> dict[str, Any]:
+        """The fields under the columns' own names, as a user's code expects them."""
+        return {self.names.get(key, key): value for key, value in self.fields.items()}
 
     def get(self, path: str) -> Any:
         """A column, or with dots a part of one. None if there is none."""
@@ -75,14 +81,16 @@ class Record(NamedTuple):
 
 
 def make_record(place: str, pairs: Iterable[tuple[str, Any]], delimiter: str = "") -> Record:
-    fields: dict[str, Any] = {}
+    fields, names = dict[str, Any](), dict[str, str]()
     for column, value in pairs:
         key = column_key(column)
         if key in fields and fields[key] != value:
             raise InputError(f"{place}: two different columns are called '{key}'.")
         if key:
             fields[key] = value
-    return Record(place, fields, delimiter)
+            if key != column:
+                names[key] = column.strip()
+    return Record(place, fields, delimiter, names)
 
 
 @lru_cache(maxsize=4096)

@@ -1,15 +1,13 @@
-"""Opening text files as editors and spreadsheets save them."""
+"""Opening a user's file, and turning its bytes into lines of text."""
 
+import codecs
 import gzip
 import io
-import re
 import zlib
 from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TextIO, cast
-
-from charset_normalizer import from_bytes
+from typing import BinaryIO, NamedTuple, cast
 
 from fgrpo.errors import InputError
 from fgrpo.progress import Reporter
@@ -18,13 +16,22 @@ MAX_ROW_CHARACTERS = 2**28
 MAX_BLANK_LINES = 2_000_000
 UNPACKED_BYTES, UNPACKED_RATIO = 2**28, 200
 """A compressed file may unpack to this many bytes, or to this many times its size."""
-# In order of preference. Left to choose, the library misreads one short Western file in five.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le", "utf_16_be"]
-# UTF-8 or another script, which must not pass for Windows-1252.
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{5}|([\xc2\xc3\xce-\xd1]|\xe2[\x80-\x8b])[\x80-\xbf]")
-_SETTING = "set `encoding` (--encoding), as in cp1250, or save it as UTF-8"
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF8: "UTF-8",
+    codecs.BOM_UTF32_LE: "UTF-32",  # before UTF-16's mark, with which it begins
+    codecs.BOM_UTF32_BE: "UTF-32",
+    codecs.BOM_UTF16_LE: "UTF-16",
+    codecs.BOM_UTF16_BE: "UTF-16",
+}
+_UNDECODED = "\udcff"
+"""Stands in for bytes that do not fit, so that their line is known. No valid text holds it."""
+codecs.register_error("fgrpo", lambda error: (_UNDECODED, cast(UnicodeDecodeError, error).end))
 
 Warn = Callable[[str], None]
+
+
+class EncodingError(InputError):
+    """A file's bytes are not text in the encoding that it was read with."""
 
 
 class Reading(NamedTuple):
@@ -58,22 +65,22 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
         raise InputError(f"Cannot read {path}: {cause}.") from None
 
 
-@contextmanager
-def open_text(path: Path, reading: Reading) -> Iterator[TextIO]:
-    """Line ends become `\\n`."""
+def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
+    """A file's lines, decoded as its byte-order mark says, or else as `encoding` or UTF-8."""
     with open_bytes(path) as file:
-        encoding = reading.encoding or _detect(file)
-        if encoding == "CP1252" and not reading.encoding:
-            reading.warn(f"{path} is not UTF-8, and is read as Windows-1252. If wrong, {_SETTING}.")
-        file.seek(0)
+        start, _ = file.read(4), file.seek(0)
+        marked = (name for mark, name in _BYTE_ORDER_MARKS.items() if start.startswith(mark))
+        encoding = next(marked, encoding or "UTF-8")
         try:
-            text = io.TextIOWrapper(file, encoding)
-        except LookupError:
-            raise InputError(f"{encoding!r} is not an encoding, such as cp1250 or gbk.") from None
-        try:
-            yield text
-        except UnicodeError:
-            raise InputError(f"{path} is not {encoding} throughout: {_SETTING}.") from None
+            for number, line in _limited(io.TextIOWrapper(file, encoding, "fgrpo"), path):
+                if _UNDECODED in line or (number == 1 and "\0" in line):
+                    raise EncodingError(
+                        f"{path}, line {number}: this is not {encoding} text. Set `encoding` "
+                        "(--encoding), as in cp1252 for Windows in the West, or save it as UTF-8."
+                    )
+                yield line.lstrip("\ufeff")  # joined files have a mark each
+        except (LookupError, UnicodeError) as error:
+            raise InputError(f"Cannot read {path} with --encoding {encoding}: {error}.") from None
 
 
 def check_unpacked(path: Path, size: int) -> None:
@@ -88,8 +95,8 @@ def _most_unpacked(path: Path) -> int:
     return max(UNPACKED_BYTES, UNPACKED_RATIO * path.stat().st_size)
 
 
-def lines(file: TextIO, path: Path) -> Iterator[str]:
-    """Refuses an endless line without holding all of it, and endless blank ones."""
+def _limited(file: io.TextIOBase, path: Path) -> Iterator[tuple[int, str]]:
+    """Numbers the lines. Refuses an endless one without holding it, and endless blank ones."""
     filled = 0
     for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARACTERS + 1), ""), 1):
         if len(line) > MAX_ROW_CHARACTERS:
@@ -98,15 +105,4 @@ def lines(file: TextIO, path: Path) -> Iterator[str]:
             filled = number
         elif number - filled > MAX_BLANK_LINES:
             raise InputError(f"{path}, line {filled + 1}: over {MAX_BLANK_LINES:,} blank lines.")
-        yield line.lstrip("\ufeff")
-
-
-def _detect(file: BinaryIO) -> str:
-    """From the first block that is not plain ASCII."""
-    blocks = iter(lambda: file.read(2**20), b"")
-    sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-    if b"\0" not in sample and _NOT_WESTERN.search(sample := sample + file.readline(2**20)):
-        return "UTF-8"
-    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=2, preemptive_behaviour=False)
-    fitting = {name for match in matches for name in match.could_be_from_charset}
-    return min(fitting, key=_ENCODINGS.index, default="utf_8").replace("_", "-").upper()
+        yield number, line

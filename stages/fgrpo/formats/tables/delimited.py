@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fgrpo.errors import InputError
 from fgrpo.formats.record import Record, column_key, make_record
-from fgrpo.formats.text import MAX_ROW_CHARACTERS, Reading, Warn, lines, open_text
+from fgrpo.formats.text import MAX_ROW_CHARACTERS, Reading, Warn, read_lines
 
 HEADER_WITHIN_LINES = 50
 SHEET = "sheet"
@@ -17,30 +17,29 @@ _DELIMITERS = ",;\t|"
 
 def read_delimited(path: Path, reading: Reading) -> Iterator[Record]:
     csv.field_size_limit(MAX_ROW_CHARACTERS)
-    with open_text(path, reading) as file:
-        source = lines(file, path)
-        top = list(islice(source, HEADER_WITHIN_LINES))
-        if not "".join(top).strip():
-            return
-        skipped, delimiter = _find_header(top, reading.known)
-        rows = csv.reader(
-            chain(top[skipped:], source), delimiter=delimiter, strict=True, skipinitialspace=True
-        )
+    source = read_lines(path, reading.encoding)
+    top = list(islice(source, HEADER_WITHIN_LINES))
+    if not "".join(top).strip():
+        return
+    skipped, delimiter = _find_header(top, reading.known)
+    rows = csv.reader(
+        chain(top[skipped:], source), delimiter=delimiter, strict=True, skipinitialspace=True
+    )
 
-        def placed() -> Iterator[tuple[str, list[str]]]:
-            line, width, warned = skipped + 1, 0, False
-            try:
-                for row in rows:
-                    place, width = f"{path}, line {line}", width or len(row)
-                    if line < skipped + rows.line_num and len(row) == width > 1:
-                        warned = warned or _check_quotes(place, row, delimiter, reading)
-                    yield place, row
-                    line = skipped + rows.line_num + 1
-            except csv.Error as error:
-                cause = f"badly quoted or too long ({error})"
-                raise InputError(f"{path}, line {line}: {cause}.") from None
+    def placed() -> Iterator[tuple[str, list[str]]]:
+        line, width, warned = skipped + 1, 0, False
+        try:
+            for row in rows:
+                place, width = f"{path}, line {line}", width or len(row)
+                if line < skipped + rows.line_num and len(row) == width > 1:
+                    warned = warned or _check_quotes(place, row, delimiter, reading)
+                yield place, row
+                line = skipped + rows.line_num + 1
+        except csv.Error as error:
+            cause = f"badly quoted or too long ({error})"
+            raise InputError(f"{path}, line {line}: {cause}.") from None
 
-        yield from records_under(placed(), delimiter, reading.warn)
+    yield from records_under(placed(), delimiter, reading.warn)
 
 
 def records_under(

@@ -1,7 +1,7 @@
 """Rows from JSONL and JSON, whichever the file really is."""
 
+import io
 import json
-import os
 import re
 from collections.abc import Iterator, Set
 from itertools import chain, islice
@@ -10,9 +10,9 @@ from typing import Any
 
 from fgrpo.errors import InputError
 from fgrpo.formats.record import MAX_NESTING, Number, Record, make_record, nesting_allowed
-from fgrpo.formats.text import Reading, lines, open_text
+from fgrpo.formats.text import Reading, read_lines
 
-MAX_DOCUMENT_BYTES = 2**30
+MAX_DOCUMENT_CHARACTERS = 2**30
 # Half of a surrogate pair, as a tool leaves it when it cuts an emoji in two.
 _LONE_SURROGATE = re.compile(
     r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}", flags=re.IGNORECASE
@@ -20,22 +20,21 @@ _LONE_SURROGATE = re.compile(
 
 
 def read_json(path: Path, reading: Reading) -> Iterator[Record]:
-    with open_text(path, reading) as file:
-        content = ((n, line) for n, line in enumerate(lines(file, path), 1) if line.strip())
-        if not (head := list(islice(content, 2))):
-            return
-        by_line = len(head) == 2 or re.search(r"\.(jsonl|ndjson)", path.name.lower())
-        if by_line and head[0][1].lstrip()[0] + head[0][1].rstrip()[-1] == "{}":
-            for number, line in chain(head, content):
-                yield _row(_parse(line, path, number), f"{path}, line {number}")
-            return
-        if file.buffer.seek(0, os.SEEK_END) > MAX_DOCUMENT_BYTES:
-            raise InputError(
-                f"{path} is over the limit of {MAX_DOCUMENT_BYTES:,} bytes. Use JSONL."
-            )
-        file.seek(0)
-        text = file.read()
-    for number, row in enumerate(_rows_of(_parse(text, path, 1), reading.known), 1):
+    numbered = enumerate(read_lines(path, reading.encoding), 1)
+    content = ((number, line) for number, line in numbered if line.strip())
+    if not (head := list(islice(content, 2))):
+        return
+    by_line = len(head) == 2 or re.search(r"\.(jsonl|ndjson)", path.name.lower())
+    if by_line and head[0][1].lstrip()[0] + head[0][1].rstrip()[-1] == "{}":
+        for number, line in chain(head, content):
+            yield _row(_parse(line, path, number), f"{path}, line {number}")
+        return
+    whole = io.StringIO()
+    for line in read_lines(path, reading.encoding):
+        if whole.tell() + len(line) > MAX_DOCUMENT_CHARACTERS:
+            raise InputError(f"{path} is over {MAX_DOCUMENT_CHARACTERS:,} characters. Use JSONL.")
+        whole.write(line)
+    for number, row in enumerate(_rows_of(_parse(whole.getvalue(), path, 1), reading.known), 1):
         yield _row(row, f"{path}, row {number}")
 
 
@@ -73,7 +72,7 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
     if "\\ud" in text or "\\uD" in text:
         text = _LONE_SURROGATE.sub(lambda match: match[1] or "\ufffd", text)
     try:
-        return _DECODER.decode(text.lstrip("\ufeff").rstrip())
+        return _DECODER.decode(text.rstrip())
     except RecursionError:
         cause = f"nested more than {MAX_NESTING} deep"
     except json.JSONDecodeError as error:
