@@ -25,7 +25,7 @@ import psutil
 
 from fgrpo.formats.problems import text_hash
 from fgrpo.tasks.boxes import final_boxes
-from fgrpo.tasks.math_finding import find_answers
+from fgrpo.tasks.math.finding import find_answers
 
 N = 1024
 FGRPO = [sys.executable, "-m", "fgrpo_cli"]

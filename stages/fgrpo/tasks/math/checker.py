@@ -7,11 +7,10 @@ from functools import lru_cache
 
 from math_verify import parse, verify
 
-from fgrpo.tasks import math_values
-from fgrpo.tasks.math import without_dollars
-from fgrpo.tasks.math_shapes import as_intervals, bracketed, is_variable, listed, split
-from fgrpo.tasks.math_spelling import DOTS, respell
-from fgrpo.tasks.math_units import quantity, units_agree
+from fgrpo.tasks.math import values, without_dollars
+from fgrpo.tasks.math.shapes import as_intervals, bracketed, is_variable, listed, split
+from fgrpo.tasks.math.spelling import DOTS, respell
+from fgrpo.tasks.math.units import quantity, units_agree
 from fgrpo.tasks.task import Gold, Judgement
 
 _INTEGER = re.compile(r"-?[0-9]{1,15}")
@@ -89,9 +88,9 @@ class MathChecker:
         ):
             if (verdict := rule(gold, answer)) is not None:
                 return verdict
-        if self._plain_number and not math_values.is_plain_number(answer):
+        if self._plain_number and not values.is_plain_number(answer):
             return False
-        return math_values.equal(gold, answer, self._e_notation)
+        return values.equal(gold, answer, self._e_notation)
 
     def _in_order(self, golds: Sequence[str], answers: Sequence[str]) -> bool:
         return len(golds) == len(answers) and all(map(self._same, golds, answers))
@@ -169,7 +168,7 @@ class MathChecker:
             return self._in_order(
                 [ours[0], ours[-1]], [theirs[-1], theirs[0]]
             )  # 2x = 4 is unsolved
-        return math_values.equal(f"{ours[0]}={ours[-1]}", f"{theirs[0]}={theirs[-1]}", False)
+        return values.equal(f"{ours[0]}={ours[-1]}", f"{theirs[0]}={theirs[-1]}", False)
 
     def _quantities(self, gold: str, answer: str) -> bool | None:
         ours, theirs = quantity(gold), quantity(answer)
@@ -192,8 +191,8 @@ class MathChecker:
         if ours != gold:
             share = theirs == answer and self._same(rf"\frac{{{ours}}}{{100}}", theirs)
             return share or self._same(ours, theirs)
-        is_share = math_values.is_less("0", gold) and math_values.is_less(gold, "1")
-        return (not is_share and self._same(gold, theirs)) or math_values.equal(
+        is_share = values.is_less("0", gold) and values.is_less(gold, "1")
+        return (not is_share and self._same(gold, theirs)) or values.equal(
             gold, rf"\frac{{{theirs}}}{{100}}", self._e_notation
         )
 
@@ -209,7 +208,7 @@ class MathChecker:
             for terms in (ours, theirs)
         )
         return len(golds) == len(answers) and all(
-            math_values.equal(g, a, self._e_notation) for g, a in zip(golds, answers, strict=True)
+            values.equal(g, a, self._e_notation) for g, a in zip(golds, answers, strict=True)
         )
 
     def _names(self, gold: str, answer: str) -> bool | None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from fractions import Fraction
 from math import prod
 
-from fgrpo.tasks.math_units import BARE_UNITS, NUMBER_WORDS, SCALES, is_unit
+from fgrpo.tasks.math.units import BARE_UNITS, NUMBER_WORDS, SCALES, is_unit
 
 DOTS, OR = r"\ldots", r"\lor"
 _NAMES = "times cdot cdot div pm infty pi le ge ne approx in cup cap emptyset ldots langle rangle"

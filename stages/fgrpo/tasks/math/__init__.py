@@ -10,7 +10,7 @@ from fgrpo.errors import InputError
 from fgrpo.formats.record import Record, as_text, unpacked
 from fgrpo.tasks.boxes import final_boxes
 from fgrpo.tasks.columns import ANSWER_COLUMNS, SOLUTION, one_reading, read_prompt
-from fgrpo.tasks.math_finding import find_answers
+from fgrpo.tasks.math.finding import find_answers
 from fgrpo.tasks.task import MATH_PROMPT, Checker, Gold, Task
 
 _STRUCT_KEYS = ("target", "answer", "final_answer", "ground_truth", "value")
@@ -72,7 +72,7 @@ def _marked(text: str) -> str | None:
 
 
 def _make_checker(settings: GraderSettings, _: Path) -> Checker:
-    from fgrpo.tasks.math_checker import MathChecker, plain_math_verify
+    from fgrpo.tasks.math.checker import MathChecker, plain_math_verify
 
     strict = MathChecker(settings.e_notation, settings.plain_number)
     check: Checker = plain_math_verify if _is_plain(settings) else strict

@@ -4,7 +4,7 @@ import re
 
 from fgrpo.tasks.answers import BOXED, STATED, final_answers, reply_of
 from fgrpo.tasks.boxes import final_boxes
-from fgrpo.tasks.math_units import SCALES
+from fgrpo.tasks.math.units import SCALES
 
 UNMARKED_TAIL = 2000
 """Of a reply that marks no answer, the characters that are searched."""

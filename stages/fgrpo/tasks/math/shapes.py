@@ -4,8 +4,8 @@ import re
 from itertools import product
 from typing import NamedTuple
 
-from fgrpo.tasks.math_spelling import OR
-from fgrpo.tasks.math_values import is_less
+from fgrpo.tasks.math.spelling import OR
+from fgrpo.tasks.math.values import is_less
 
 _OPENS, _CLOSES = r"\\begin|\\langle|[({\[]", r"\\end|\\rangle|[)}\]]"
 _BRACKETED = re.compile(r"(\\\{|\\langle|[(\[])(.*?)(\\\}|\\rangle|[)\]])")
