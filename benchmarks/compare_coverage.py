@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from fgrpo.compare.matched import matched
-from fgrpo.compare.pairing import Benchmark
-from fgrpo.compare.power import power_rows
-from fgrpo.compare.rows import rows_of
-from fgrpo.compare.study import Study
-from fgrpo.compare.wording import marked
+from fgrpo.compare.load.pairing import Benchmark
+from fgrpo.compare.load.study import Study
+from fgrpo.compare.testing.methods import matched
+from fgrpo.compare.testing.power import power_rows
+from fgrpo.compare.testing.significance import rows_of
+from fgrpo.compare.testing.wording import marked
 from fgrpo.config.compare import Compare
 from fgrpo.formats.counts import ProblemCounts
 from fgrpo.stats.band import band, band_ks, moments

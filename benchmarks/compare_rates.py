@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from fgrpo.compare.pairing import Benchmark
-from fgrpo.compare.rows import rows_of
-from fgrpo.compare.study import Study
-from fgrpo.compare.wording import QUESTIONS
+from fgrpo.compare.load.pairing import Benchmark
+from fgrpo.compare.load.study import Study
+from fgrpo.compare.testing.significance import rows_of
+from fgrpo.compare.testing.wording import QUESTIONS
 from fgrpo.config.compare import Compare
 from fgrpo.formats.counts import ProblemCounts
 from fgrpo.stats.result import Counts, SeedCounts

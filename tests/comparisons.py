@@ -4,8 +4,8 @@ from itertools import product
 
 import numpy as np
 
-from fgrpo.compare.build import compare
-from fgrpo.compare.study import RunRecord
+from fgrpo.compare.load.study import RunRecord
+from fgrpo.compare.testing.build import compare
 from fgrpo.config.compare import Compare
 from fgrpo.formats.counts import ProblemCounts
 from fgrpo.formats.results import Results

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import typer
 
 from fgrpo import layout
-from fgrpo.compare.build import Comparison, compare
-from fgrpo.compare.pairing import Pair
-from fgrpo.compare.sources import pairs_of, sources_of, with_repeats
-from fgrpo.compare.study import RunRecord, checkpoint_of
+from fgrpo.compare.load.arguments import pairs_of, sources_of, with_repeats
+from fgrpo.compare.load.pairing import Pair
+from fgrpo.compare.load.study import RunRecord, checkpoint_of
+from fgrpo.compare.testing.build import Comparison, compare
 from fgrpo.config.base import Settings
 from fgrpo.config.compare import Compare
 from fgrpo.config.names import job_key

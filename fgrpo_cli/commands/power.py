@@ -34,9 +34,9 @@ def power(
     form: shared.FormatOption = Format.TABLE,
 ) -> None:
     """Say what change two runs could show, and how many problems, samples or seeds one needs."""
-    from fgrpo.compare.build import study_of
-    from fgrpo.compare.power import power_rows, rough_estimates
-    from fgrpo.compare.sources import sources_of
+    from fgrpo.compare.load.arguments import sources_of
+    from fgrpo.compare.testing.build import study_of
+    from fgrpo.compare.testing.power import power_rows, rough_estimates
     from fgrpo.jobs.params_file import parse_overrides
     from fgrpo_cli.commands.compare_routes import load_named, scoring_of
     from fgrpo_cli.output.console import say
@@ -64,7 +64,7 @@ def power(
 
 
 def _print(rows: Sequence[Mapping[str, Any]], delta: float | None, aim: str) -> None:
-    from fgrpo.compare.tables import Table, cells
+    from fgrpo.compare.report.tables import Table, cells
     from fgrpo_cli.output.comparison import print_table
 
     sections = []

@@ -80,7 +80,7 @@ def _show_named(
     from fgrpo.config.models import Model
     from fgrpo.formats.problems import PROMPTS, read_prompts
     from fgrpo.jobs.workspace import Workspace
-    from fgrpo.prepare.preview import preview
+    from fgrpo.prepare.stage import preview
     from fgrpo_cli.commands.without_workspace import print_prompt
     from fgrpo_cli.output.console import ConsoleReporter
 

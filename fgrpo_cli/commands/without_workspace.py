@@ -40,8 +40,7 @@ def convert_file(
     overrides: Overrides, tokenizer: str | None, out: Path | None, show: bool, dry_run: bool
 ) -> dict[str, Any] | None:
     """The row for the report, unless a prompt is shown in its place."""
-    from fgrpo.prepare.preview import preview
-    from fgrpo.prepare.stage import convert
+    from fgrpo.prepare.stage import convert, preview
 
     options = Options.of(overrides)
     settings, runtime = options.data.problem_settings, options.runtime

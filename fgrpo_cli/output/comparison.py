@@ -11,11 +11,11 @@ from rich.cells import cell_len
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from fgrpo.compare import render
-from fgrpo.compare.build import Comparison
-from fgrpo.compare.question_tables import band_tables, summary_table
-from fgrpo.compare.score_tables import MOST_KS, matched_tables, paper_table
-from fgrpo.compare.tables import Cell, Table, columns_of
+from fgrpo.compare.report import render
+from fgrpo.compare.report.change_tables import band_tables, summary_table
+from fgrpo.compare.report.score_tables import MOST_KS, matched_tables, paper_table
+from fgrpo.compare.report.tables import Cell, Table, columns_of
+from fgrpo.compare.testing.build import Comparison
 from fgrpo_cli.commands.options import Output
 from fgrpo_cli.output.console import literal, say
 from fgrpo_cli.output.tables import print_json, stdout

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from fgrpo import layout
-from fgrpo.compare import render
-from fgrpo.compare.build import Compared, compare
-from fgrpo.compare.sources import pairs_of, sources_of, with_repeats
+from fgrpo.compare.load.arguments import pairs_of, sources_of, with_repeats
+from fgrpo.compare.load.study import RunRecord
+from fgrpo.compare.report import render
 from fgrpo.compare.stored import load_runs
-from fgrpo.compare.study import RunRecord
+from fgrpo.compare.testing.build import Compared, compare
 from fgrpo.config.compare import Compare
 from fgrpo.config.names import BASE, JobKey
 from fgrpo.config.params import require

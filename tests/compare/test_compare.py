@@ -10,7 +10,7 @@ import pytest
 from commands import fgrpo, rows
 from comparisons import compared, run_of
 from fgrpo import pass_at_k
-from fgrpo.compare.averages import averages_of
+from fgrpo.compare.load.study import averages_of
 from fgrpo.errors import InputError
 from fgrpo.formats.counts import read_counts
 from fgrpo.formats.results import read_results

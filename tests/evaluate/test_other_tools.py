@@ -11,7 +11,7 @@ from fgrpo.errors import InputError
 from fgrpo.evaluate.responses import Responses, grade_responses
 from fgrpo.formats.results import read_results
 from fgrpo.formats.samples.scores import Scoring
-from fgrpo.formats.tables.zipped import zipfile
+from fgrpo.formats.tables.read import zipfile
 from graders import grader, write_rows
 from tiny_models import Notes
 

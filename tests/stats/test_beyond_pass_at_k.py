@@ -11,8 +11,8 @@ from scipy.spatial import ConvexHull
 
 from commands import ROOT, fgrpo, rows
 from comparisons import compared, run_of
-from fgrpo.compare.build import study_of
-from fgrpo.compare.power import power_rows
+from fgrpo.compare.testing.build import study_of
+from fgrpo.compare.testing.power import power_rows
 from fgrpo.config.compare import Compare
 from fgrpo.stats.frontier import frontier, value_at
 from fgrpo.stats.result import Counts, sampling_variance, scores

@@ -1,7 +1,7 @@
 """The compare stage: pass@k of runs against their baselines, with three tests and a report."""
 
-from fgrpo.compare.build import compare
 from fgrpo.compare.stored import load_runs
+from fgrpo.compare.testing.build import compare
 from fgrpo.files import remove
 from fgrpo.jobs.specs import CompareSpec
 from fgrpo.jobs.specs.job import Details, Job

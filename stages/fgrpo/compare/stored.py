@@ -12,7 +12,7 @@ from typing import Any
 import polars as pl
 
 from fgrpo import layout
-from fgrpo.compare.study import Evaluation, RunRecord
+from fgrpo.compare.load.study import Evaluation, RunRecord
 from fgrpo.config.names import BASE, JobKey, job_key
 from fgrpo.config.rollout import Rollout, Sampling
 from fgrpo.config.train import Train

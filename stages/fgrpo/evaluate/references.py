@@ -8,11 +8,10 @@ from fgrpo.config.data import ProblemSettings
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import text_hash
 from fgrpo.formats.record import Record, make_record
-from fgrpo.formats.samples.rows import Logged
+from fgrpo.formats.samples.layouts import Logged
 from fgrpo.formats.text import Warn
 from fgrpo.prepare.cleaning import lacks_gold
-from fgrpo.prepare.misreadings import check_spelling
-from fgrpo.prepare.reading import read_gold, read_row
+from fgrpo.prepare.reading import check_spelling, read_gold, read_row
 from fgrpo.prepare.sources import read_rows
 from fgrpo.tasks.columns import ANSWER_COLUMNS
 

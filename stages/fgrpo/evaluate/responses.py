@@ -16,7 +16,7 @@ from fgrpo.evaluate.references import ListedGolds, OwnGolds, Reference
 from fgrpo.files import atomic
 from fgrpo.formats.record import unpacked
 from fgrpo.formats.samples import files
-from fgrpo.formats.samples.rows import RESPONSES, Logged
+from fgrpo.formats.samples.layouts import RESPONSES, Logged
 from fgrpo.formats.samples.scores import Scoring
 from fgrpo.formats.text import Warn, warner
 from fgrpo.grading.grader import Grader

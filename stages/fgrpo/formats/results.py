@@ -11,7 +11,7 @@ from fgrpo.errors import InputError
 from fgrpo.formats.counts import COLUMNS, COUNTED, ProblemCounts, checked_counts
 from fgrpo.formats.record import Record
 from fgrpo.formats.samples import files
-from fgrpo.formats.samples.rows import IDS, ROW_NUMBERS, SETTINGS, TEXTS, Logged, listed
+from fgrpo.formats.samples.layouts import IDS, ROW_NUMBERS, SETTINGS, TEXTS, Logged, listed
 from fgrpo.formats.samples.scores import VERDICTS, Scoring, choose_metric, correct_of, from_metric
 
 _KNOWN = (*COLUMNS, *IDS, *ROW_NUMBERS, *TEXTS, *VERDICTS)

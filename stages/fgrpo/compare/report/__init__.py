@@ -1,1 +1,1 @@
-"""The HTML report, and the figures and tables that are stored beside it."""
+"""Reporting: a comparison as tables, figures and an HTML page."""

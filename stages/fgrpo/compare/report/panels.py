@@ -12,10 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from fgrpo.compare.build import Comparison
-from fgrpo.compare.methods import in_order, settings_text
-from fgrpo.compare.study import checkpoint_of
-from fgrpo.compare.tables import groups_of
+from fgrpo.compare.load.study import checkpoint_of
+from fgrpo.compare.report.tables import groups_of
+from fgrpo.compare.testing.build import Comparison
+from fgrpo.compare.testing.methods import in_order, settings_text
 from fgrpo.formats.figures import COLOURS, GREY, plain
 
 Styles = Mapping[str, dict[str, Any]]

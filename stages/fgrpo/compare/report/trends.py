@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from fgrpo.compare.build import Comparison
-from fgrpo.compare.methods import in_order, is_number, setting_text, settings_text
+from fgrpo.compare.load.study import checkpoint_of
 from fgrpo.compare.report.panels import BASELINE, Groups, grouped, grouped_runs, label, panels
-from fgrpo.compare.study import checkpoint_of
-from fgrpo.compare.tables import columns_of, headlines
+from fgrpo.compare.report.tables import columns_of, headlines
+from fgrpo.compare.testing.build import Comparison
+from fgrpo.compare.testing.methods import in_order, is_number, setting_text, settings_text
 from fgrpo.formats.figures import GREY
 from fgrpo.stats.frontier import value_at
 

@@ -11,8 +11,7 @@ from typing import Any
 
 from fgrpo.errors import InputError
 from fgrpo.files import files_under
-from fgrpo.formats.samples.harnesses import read_logged
-from fgrpo.formats.samples.rows import Logged, SampleFile
+from fgrpo.formats.samples.layouts import Logged, SampleFile, read_logged
 from fgrpo.formats.samples.scores import Scoring, as_float
 from fgrpo.formats.tables.read import read_records
 from fgrpo.formats.text import Warn

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fgrpo.compare.build import Comparison
+from fgrpo.compare.testing.build import Comparison
 
 
 class Span(NamedTuple):

@@ -9,12 +9,12 @@ import pytest
 
 from comparisons import compared, run_of, studied, study_runs
 from fgrpo import compare_runs
-from fgrpo.compare import render
-from fgrpo.compare.build import compare
-from fgrpo.compare.forgetting_tables import shown_forgetting
+from fgrpo.compare.report import render
+from fgrpo.compare.report.change_tables import shown_forgetting
 from fgrpo.compare.report.page import write_report
-from fgrpo.compare.score_tables import paper_table
-from fgrpo.compare.wording import QUESTIONS, answer, points
+from fgrpo.compare.report.score_tables import paper_table
+from fgrpo.compare.testing.build import compare
+from fgrpo.compare.testing.wording import QUESTIONS, answer, points
 from fgrpo.config.compare import Compare
 from fgrpo.errors import InputError
 from fgrpo_cli.commands.compare import whole_numbers

@@ -6,12 +6,19 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
-from fgrpo.compare.build import Comparison
-from fgrpo.compare.forgetting_tables import detail_tables, shown_forgetting, solved_table
-from fgrpo.compare.question_tables import band_tables, method_notes, question_tables, size_table
-from fgrpo.compare.score_tables import matched_tables, paper_table, run_tables, vote_tables
-from fgrpo.compare.tables import Cell, Table
-from fgrpo.compare.wording import QUESTIONS
+from fgrpo.compare.report.change_tables import (
+    band_tables,
+    detail_tables,
+    method_notes,
+    question_tables,
+    shown_forgetting,
+    size_table,
+    solved_table,
+)
+from fgrpo.compare.report.score_tables import matched_tables, paper_table, run_tables, vote_tables
+from fgrpo.compare.report.tables import Cell, Table
+from fgrpo.compare.testing.build import Comparison
+from fgrpo.compare.testing.wording import QUESTIONS
 from fgrpo.formats.counts import FAILURES
 
 _LATEX = {c: f"\\{c}" for c in "#$%&_{}"} | {

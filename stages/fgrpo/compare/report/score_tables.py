@@ -5,9 +5,7 @@ from itertools import groupby
 from statistics import fmean, stdev
 from typing import Any
 
-from fgrpo.compare.build import Comparison
-from fgrpo.compare.methods import setting_text, settings_text
-from fgrpo.compare.tables import (
+from fgrpo.compare.report.tables import (
     Cell,
     Span,
     Table,
@@ -17,7 +15,9 @@ from fgrpo.compare.tables import (
     headlines,
     significance_level,
 )
-from fgrpo.compare.wording import TEST_NAMES, answer, level, percent, points, significant
+from fgrpo.compare.testing.build import Comparison
+from fgrpo.compare.testing.methods import setting_text, settings_text
+from fgrpo.compare.testing.wording import TEST_NAMES, answer, level, percent, points, significant
 from fgrpo.formats.counts import FAILURES
 
 MOST_KS = 4

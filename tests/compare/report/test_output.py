@@ -14,14 +14,13 @@ from markdown_it import MarkdownIt
 from commands import TINY_MAZE, edit, fgrpo, init
 from comparisons import compared, run_of
 from fgrpo import pass_at_k
-from fgrpo.compare import render
-from fgrpo.compare.build import compare
-from fgrpo.compare.report.curves import curves
-from fgrpo.compare.report.dynamics import ema, over_seeds
+from fgrpo.compare.load.study import RunRecord
+from fgrpo.compare.report import render
 from fgrpo.compare.report.page import write_report
+from fgrpo.compare.report.plots import curves, ema, over_seeds
 from fgrpo.compare.stored import load_evaluations, mean_drift
-from fgrpo.compare.study import RunRecord
-from fgrpo.compare.wording import points
+from fgrpo.compare.testing.build import compare
+from fgrpo.compare.testing.wording import points
 from fgrpo.config.compare import Compare
 from fgrpo_cli.commands.options import Output
 from fgrpo_cli.output.comparison import print_comparison

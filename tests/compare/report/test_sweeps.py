@@ -9,11 +9,11 @@ from scipy import stats
 
 from comparisons import run_of, studied, study_runs
 from fgrpo import pass_at_k
-from fgrpo.compare import render
-from fgrpo.compare.build import compare
+from fgrpo.compare.load.study import RunRecord
+from fgrpo.compare.report import render
 from fgrpo.compare.report.panels import grouped_runs
 from fgrpo.compare.report.trends import frontier_figure, step_figure, sweep_figures
-from fgrpo.compare.study import RunRecord
+from fgrpo.compare.testing.build import compare
 from fgrpo.config.compare import Compare
 from fgrpo.errors import InputError
 from fgrpo_cli.output.comparison import print_comparison

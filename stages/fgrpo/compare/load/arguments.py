@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from fgrpo.compare.pairing import Pair
+from fgrpo.compare.load.pairing import Pair
 from fgrpo.errors import InputError
 from fgrpo.formats.results import Results
 

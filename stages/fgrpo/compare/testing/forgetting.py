@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fgrpo.compare.pairing import Benchmark, Pair
+from fgrpo.compare.load.pairing import Benchmark, Pair
 from fgrpo.stats.passk import doubling_ks
 from fgrpo.stats.result import Floats
 

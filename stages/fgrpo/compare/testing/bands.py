@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fgrpo.compare.forgetting import crossings
-from fgrpo.compare.pairing import Benchmark, Pair
-from fgrpo.compare.study import Study
+from fgrpo.compare.load.pairing import Benchmark, Pair
+from fgrpo.compare.load.study import Study
+from fgrpo.compare.testing.forgetting import crossings
 from fgrpo.stats.band import FEWEST_PROBLEMS, Moments, band, band_ks, moments
 from fgrpo.stats.passk import doubling_ks
 

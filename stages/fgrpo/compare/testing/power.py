@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fgrpo.compare.study import Study
+from fgrpo.compare.load.study import Study
 from fgrpo.errors import InputError
 from fgrpo.stats.power import Design, Noise, least, measure, power
 

@@ -1,0 +1,1 @@
+"""Loading: which runs are compared, and their counts lined up problem by problem."""

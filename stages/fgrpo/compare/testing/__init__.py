@@ -1,0 +1,1 @@
+"""Testing: the statistics of a comparison."""
