@@ -1,27 +1,23 @@
-"""A function in one of the user's files, named as `file.py:function`."""
+"""Loading and calling a function in one of the user's files, named as `file.py:function`."""
 
+import asyncio
+import builtins
+import importlib
+import inspect
+import os
+import pkgutil
 import sys
-from collections.abc import Callable
-from importlib.machinery import (
-    EXTENSION_SUFFIXES,
-    ExtensionFileLoader,
-    FileFinder,
-    SourceFileLoader,
-)
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import wraps
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
 from fgrpo.errors import InputError, suggest
 from fgrpo.files import user_path
-
-
-class _Source(SourceFileLoader):
-    def get_code(self, fullname: str) -> CodeType:
-        return compile(self.get_data(self.path), self.path, "exec")
-
-
-_LOADERS = ((ExtensionFileLoader, EXTENSION_SUFFIXES), (_Source, [".py"]))
+from fgrpo.user_inputs import Recorder, is_installed
 
 
 def file_of(reference: str) -> str:
@@ -36,21 +32,119 @@ def checked_reference(reference: str) -> str:
 
 
 def load_function(reference: str, root: Path) -> Callable[..., Any]:
-    """Runs the file, which can import its neighbours."""
+    """Runs the file afresh, with its own copy of each of the user's modules that it imports."""
     file, _, name = reference.rpartition(":")
-    path = (root / user_path(file)).resolve()
+    root = root.resolve()
+    path = root / user_path(file)
+    path = path.resolve() if path.is_symlink() or ".." in path.parts else path
+    # What lies beside a file that is named relative to the workspace moves along with it.
+    near = Path(os.path.commonpath([root, os.path.normpath(root / file)]))
+    home = root if user_path(file).is_absolute() else near
     module = ModuleType(f"fgrpo_user_{path.stem}")
-    module.__file__, sys.modules[module.__name__] = str(path), module
-    sys.path.append(str(path.parent))
-    # Python's bytecode cache misses a quick edit, so the neighbours are read as source too.
-    sys.path_importer_cache[str(path.parent)] = FileFinder(str(path.parent), *_LOADERS)
+    module.__file__ = str(path)
+    imports = _PrivateImports(module, path.parent, root, home)
     try:
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        with imports.active():
+            exec(compile(path.read_bytes(), path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
         raise InputError(f"{file} does not load: {type(error).__name__}: {error}") from error
-    functions: dict[str, Callable[..., Any]] = {
-        k: v for k, v in vars(module).items() if callable(v)
-    }
+    functions = {k: v for k, v in vars(module).items() if callable(v)}
     if name not in functions:
         raise InputError(f"{file} has no function called '{name}'. {suggest(name, functions)}")
-    return functions[name]
+
+    @wraps(functions[name], updated=())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with imports.active():
+            result = functions[name](*args, **kwargs)
+            return asyncio.run(result) if inspect.iscoroutine(result) else result
+
+    return call
+
+
+class _PrivateImports:
+    """One loaded file's search path and modules, which Python sees only while its code runs.
+
+    Installed packages are shared. So two files may each import a `utils.py` of their own.
+    """
+
+    def __init__(self, module: ModuleType, folder: Path, root: Path, home: Path) -> None:
+        importlib.invalidate_caches()
+        self._folder, self._root, self._home = folder, root, home
+        self._import = builtins.__import__
+        self._path = sorted([str(folder), *sys.path], key=lambda entry: not is_installed(entry))
+        self._modules = {module.__name__: module}
+        # The calling program may have imported another file with a neighbour's name.
+        neighbours = {found.name for found in pkgutil.iter_modules([str(folder)])} - {"__main__"}
+        self._names = {module.__name__} | {
+            name
+            for name, loaded in list(sys.modules.items())
+            if name.partition(".")[0] in neighbours and _is_users(getattr(loaded, "__spec__", None))
+        }
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        hidden = self._take_out()
+        outer = sys.path, builtins.__import__
+        sys.modules.update(self._modules)
+        sys.meta_path.insert(0, self)
+        sys.path, vars(builtins)["__import__"] = self._path, self._recorded_import
+        try:
+            with Recorder.watching(self._root, self._home):
+                yield
+        finally:
+            self._path, self._modules = sys.path, self._take_out()
+            sys.path, builtins.__import__ = outer
+            sys.meta_path.remove(self)
+            sys.modules.update(hidden)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        """Finds a module as Python would, and notes whether it is one of the user's."""
+        found = (f.find_spec(name, path, target) for f in sys.meta_path if f is not self)
+        spec, top = next(filter(None, found), None), name.partition(".")[0]
+        if not (spec and _is_users(spec)):
+            _note_package(top if spec else "")
+        elif isinstance(spec.loader, ExtensionFileLoader):  # it cannot be loaded twice
+            sys.audit("open", spec.origin, "rb", os.O_RDONLY)
+        elif top == name or top in self._names:
+            self._names.add(name)
+            if type(spec.loader) is SourceFileLoader:
+                spec.loader = _SourceLoader(name, spec.loader.path)
+        return spec
+
+    def _recorded_import(self, name: str, *args: Any, **kwargs: Any) -> ModuleType:
+        """Sees also what `find_spec` does not: a package that was loaded before, or a failure."""
+        top = name.partition(".")[0]
+        own = sys._getframe(1).f_globals.get("__name__") in self._names
+        try:
+            return self._import(name, *args, **kwargs)
+        except ModuleNotFoundError:
+            if own and top not in sys.modules:  # creating it would change what the code does
+                sys.audit("open", str(self._folder / f"{top}.py"), "rb", os.O_RDONLY)
+            raise
+        finally:
+            if own and top in sys.modules and top not in self._names:
+                _note_package(top)
+
+    def _take_out(self) -> dict[str, ModuleType]:
+        return {name: sys.modules.pop(name) for name in self._names if name in sys.modules}
+
+
+class _SourceLoader(SourceFileLoader):
+    """Reads the source itself, since Python's bytecode cache misses a quick edit."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return compile(self.get_data(self.path), self.path, "exec")
+
+
+def _is_users(spec: ModuleSpec | None) -> bool:
+    if spec is None:
+        return False
+    places = [str(spec.origin)] if spec.has_location else spec.submodule_search_locations
+    return bool(places) and not any(map(is_installed, places or ()))
+
+
+def _note_package(module: str) -> None:
+    if module and module != "fgrpo" and module not in sys.stdlib_module_names:
+        sys.audit("fgrpo.import", module)

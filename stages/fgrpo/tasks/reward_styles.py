@@ -1,6 +1,5 @@
 """Calling a reward function that was written for fgrpo, TRL or verl. Its parameters say which."""
 
-import asyncio
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -43,7 +42,6 @@ def load_reward(reference: str, root: Path) -> Callable[[str, Gold], Any]:
             )
         rest = {k: v for k, v in offered.items() if takes_all and k != "reply"}
         result = function(**rest | given)
-        result = asyncio.run(result) if inspect.iscoroutine(result) else result
         if offer not in (_trl, _verl_batch):
             return result
         if not hasattr(result, "__len__") or isinstance(result, str | dict) or len(result) != 1:

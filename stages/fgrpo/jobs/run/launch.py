@@ -28,6 +28,7 @@ from fgrpo.files import write_text
 from fgrpo.jobs.run.events import FAILURES, EventFile, failure_from, patiently
 from fgrpo.jobs.specs.job import Details, Job
 from fgrpo.progress import Reporter
+from fgrpo.user_inputs import LOG_VARIABLE
 
 _TO_SAVE_MEMORY = {
     "start": "Lower the model's warm_start.batch.",
@@ -50,6 +51,8 @@ class Launch(Settings):
     checksums: dict[str, str]
     runtime: Runtime
     port: int
+    input_log: str = ""
+    """Where the ranks record what the user's code reads."""
 
     @classmethod
     def current(cls, root: Path) -> Self | None:
@@ -99,6 +102,7 @@ def _run_ranks(job: Job, processes: int) -> Details:
             checksums=job.checksums,
             runtime=runtime.model_copy(update={"processes": processes, "address": address}),
             port=_free_port(),
+            input_log=os.environ.get(LOG_VARIABLE, ""),
         )
         launch.events(job.root).mkdir(parents=True)
         write_text(_launch_file(job.root), launch.model_dump_json())
@@ -147,7 +151,7 @@ def _torchrun(launch: Launch, root: Path, node: int) -> Iterator[subprocess.Pope
     command += ["--no-python", sys.executable, "-P", "-m", "fgrpo.jobs.run.rank"]
     threads = runtime.threads or max(1, (os.cpu_count() or 1) // runtime.processes)
     env = {"OMP_NUM_THREADS": str(threads)} | os.environ
-    env["FGRPO_LAUNCH"] = launch.model_dump_json()
+    env |= {"FGRPO_LAUNCH": launch.model_dump_json(), LOG_VARIABLE: launch.input_log}
     process = subprocess.Popen([*command, root.resolve(), str(os.getpid())], env=env)
     try:
         yield process

@@ -1,0 +1,293 @@
+"""The files, databases and packages that a user's code reads, recorded by an audit hook.
+
+A record maps `file:PATH` and `folder:PATH` to a checksum, and `package:NAME` to a version. The hook
+does not see what C libraries or other programs read; `reward_inputs` is for those.
+"""
+
+import json
+import os
+import secrets
+import sqlite3
+import sys
+import sysconfig
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+from importlib.metadata import PackageNotFoundError, packages_distributions, version
+from importlib.util import source_from_cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from fgrpo.files import Checksums, digest
+
+FILE, FOLDER, PACKAGE = "file:", "folder:", "package:"
+MISSING, CHANGED = "missing", "changed"
+_WRITTEN, _WRITABLE = "written", "writable"
+"""In a log, in place of a checksum. A writable file counts as written if it has changed."""
+LOG_VARIABLE = "FGRPO_INPUT_LOG"
+"""Tells other processes where to log, relative to the workspace."""
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_KERNEL, _SYSTEM = ("/proc/", "/sys/", "/dev/"), ("/etc/", "/usr/", "/run/")
+
+
+@dataclass
+class UserInputs:
+    root: Path
+    memory: Path
+    """A folder for the checksums of large files, and of those that users' code has written."""
+
+    def __post_init__(self) -> None:
+        self._present = cache(self.look_at)
+
+    @contextmanager
+    def recording(self, folder: Path) -> Iterator[None]:
+        """This process, and those that it starts, log in `folder` what users' code reads."""
+        folder.mkdir(parents=True, exist_ok=True)
+        places = [os.path.relpath(path, self.root) for path in (self.memory, folder)]
+        os.environ[LOG_VARIABLE] = json.dumps([*places, secrets.token_hex(8)])
+        try:
+            yield
+        finally:
+            os.environ.pop(LOG_VARIABLE, None)
+            for key in self._sort_out(folder)[1]:
+                if key.startswith(FILE) and (found := self.look_at(key)) != MISSING:
+                    _append(self.memory / "written.jsonl", key, found)
+
+    def recorded(self, folder: Path) -> dict[str, str]:
+        """What has been read so far. An input that was seen with two contents is `CHANGED`."""
+        return self._sort_out(folder)[0]
+
+    def changed(self, record: Mapping[str, str]) -> list[str]:
+        """The keys that differ now. One instance looks at each input once."""
+        differing = [key for key, seen in record.items() if self._present(key) != seen]
+        return [key for key in differing if not self._is_output(key)]
+
+    def look_at(self, key: str) -> str:
+        """The present checksum or version of one input."""
+        name, checksum = key.partition(":")[2], Checksums(self.memory, strict=True)
+        with suppress(OSError, PackageNotFoundError):
+            if key.startswith(PACKAGE):
+                return version(name)
+            if key.startswith(FOLDER):
+                names = sorted(path.name for path in (self.root / name).iterdir())
+                return digest(json.dumps([n for n in names if not n.startswith((".", "__pyc"))]))
+            found, journal = checksum(self.root / name), self.root / f"{name}-wal"
+            pending = journal.exists() and journal.stat().st_size  # SQLite's latest commits
+            return digest(found + checksum(journal)) if pending else found
+        return MISSING
+
+    def _is_output(self, key: str) -> bool:
+        """Whether the file is a cache that one job only read, and that another has written."""
+        return key in self._outputs and self._present(key) in {MISSING, *self._outputs[key]}
+
+    @cached_property
+    def _outputs(self) -> dict[str, set[str]]:
+        return _read_logs(self.memory, "written.jsonl")
+
+    def _sort_out(self, folder: Path) -> tuple[dict[str, str], set[str]]:
+        """The record of what was read, and the keys of what was written."""
+        logged = _read_logs(folder, "*.jsonl")
+        written = {
+            key
+            for key, seen in logged.items()
+            if _WRITTEN in seen or (_WRITABLE in seen and seen != {_WRITABLE, self.look_at(key)})
+        }
+        paths = {Path(key.removeprefix(FILE)) for key in written}
+        written |= {f"{FOLDER}{path.parent}" for path in paths}
+        record = {}
+        for key in sorted(logged.keys() - written):
+            path, seen = Path(key.partition(":")[2]), logged[key] - {_WRITABLE}
+            if key.startswith(PACKAGE) or paths.isdisjoint([path, *path.parents]):
+                record[key] = seen.pop() if len(seen) == 1 else CHANGED
+        return record, written
+
+
+def _append(log: Path, key: str, value: str) -> None:
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("a") as file:
+        file.write(json.dumps([key, value]) + "\n")
+
+
+def _read_logs(folder: Path, pattern: str) -> dict[str, set[str]]:
+    found = defaultdict(set)
+    for log in folder.glob(pattern):
+        for line in log.read_bytes().splitlines():
+            with suppress(ValueError):  # a kill can cut the last line
+                key, value = json.loads(line)
+                found[key].add(value)
+    return found
+
+
+def is_installed(path: str) -> bool:
+    """Whether a file belongs to Python, to an installed package or to fgrpo."""
+    return f"{path}{os.sep}".startswith(_installed_folders())
+
+
+@cache
+def _installed_folders() -> tuple[str, ...]:
+    packages = [Path(entry) for entry in sys.path if entry and any(Path(entry).glob("*.dist-info"))]
+    folders = [*packages, Path(_STANDARD_LIBRARY), Path(__file__).parent]
+    return tuple({f"{form}{os.sep}" for path in folders for form in (path, path.resolve())})
+
+
+class Recorder:
+    """One process's part of a recording."""
+
+    active: "Recorder | None" = None
+
+    def __init__(self, root: Path, memory: str, folder: str, _nonce: str) -> None:
+        self._inputs = UserInputs(root, root / memory)
+        self._log = root / folder / f"{secrets.token_hex(8)}.jsonl"
+        self._seen: dict[str, object] = {}
+        self._temporary: set[Path] = set()
+        self._inside = threading.local()
+        self._home = root
+        self._spawned_at = float("inf")
+
+    @classmethod
+    @contextmanager
+    def watching(cls, root: Path, home: Path) -> Iterator[None]:
+        """Around a call of a user's code. Files under `home` are named relative to the root."""
+        if recorder := _recorder(root, os.environ.get(LOG_VARIABLE)):
+            recorder._home, recorder._spawned_at = home, float("inf")
+        cls.active = recorder
+        try:
+            yield
+        finally:
+            cls.active = None
+
+    def hear(self, event: str, args: tuple[Any, ...]) -> None:
+        if getattr(self._inside, "hook", False):  # taking a checksum opens the file too
+            return
+        self._inside.hook = True
+        try:
+            self._interpret(event, args)
+        finally:
+            self._inside.hook = False
+
+    def _interpret(self, event: str, args: tuple[Any, ...]) -> None:
+        match event, args:
+            case "open", (path, _, flags) if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
+                self._note(FILE, path, _WRITTEN)
+            case "open", (path, _, flags):
+                self._note(FILE, path, _WRITABLE if flags & os.O_RDWR else None)
+            case "sqlite3.connect" | "fgrpo.sqlite_write", (path,) if path not in ("", ":memory:"):
+                uri = urlsplit(name := os.fsdecode(path))
+                name = unquote(uri.path) if uri.scheme == "file" else name
+                self._note(FILE, name, None if event == "sqlite3.connect" else _WRITABLE)
+            case "os.listdir" | "os.scandir", (path,) if "importlib" not in _callers()[0]:
+                self._note(FOLDER, path)
+            case ("os.remove", (path, -1)) | ("shutil.rmtree", (path, *_)):
+                self._note(FILE, path, _WRITTEN)
+            case "os.rename", (source, target, -1, -1):
+                self._note(FILE, source, _WRITTEN)
+                self._note(FILE, target, _WRITTEN)
+            case "tempfile.mkstemp" | "tempfile.mkdtemp", (path,):
+                self._temporary.add(Path(os.fsdecode(path)))
+            case "subprocess.Popen" | "os.system", _:
+                self._spawned_at = min(self._spawned_at, time.time() - 0.01)  # files' clocks lag
+            case "fgrpo.import", (module,) if module not in self._seen:
+                self._seen[module] = None
+                for key in (PACKAGE + name for name in _packages_of(module)):
+                    _append(self._log, key, self._inputs.look_at(key))
+
+    def _note(self, kind: str, given: Any, state: str | None = None) -> None:
+        if isinstance(given, int) or not (named := self._name(kind, os.fsdecode(given or "."))):
+            return
+        path, key = named
+        stamp = None
+        with suppress(OSError, ValueError):
+            stat = path.stat()
+            if kind == FILE and not path.is_file() and state != _WRITTEN:
+                return
+            stamp = (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, state)
+            if stat.st_mtime >= self._spawned_at:  # by a program that this very call started
+                state = _WRITTEN
+        if self._seen.get(key, "") in (_WRITTEN, (stamp, state)):
+            return
+        self._seen[key] = _WRITTEN if state == _WRITTEN else (stamp, state)
+        if state != _WRITTEN:
+            _append(self._log, key, self._inputs.look_at(key))
+        if state:
+            _append(self._log, key, state)
+
+    def _name(self, kind: str, given: str) -> tuple[Path, str] | None:
+        """A path and its key, or None if it is no input of the job."""
+        root, path = self._inputs.root, Path(given).absolute()
+        if is_installed(str(path)) or not self._temporary.isdisjoint([path, *path.parents]):
+            return None
+        if path.parent.name == "__pycache__":
+            with suppress(ValueError):
+                path = Path(source_from_cache(path))
+        path = path.resolve() if ".." in path.parts else path
+        if kind == FOLDER and root.is_relative_to(path):  # every job adds to the workspace
+            return None
+        if path.is_relative_to(self._home) or not Path(given).is_absolute():
+            return path, kind + os.path.relpath(path, root)
+        # A library's caches, certificates and logins differ between machines, and decide nothing.
+        machines = str(path).startswith(_SYSTEM) or any(part[0] == "." for part in path.parts)
+        if str(path).startswith(_KERNEL) or (machines and _opened_by_a_library()):
+            return None
+        return path, kind + str(path)
+
+
+@lru_cache(1)
+def _recorder(root: Path, variable: str | None) -> Recorder | None:
+    if variable:
+        _install_hooks()
+    return Recorder(root, *json.loads(variable)) if variable else None
+
+
+@cache
+def _install_hooks() -> None:
+    def hook(event: str, args: tuple[Any, ...]) -> None:
+        if Recorder.active:
+            Recorder.active.hear(event, args)
+
+    def connect(database: Any, *args: Any, **kwargs: Any) -> Any:
+        """Python has no event for a write to a database, so this one makes it."""
+
+        def authorize(action: int, *_: object) -> int:
+            if action in (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE):
+                sys.audit("fgrpo.sqlite_write", database)
+            return sqlite3.SQLITE_OK
+
+        connection = plain_connect(database, *args, **kwargs)
+        if Recorder.active:
+            connection.set_authorizer(authorize)
+        return connection
+
+    sys.addaudithook(hook)
+    plain_connect = sqlite3.connect
+    vars(sqlite3)["connect"] = vars(sqlite3.dbapi2)["connect"] = connect
+
+
+def _callers() -> list[str]:
+    """The files of the calls that led to an event, innermost first."""
+    files, frame = [], sys._getframe().f_back
+    while frame:
+        files.append(frame.f_code.co_filename)
+        frame = frame.f_back
+    return [file for file in files if file != __file__]
+
+
+def _opened_by_a_library() -> bool:
+    def standard(file: str) -> bool:
+        return file.startswith(("<frozen", _STANDARD_LIBRARY)) and "site-packages" not in file
+
+    return is_installed(next((file for file in _callers() if not standard(file)), __file__))
+
+
+def _packages_of(module: str) -> list[str]:
+    with suppress(PackageNotFoundError):
+        version(module)  # most have their module's name, and the full table is slow to make
+        return [module]
+    return _packages_by_module().get(module, [])
+
+
+_packages_by_module = cache(packages_distributions)
