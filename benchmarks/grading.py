@@ -26,6 +26,7 @@ import psutil
 from fgrpo.formats.problems import text_hash
 from fgrpo.tasks.boxes import final_boxes
 from fgrpo.tasks.math.finding import find_answers
+from fgrpo.tasks.thinking import UNOPENED
 
 N = 1024
 FGRPO = [sys.executable, "-m", "fgrpo_cli"]
@@ -92,7 +93,7 @@ def against_plain_loop(source: list[Row], count: int, folder: Path) -> None:
     """Whole commands, in turn. Each reads the same file and writes every verdict."""
     write_responses(folder / "r.jsonl", make_problems(source, count))
     answers = {
-        (s["problem_id"], find_answers(s["response"]))
+        (s["problem_id"], find_answers(s["response"], ""))
         for p in make_problems(source, count)
         for s in p
     }
@@ -132,7 +133,8 @@ def stored_rollouts(source: list[Row], count: int, folder: Path) -> str:
     (shards := folder / "artifacts/rollouts/r-0-d").mkdir(parents=True)
     for number, samples in enumerate(make_problems(source, count)):
         table = pl.DataFrame(samples).rename({"response": "text"}).with_row_index("sample")
-        table.with_columns(finish_reason=pl.lit("stop")).write_parquet(
+        thinking = pl.lit(UNOPENED._asdict())
+        table.with_columns(finish_reason=pl.lit("stop"), thinking=thinking).write_parquet(
             shards / f"{number:05}.parquet"
         )
     return "artifacts/specs/eval/r-0-d.json"

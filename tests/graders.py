@@ -17,13 +17,12 @@ def grader(root=Path(), workers=1, **settings):
     return Grader(GraderSettings(**settings), Runtime(grading_workers=workers), root)
 
 
-def math(gold, response, **metadata):
-    return Attempt("p1", "math", gold, json.dumps(metadata), response)
+def math(gold, response, question="", **metadata):
+    return Attempt("p1", "math", gold, json.dumps(metadata), response, question=question)
 
 
 def answering(problem, response):
-    gold = (problem.task, problem.answer, json.dumps(problem.metadata))
-    return Attempt(problem.problem_id, *gold, response)
+    return Attempt.of(problem).answered(response)
 
 
 def read(path, **options):

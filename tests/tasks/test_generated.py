@@ -15,6 +15,7 @@ from fgrpo.prepare.reading import read_problems_from
 from fgrpo.prepare.sources import read_rows
 from fgrpo.tasks.registry import TASKS
 from fgrpo.tasks.task import Gold
+from fgrpo.tasks.thinking import reply_of
 from graders import answering, grader, read, write_rows
 
 OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
@@ -30,7 +31,7 @@ def countdown(response, numbers=(3, 8, 5), target=29):
     task = TASKS["countdown"]
     check = task.make_checker(GraderSettings(), Path())
     return check(
-        task.narrow(response), Gold("", {"numbers": list(numbers), "target": target})
+        task.narrow(reply_of(response), ""), Gold("", {"numbers": list(numbers), "target": target})
     ).score
 
 

@@ -132,7 +132,7 @@ def test_verdicts_are_the_same_without_the_cache(judge, tmp_path):
     rng, check = random.Random(0), TASK.make_checker(GraderSettings(), tmp_path)
     pairs = [(rng.choice(CASES[:9])[0], rng.choice(CASES[:19])[1]) for _ in range(150)]
     cached = judge.grade([math(gold, response) for gold, response in pairs])
-    fresh = [check(TASK.narrow(response), Gold(gold, {})) for gold, response in pairs]
+    fresh = [check(TASK.narrow(response, ""), Gold(gold, {})) for gold, response in pairs]
     assert [(v.correct, v.extracted) for v in cached] == [f[:2] for f in fresh]
     assert {verdict.correct for verdict in cached} == {True, False}
 
@@ -142,7 +142,7 @@ def test_the_shortcut_for_integers_agrees_with_math_verify(tmp_path):
     numbers = ["0", "-0", "7", "007", "-7", "70", "999999999999999", "999999999999998"]
     for gold, answer in product(numbers, [rf"\boxed{{{n}}}" for n in numbers]):
         expected = verify(parse(f"${gold}$"), parsed := parse(answer))
-        assert check(TASK.narrow(answer), Gold(gold, {}))[:2] == (expected, parsed[1])
+        assert check(TASK.narrow(answer, ""), Gold(gold, {}))[:2] == (expected, parsed[1])
 
 
 def test_responses_with_the_same_final_box_are_one_answer():
@@ -150,4 +150,4 @@ def test_responses_with_the_same_final_box_are_one_answer():
         r"Adding gives $\boxed{\frac{1}{2}}$.",
         "Some {other} way:\n\\[\\fbox{ \\frac{1}{2} }\\]",
     ]
-    assert {TASK.narrow(text) for text in texts} == {r"\frac{1}{2}"}
+    assert {TASK.narrow(text, "") for text in texts} == {r"\frac{1}{2}"}

@@ -4,7 +4,6 @@ Samples are graded as they finish, so memory holds the rare set and a few number
 """
 
 import gc
-import json
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -22,6 +21,7 @@ from fgrpo.grading.tally import report_failures
 from fgrpo.grading.verdict import Attempt
 from fgrpo.jobs.specs import RareSpec
 from fgrpo.jobs.specs.job import Details, Job
+from fgrpo.model.codec import load_codec
 from fgrpo.model.source import locate
 from fgrpo.rollout.loop import SamplingLoop
 from fgrpo.sampling.registry import release_engines
@@ -38,7 +38,8 @@ def run(spec: RareSpec, job: Job) -> Details:
     loop = SamplingLoop(job, problems, spec.drift.samples, spec.sampling, ("rare", spec.drift.seed))
     with Grader(spec.judging, job.runtime, job.root, spec.eval.cut_off == "grade") as grader:
         grader.load(problem.task for problem in problems)
-        golds = {p.problem_id: (p.task, p.answer, json.dumps(p.metadata)) for p in problems}
+        thinking = load_codec(folder, job.runtime.trust_remote_code).thinking(problems)
+        golds = {a.problem_id: a for a in map(Attempt.of, problems, thinking)}
         details = loop.run(folder, finish=lambda piece: _graded(piece, golds, grader))
         grader.require_health(finished=True)
     release_engines()
@@ -72,13 +73,11 @@ def _rarest(batches: Sequence[Path], correct: pl.DataFrame, share: float) -> pl.
     return rare.sort(ROW).select("problem_id", "sample", "text", "token_ids").rechunk()
 
 
-def _graded(
-    piece: pl.DataFrame, golds: dict[str, tuple[str, str, str]], grader: Grader
-) -> pl.DataFrame:
+def _graded(piece: pl.DataFrame, golds: dict[str, Attempt], grader: Grader) -> pl.DataFrame:
     """A wrong sample keeps its row, which marks the progress, and gives up its text."""
     piece = piece.with_columns(cut_off=pl.col("finish_reason") != "stop")
     rows = piece.select("problem_id", "text", ~pl.col("cut_off")).iter_rows()
-    verdicts = grader.grade([Attempt(key, *golds[key], text, end) for key, text, end in rows])
+    verdicts = grader.grade([golds[key].answered(text, end) for key, text, end in rows])
     grader.require_health(finished=False)
     correct = pl.Series([v.correct for v in verdicts])
     status = pl.Series([v.status for v in verdicts])

@@ -57,7 +57,7 @@ class OwnGolds:
             record = record._replace(
                 fields=record.fields | {"reward_model": {"ground_truth": gold}}
             )
-        task, (answer, metadata) = read_gold(record, self._settings)
+        task, (answer, metadata, *_) = read_gold(record, self._settings)
         return Reference(task, answer, json.dumps(metadata))
 
 

@@ -1,18 +1,23 @@
 """The eval stage: a verdict for every stored sample, the counts table, and pass@k."""
 
+from pathlib import Path
+
 import polars as pl
 
+from fgrpo import layout
+from fgrpo.errors import InputError
 from fgrpo.files import files_under, remove, to_json, write_text
 from fgrpo.formats.counts import COUNTS
-from fgrpo.formats.problems import read_table
+from fgrpo.formats.problems import PROMPTS, Problem, read_problems, read_table
 from fgrpo.grading.grader import Grader
 from fgrpo.grading.tally import added_up, counts_table, curve, report_failures, tally, totals
-from fgrpo.grading.verdict import FIELDS, STORED, Attempt
+from fgrpo.grading.verdict import FIELDS, STORED, THINKING, Attempt
 from fgrpo.jobs.specs import EvalSpec
 from fgrpo.jobs.specs.job import Details, Job
+from fgrpo.model.source import locate
+from fgrpo.tasks.thinking import UNOPENED, Thinking
 
 PASS_AT_K = "pass_at_k.csv"
-_ASKED = ("problem_id", "task", "answer", "metadata", "response", "stopped")
 
 
 def run(spec: EvalSpec, job: Job) -> Details:
@@ -26,11 +31,11 @@ def run(spec: EvalSpec, job: Job) -> Details:
         "problem_id", "text_hash", benchmark=pl.lit(spec.benchmark), seed=pl.lit(seed)
     )
 
-    tallies = []
+    asked, tallies = _attempts(job, shards), []
     job.report.progress(0, len(shards), {})
     with Grader(spec.judging, job.runtime, job.root, spec.eval.cut_off == "grade") as grader:
         for done, shard in enumerate(shards, 1):
-            graded = _graded(read_table(shard), golds, grader)
+            graded = _graded(read_table(shard), asked, grader)
             verdicts = graded.select("problem_id", "sample", *FIELDS)
             verdicts.write_parquet(out / "verdicts" / shard.name)
             tallies.append(tally(graded.join(keys, on="problem_id", maintain_order="left")))
@@ -51,8 +56,36 @@ def run(spec: EvalSpec, job: Job) -> Details:
     return total
 
 
-def _graded(samples: pl.DataFrame, golds: pl.DataFrame, grader: Grader) -> pl.DataFrame:
-    """With each one's verdict. Equal responses to a problem pass through Python once."""
+def _attempts(job: Job, shards: list[Path]) -> dict[str, Attempt]:
+    """By problem, all that the grader needs but the response."""
+    problems = read_problems(job.input("golds").with_name(PROMPTS), job.input("golds"))
+    stored = pl.scan_parquet(shards, glob=False)
+    if THINKING in stored.collect_schema():
+        rows = stored.select("problem_id", THINKING).unique("problem_id").collect().iter_rows()
+        thinking = {problem: Thinking(**fields) for problem, fields in rows}
+    else:
+        thinking = _from_tokenizer(job, problems)
+    return {p.problem_id: Attempt.of(p, thinking.get(p.problem_id, UNOPENED)) for p in problems}
+
+
+def _from_tokenizer(job: Job, problems: list[Problem]) -> dict[str, Thinking]:
+    """Samples of versions up to 0.2.0 do not say whether their prompt opened the thinking."""
+    from fgrpo.model.codec import load_codec  # it loads torch
+
+    try:
+        folder = locate(job.root / layout.weights(job.spec.parts.policy), job.root, False)
+        thinking = load_codec(folder, job.runtime.trust_remote_code).thinking(problems)
+    except InputError as error:
+        job.report.note(
+            "Warning: without the model's tokenizer, these samples are graded as if its chat "
+            f"template did not open the thinking. {error}"
+        )
+        return {}
+    return {p.problem_id: one for p, one in zip(problems, thinking, strict=True)}
+
+
+def _graded(samples: pl.DataFrame, asked: dict[str, Attempt], grader: Grader) -> pl.DataFrame:
+    """The samples with their verdicts. Equal responses to a problem pass through Python once."""
     rows = samples.select(
         "problem_id", "sample", response="text", stopped=pl.col("finish_reason") == "stop"
     )
@@ -60,7 +93,6 @@ def _graded(samples: pl.DataFrame, golds: pl.DataFrame, grader: Grader) -> pl.Da
         return rows.hstack(samples[STORED].struct.unnest())
     same = ["problem_id", "response", "stopped"]
     distinct = rows.select(same).unique(maintain_order=True)
-    asked = distinct.join(golds, on="problem_id", maintain_order="left").select(_ASKED)
-    verdicts = grader.grade([Attempt(*row) for row in asked.iter_rows()])
+    verdicts = grader.grade([asked[key].answered(*rest) for key, *rest in distinct.iter_rows()])
     stored = pl.DataFrame([v[: len(FIELDS)] for v in verdicts], schema=FIELDS, orient="row")
-    return rows.join(asked.select(same).hstack(stored), on=same, maintain_order="left")
+    return rows.join(distinct.hstack(stored), on=same, maintain_order="left")

@@ -45,6 +45,11 @@ class Problem(Prompt):
     """Whatever else the task's checker needs."""
 
 
+def question_of(chat: Chat) -> str:
+    """The last user message. Earlier turns may be worked examples."""
+    return next((m["content"] for m in reversed(chat) if m["role"] == "user"), "")
+
+
 def text_hash(text: str) -> str:
     """Identifies a problem by its text, whatever its spacing and its place in a file."""
     words = unicodedata.normalize("NFC", text).split()

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Self
@@ -14,6 +15,7 @@ from fgrpo.errors import InputError, JobError
 from fgrpo.grading.pool import GradeRequest, Pool, Reply
 from fgrpo.grading.verdict import Attempt, Verdict
 from fgrpo.tasks.registry import TASKS
+from fgrpo.tasks.thinking import Thinking, reply_of
 
 REMEMBERED = 100_000
 _TRIES = 2
@@ -64,12 +66,14 @@ class Grader:
             task = TASKS[a.task]
             if not a.stopped and not self._grade_cut_off:
                 verdicts[a] = Verdict(wrong, False)
-            elif task.make_checker:
-                said = a.response if task.reads_all(self.settings) else task.narrow(a.response)
-                due[a] = (a.task, a.answer, a.metadata, said)
+                continue
+            said = a.response
+            if not task.reads_all(self.settings):
+                said = task.narrow(reply_of(said, a.thinking), a.question)
+            if task.make_checker:
+                due[a] = (a.task, a.answer, a.metadata, said, _context(a.question, a.thinking))
             else:
-                correct = (found := task.narrow(a.response)) == a.answer
-                verdicts[a] = Verdict(right if correct else wrong, correct, found)
+                verdicts[a] = Verdict(right if said == a.answer else wrong, said == a.answer, said)
         verdicts |= {a: self._verdict(reply) for a, reply in self._ask(due).items()}
         if self.shaping:
             self._shape(verdicts)
@@ -81,7 +85,10 @@ class Grader:
         """Also of cut-off responses, which would otherwise escape a penalty. A failure gives 0."""
         known = {a: _known_to_shaping(a) for a in verdicts}
         for entry in self.shaping.values():
-            requests = {a: (entry.reward, a.answer, known[a], a.response) for a in verdicts}
+            requests = {
+                a: (entry.reward, a.answer, known[a], a.response, _context("", a.thinking))
+                for a in verdicts
+            }
             for a, reply in self._ask(requests).items():
                 so_far = verdicts[a]
                 verdicts[a] = so_far._replace(
@@ -140,6 +147,11 @@ class Grader:
         needed = right if self.settings.threshold is None else self.settings.threshold
         correct = reward >= needed if reply["correct"] is None else reply["correct"]
         return Verdict(reward, correct, reply["extracted"])
+
+
+@lru_cache(maxsize=1024)
+def _context(question: str, thinking: Thinking) -> str:
+    return json.dumps([question, thinking])
 
 
 def _known_to_shaping(a: Attempt) -> str:

@@ -16,7 +16,7 @@ from typing import Any
 from fgrpo.config.grading import GraderSettings
 from fgrpo.errors import InputError, JobError
 
-GradeRequest = tuple[str, str, str, str]
+GradeRequest = tuple[str, str, str, str, str]
 """Task, answer, metadata and response."""
 Reply = dict[str, Any]
 """The fields of a `Judgement`, or one of `timeout`, `error` and `refusal`."""

@@ -1,11 +1,17 @@
 """What is graded, and what comes of it."""
 
+import json
 from typing import Literal, NamedTuple
+
+from fgrpo.formats.problems import Problem, question_of
+from fgrpo.tasks.thinking import UNOPENED, Thinking
 
 FIELDS = {"reward": float, "correct": bool, "extracted": str, "status": str}
 """Those of a verdict that are stored."""
 STORED = "stored_verdict"
 """A column of samples that stopped early. Graded again, they might show no reason to have."""
+THINKING = "thinking"
+"""A column of samples: their prompt's `Thinking`, so that grading them needs no tokenizer."""
 
 
 class Attempt(NamedTuple):
@@ -19,6 +25,17 @@ class Attempt(NamedTuple):
     prompt: str = "[]"
     token_ids: tuple[int, ...] = ()
     """Only shaping reads these two. The prompt is its messages, as JSON."""
+    question: str = ""
+    thinking: Thinking = UNOPENED
+
+    @classmethod
+    def of(cls, problem: Problem, thinking: Thinking = UNOPENED) -> "Attempt":
+        """An attempt at this problem that has no response yet."""
+        gold = (problem.problem_id, problem.task, problem.answer, json.dumps(problem.metadata))
+        return cls(*gold, "", question=question_of(problem.prompt), thinking=thinking)
+
+    def answered(self, response: str, stopped: bool = True) -> "Attempt":
+        return self._replace(response=response, stopped=stopped)
 
 
 class Verdict(NamedTuple):

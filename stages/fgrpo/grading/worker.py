@@ -1,6 +1,7 @@
 """A grading process: it receives requests as JSON lists, and sends a reply to each.
 
-A request is `[task]`, to load that task's checker, or `[task, answer, metadata, response]`.
+A request is `[task]`, to load that task's checker, or `[task, answer, metadata, response,
+context]`, where the context is the question and the `Thinking`, as JSON.
 In place of a task it may name a shaping function, as `file.py:name`.
 """
 
@@ -22,6 +23,7 @@ from fgrpo.errors import InputError
 from fgrpo.tasks.custom import shaping_checker
 from fgrpo.tasks.registry import TASKS
 from fgrpo.tasks.task import Checker, Gold
+from fgrpo.tasks.thinking import Thinking
 
 MAX_EXTRACTED = 2000
 _GRACE_SECONDS = 2
@@ -64,8 +66,11 @@ def _reply(
         faulthandler.cancel_dump_traceback_later()
 
 
-def _judge(checker: Checker, answer: str, metadata: str, response: str) -> dict[str, Any]:
-    found = checker(response, Gold(answer, json.loads(metadata)))
+def _judge(
+    checker: Checker, answer: str, metadata: str, response: str, context: str
+) -> dict[str, Any]:
+    question, thinking = json.loads(context)
+    found = checker(response, Gold(answer, json.loads(metadata), question, Thinking(*thinking)))
     extracted = found.extracted and _printable(found.extracted[:MAX_EXTRACTED])
     return found._asdict() | {"extracted": extracted}
 

@@ -4,18 +4,21 @@ import json
 import re
 from collections.abc import Sequence
 from datetime import datetime
-from itertools import groupby
+from itertools import groupby, permutations, product
 from typing import Any
 
 from jinja2 import TemplateError
 
 from fgrpo.errors import InputError
-from fgrpo.formats.problems import Chat, Prompt
+from fgrpo.formats.problems import Chat, Prompt, question_of
+from fgrpo.tasks.thinking import Thinking
 
 # Some chat templates insert today's date, which would change the prompts overnight.
 TEMPLATE_DATE = datetime(2024, 7, 26)
 _TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 _THINK = "<think>"
+_THINKING_FIELDS = ("reasoning_content", "reasoning", "thinking")
+_THINKING_TOKEN = re.compile(r"think|thought|reason", re.IGNORECASE)
 _MARK = "Zq7mark"
 """Stands for a message, to find where the template puts it."""
 
@@ -52,6 +55,51 @@ def end_of_turn(tokenizer: Any) -> int | None:
     added: dict[str, int] = tokenizer.get_added_vocab()
     found = [token for token in added if all(text.startswith(token) for text in after)]
     return added[max(found, key=len)] if found else None
+
+
+def thinking_after(tokenizer: Any, prompts: Sequence[Prompt], marks: Thinking) -> list[Thinking]:
+    """For each prompt, whether it leaves the model thinking. `marks` are the tokenizer's."""
+    texts = iter(render(tokenizer, [prompt for prompt in prompts if prompt.chat]))
+    # A mark before the question's end is an instruction, or belongs to an earlier turn.
+    return [
+        marks.after_prefill(next(texts).rpartition(question_of(p.prompt).strip() or "\0")[2])
+        if p.chat
+        else marks.after(p.prompt)
+        for p in prompts
+    ]
+
+
+def thinking_marks(tokenizer: Any) -> Thinking:
+    """The marks that the tokenizer declares, or its template writes, or its tokens are named."""
+    fields = (getattr(tokenizer, "response_template", None) or {}).get("fields", {})
+    for field in (fields.get(name, {}) for name in _THINKING_FIELDS):
+        if isinstance(field.get("open"), str) and isinstance(field.get("close"), str):
+            return Thinking(False, field["open"].strip(), field["close"].strip())
+    added = sorted(filter(str.strip, getattr(tokenizer, "get_added_vocab", dict)()))
+    return Thinking(False, *(_written_marks(tokenizer, added) or _named_marks(added) or ("", "")))
+
+
+def _written_marks(tokenizer: Any, added: list[str]) -> tuple[str, str] | None:
+    """The added tokens that the template puts around a reply's reasoning, and nowhere else."""
+    reply = {"role": "assistant", "content": "Hi"} | dict.fromkeys(_THINKING_FIELDS, _MARK)
+    try:
+        (text,) = _apply(tokenizer, [[{"role": "user", "content": "Hello"}, reply]], {}, False)
+    except InputError:
+        return None
+    before, _, after = map(str.strip, text.partition(_MARK))
+    once = [token for token in added if text.count(token) == 1]
+    pairs = product(filter(before.endswith, once), filter(after.startswith, once))
+    return next(pairs, None)
+
+
+def _named_marks(added: list[str]) -> tuple[str, str] | None:
+    """Two added tokens such as `<thought>` and `</thought>`, or `START_` and `END_THINKING`."""
+    named = [token for token in added if _THINKING_TOKEN.search(token)]
+    for opens, closes in permutations(named, 2):
+        ended = re.sub("start|begin", "end", opens.lower())
+        if closes.lower() == ended or closes.replace("/", "") == opens:
+            return opens, closes
+    return None
 
 
 def _without_prefill(chat: Chat) -> tuple[Chat, str]:

@@ -13,6 +13,7 @@ from fgrpo.errors import InputError, JobError, explained
 from fgrpo.formats.problems import Prompt
 from fgrpo.model import chat
 from fgrpo.model.sequences import Tokens
+from fgrpo.tasks.thinking import Thinking
 
 _CHUNK = 4096
 
@@ -35,6 +36,10 @@ class Codec:
         return [
             ids if p.chat else self._opened(ids) for p, ids in zip(prompts, encoded, strict=True)
         ]
+
+    def thinking(self, prompts: Sequence[Prompt]) -> list[Thinking]:
+        """For each prompt, what the grader needs to tell the thinking from the reply."""
+        return chat.thinking_after(self.tokenizer, prompts, self._thinking_marks)
 
     def warnings(self, prompts: Sequence[Prompt]) -> Iterator[str]:
         if chat.drops_system_prompt(self.tokenizer, prompts):
@@ -73,6 +78,10 @@ class Codec:
         before, size = min(self.stop_ids), max(self.tokenizer.get_vocab().values()) + 1
         skipped = len(self.spell([[before]])[0])
         return [text[skipped:] for text in self.spell([[before, i] for i in range(size)])]
+
+    @cached_property
+    def _thinking_marks(self) -> Thinking:
+        return chat.thinking_marks(self.tokenizer)
 
     def _opened(self, ids: Tokens) -> Tokens:
         """Raw text starts as in pretraining, unless it spells out that start itself."""

@@ -5,14 +5,12 @@ its samples up to the r-th correct one by number, so neither the order in which 
 size of the rounds can change the result.
 """
 
-import json
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
 
 from fgrpo.formats.pieces import ROW, Pieces
-from fgrpo.formats.problems import Problem
 from fgrpo.grading.grader import Grader
 from fgrpo.grading.verdict import FIELDS, STORED, Attempt
 from fgrpo.model.sequences import Indices, ranges
@@ -32,13 +30,10 @@ class EarlyStopping:
     """Only samples are stored on the way. A job that resumes grades them again."""
 
     def __init__(
-        self, problems: Sequence[Problem], r: int, n: int, grader: Grader, ranks: Ranks
+        self, problems: Sequence[Attempt], r: int, n: int, grader: Grader, ranks: Ranks
     ) -> None:
         self._r, self._n, self._grader, self._ranks = r, n, grader, ranks
-        self._golds = {
-            i: (p.problem_id, p.task, p.answer, json.dumps(p.metadata))
-            for i, p in enumerate(problems)
-        }
+        self._problems = problems
         self._verdicts: list[pl.DataFrame] = []
         self.drawn = np.zeros(len(problems), dtype=np.int64)
 
@@ -73,7 +68,7 @@ class EarlyStopping:
 
     def _grade_piece(self, piece: pl.DataFrame) -> pl.DataFrame:
         asked = piece.select(pl.col(ROW) // self._n, "text", pl.col("finish_reason") == "stop")
-        attempts = [Attempt(*self._golds[i], text, end) for i, text, end in asked.iter_rows()]
+        attempts = [self._problems[i].answered(text, end) for i, text, end in asked.iter_rows()]
         verdicts = [verdict[: len(FIELDS)] for verdict in self._grader.grade(attempts)]
         self._grader.require_health(finished=False)
         return piece.select(ROW).hstack(pl.DataFrame(verdicts, schema=FIELDS, orient="row"))

@@ -9,10 +9,11 @@ from fgrpo.files import files_under, remove
 from fgrpo.formats.pieces import ROW
 from fgrpo.formats.problems import Prompt, read_problems, read_prompts, read_table
 from fgrpo.grading.grader import Grader
-from fgrpo.grading.verdict import STORED
+from fgrpo.grading.verdict import STORED, THINKING, Attempt
 from fgrpo.jobs.specs import RolloutSpec
 from fgrpo.jobs.specs.job import Details, Job
 from fgrpo.jobs.store.earlier import earlier_results
+from fgrpo.model.codec import load_codec
 from fgrpo.model.source import locate
 from fgrpo.rollout.early_stopping import EarlyStopping
 from fgrpo.rollout.loop import SamplingLoop
@@ -30,11 +31,13 @@ def run(spec: RolloutSpec, job: Job) -> Details:
     job.ranks.once(lambda: _take_earlier(job, problems, settings.n, loop))
     server = job.runtime.servers.get(spec.policy)
     folder = locate(job.input("weights"), job.root, with_weights=not server)
+    thinking = load_codec(folder, job.runtime.trust_remote_code).thinking(problems)
     if r := settings.stop_after_correct:
         golds = read_problems(job.input("prompts"), job.input("golds"))
         with Grader(spec.judging, job.runtime, job.root, spec.grade_cut_off) as grader:
             grader.load(problem.task for problem in golds)
-            stopping = EarlyStopping(golds, r, settings.n, grader, job.ranks)
+            asked = list(map(Attempt.of, golds, thinking))
+            stopping = EarlyStopping(asked, r, settings.n, grader, job.ranks)
             details = loop.run(folder, server, rounds=stopping.rounds(loop.pieces))
         kept, drawn = stopping.kept(), int(stopping.drawn.sum())
         job.report.note(
@@ -47,9 +50,11 @@ def run(spec: RolloutSpec, job: Job) -> Details:
     rows = max(1024, SHARD_TOKENS // settings.max_new_tokens)
     rows = rows // settings.n * settings.n or rows  # whole problems, where one fits
     shards = list(enumerate(range(0, len(kept), rows)))
+    column = pl.Series(THINKING, [one._asdict() for one in thinking])
     for number, first in shards[job.ranks.share(len(shards))]:
         shard = job.output("rollouts") / f"shard-{number:05}.parquet"
-        loop.pieces.join(kept.slice(first, rows), shard)
+        part = kept.slice(first, rows)
+        loop.pieces.join(part.with_columns(column.gather(part[ROW] // settings.n)), shard)
     return details
 
 
@@ -62,7 +67,8 @@ def _take_earlier(job: Job, problems: list[Prompt], n: int, loop: SamplingLoop) 
         if len(missing := loop.pieces.missing(loop.total)) and earlier.take(folder, job.root):
             wanted = pl.col(ROW).is_in(pl.Series(missing).implode())
             for shard in files_under(folder / "rollouts"):
-                table = read_table(shard).drop(STORED, strict=False).filter(pl.col("sample") < n)
+                table = read_table(shard).drop(STORED, THINKING, strict=False)
+                table = table.filter(pl.col("sample") < n)
                 if len(table := table.with_columns(row.alias(ROW)).filter(wanted)):
                     loop.record_sampler(earlier.manifest["details"])
                     loop.pieces.store(table)

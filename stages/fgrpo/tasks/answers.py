@@ -6,13 +6,6 @@ from itertools import pairwise
 
 from fgrpo.tasks.boxes import Box, final_boxes
 
-_TURN_END = re.compile(
-    r"<(?:\|(?:im_end|endoftext|eot_id|end_of_text|return)\|>|\|im_start\|>user|end_of_turn>|eos>"
-    r"|/s>|\|end\|>(?!<\|start\|>assistant)|\uff5cend\u2581of\u2581sentence\uff5c>)"
-)
-_THINKING = re.compile(
-    r"<(/)?(?:seed:)?think(?:ing)?>|<\|channel\|>(?:analysis|(final)<\|message\|>)", re.IGNORECASE
-)
 _TAG = re.compile(r"<(/?)answer>", re.IGNORECASE)
 _PLACEHOLDERS = ("", "and", "...", "answer here")
 _LEAD = re.compile(
@@ -60,24 +53,6 @@ def _any(answer: str, rank: int) -> bool:
     return True
 
 
-def reply_of(response: str) -> str:
-    """Without thinking, or anything after the turn. Thinking that never closes leaves nothing."""
-    if "<" not in response:
-        return response
-    text = _TURN_END.split(response, maxsplit=1)[0]
-    kept: list[str] = []
-    start: int | None = 0
-    for tag in _THINKING.finditer(text):
-        if tag[1] or tag[2]:
-            # With no opening tag, the prompt has opened the thinking.
-            kept, start = kept if start is None else [], tag.end()
-        elif start is not None:
-            kept, start = [*kept[-_LAST_MARKS:], text[start : tag.start()]], None
-    if start is None:
-        return ""
-    return "".join([*kept, text[start:]]).strip() if start else text
-
-
 def final_answers(reply: str, usable: Usable = _any) -> list[str]:
     """Tags come first, then boxes, then "Answer:"; but a correction replaces all before it.
 
@@ -108,9 +83,9 @@ def final_answers(reply: str, usable: Usable = _any) -> list[str]:
     return [box.content for box in run] + ([other[1]] if other and usable(other[1], BOXED) else [])
 
 
-def only_answer(response: str, usable: Usable = _any) -> str:
+def only_answer(reply: str, question: str, usable: Usable = _any) -> str:
     """For tasks that have no lists of answers. A hedge has none."""
-    answers = set(final_answers(reply_of(response), usable))
+    answers = set(final_answers(reply, usable))
     return answers.pop() if len(answers) == 1 else ""
 
 

@@ -10,7 +10,6 @@ from fgrpo.errors import InputError
 from fgrpo.formats.problems import Chat, text_hash
 from fgrpo.formats.record import Record, as_text, unpacked
 from fgrpo.tasks import columns
-from fgrpo.tasks.answers import reply_of
 from fgrpo.tasks.choice_finding import find_letter
 from fgrpo.tasks.task import MATH_PROMPT, Gold, Judgement, Task
 
@@ -147,11 +146,10 @@ TASK = Task(
     _read_prompt,
     _read_gold,
     lambda *_: _check,
-    reply_of,
     answers="one",
     system_prompt=MATH_PROMPT,
     recognises=has_options,
     columns=_LISTS,
     shows_options=has_options,
-    version=2,
+    version=4,
 )

@@ -121,4 +121,5 @@ TASK = Task(
     recognises=_is_puzzle,
     columns=(*_NUMBERS, *_TARGETS),
     generate=_generate,
+    version=4,
 )

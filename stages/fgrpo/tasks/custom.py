@@ -81,5 +81,7 @@ TASK = Task(
     _read_gold,
     _make_checker,
     needs_answer=False,
+    reads_all=lambda _: True,
+    version=4,
     gold_details=lambda metadata: _without_ids(metadata["row"]),
 )

@@ -125,4 +125,5 @@ TASK = Task(
     needs_answer=False,
     generate=_generate,
     extra="reasoning-gym",
+    version=4,
 )

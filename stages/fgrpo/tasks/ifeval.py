@@ -8,7 +8,6 @@ from fgrpo.config.data import ProblemSettings
 from fgrpo.config.grading import GraderSettings
 from fgrpo.errors import InputError, import_extra
 from fgrpo.formats.record import Record, plain, unpacked
-from fgrpo.tasks.answers import reply_of
 from fgrpo.tasks.columns import read_prompt
 from fgrpo.tasks.task import Checker, Gold, Judgement, Task
 
@@ -68,9 +67,8 @@ TASK = Task(
     read_prompt,
     _read_gold,
     _make_checker,
-    reply_of,
     answers="none",
-    version=2,
+    version=4,
     needs_answer=False,
     template={"enable_thinking": False},
     recognises=lambda record: record.get(INSTRUCTIONS),

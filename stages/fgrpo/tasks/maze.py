@@ -118,8 +118,8 @@ def _paths(entered: NDArray[np.uint8]) -> list[str]:
     return np.stack(walked[::-1], 1).tobytes().decode().split()
 
 
-def _moves(response: str) -> str:
-    return "".join(response.split())
+def _moves(reply: str, _question: str = "") -> str:
+    return "".join(reply.split())
 
 
 def draw(maze: str, response: str) -> str:

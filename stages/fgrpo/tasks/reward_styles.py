@@ -8,8 +8,8 @@ from typing import Any, Self
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import Chat
 from fgrpo.formats.record import column_key, unpacked
-from fgrpo.tasks.answers import reply_of
 from fgrpo.tasks.task import Gold
+from fgrpo.tasks.thinking import reply_of
 from fgrpo.user_code import load_function
 
 Arguments = dict[str, Any]
@@ -53,7 +53,8 @@ def load_reward(reference: str, root: Path) -> Callable[[str, Gold], Any]:
 
 def _ours(response: str, gold: Gold) -> Arguments:
     prompt, row = gold.metadata.get("prompt"), _Row(gold.metadata.get("row", {}))
-    return dict(zip(_OURS, (response, reply_of(response), gold.answer, prompt, row), strict=True))
+    reply = reply_of(response, gold.thinking)
+    return dict(zip(_OURS, (response, reply, gold.answer, prompt, row), strict=True))
 
 
 def _verl(response: str, gold: Gold) -> Arguments:

@@ -44,9 +44,9 @@ def _read_gold(record: Record, _: ProblemSettings) -> Gold:
     return Gold(answer, {"family": record.text("data_source").rpartition("/")[2], "game": game})
 
 
-def tagged_answer(response: str) -> str:
+def tagged_answer(reply: str, question: str) -> str:
     """The benchmark counts an answer only between its tags."""
-    return only_answer(response, lambda _, rank: rank == TAGGED)
+    return only_answer(reply, question, lambda _, rank: rank == TAGGED)
 
 
 def _make_checker(settings: GraderSettings, root: Path) -> Checker:
@@ -87,5 +87,5 @@ TASK = Task(
     needs_answer=False,
     recognises=lambda record: record.get(GAME),
     columns=(GAME,),
-    version=2,
+    version=4,
 )

@@ -9,13 +9,19 @@ from fgrpo.config.data import ProblemSettings
 from fgrpo.config.grading import GraderSettings
 from fgrpo.formats.problems import Chat
 from fgrpo.formats.record import Record
+from fgrpo.tasks.thinking import UNOPENED, Thinking
 
 MATH_PROMPT = r"Please reason step by step, and put your final answer within \boxed{}."
 
 
 class Gold(NamedTuple):
+    """What a response is judged against."""
+
     answer: str
     metadata: dict[str, Any]
+    question: str = ""
+    thinking: Thinking = UNOPENED
+    """The grader adds these two, from the prompt. They are not stored with a problem."""
 
 
 class Judgement(NamedTuple):
@@ -38,12 +44,12 @@ class Task:
     make_checker: Callable[[GraderSettings, Path], Checker] | None
     """Given the workspace's root. It runs in a grading process, so heavy imports go inside.
     With none, the narrowed response must equal the gold."""
-    narrow: Callable[[str], str] = str
-    """Cuts a response down to the part that decides its verdict, so that more of them repeat.
-    It runs with no deadline, and must take linear time."""
+    narrow: Callable[[str, str], str] = lambda reply, _: reply
+    """Given a reply and the question, it keeps the part that decides the verdict, so that more
+    replies repeat. It runs with no deadline, and must take linear time."""
     needs_answer: bool = True
     reads_all: Callable[[GraderSettings], bool] = lambda _: False
-    """Whether, with these settings, the checker gets the response without narrowing."""
+    """Whether, with these settings, the checker gets the whole response, thinking too."""
     answers: Literal["one", "many", "none"] = "many"
     """Whether all correct answers are the same answer; `none` where `extracted` is no answer."""
     system_prompt: str | None = None

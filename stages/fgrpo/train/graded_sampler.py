@@ -49,13 +49,13 @@ class GradedSampler:
             for i, own in zip(chosen, seeds, strict=True)
         ]
         problems = [self.problems[i] for i in chosen]
-        golds = [(p.problem_id, p.task, p.answer, json.dumps(p.metadata)) for p in problems]
+        asked = list(map(Attempt.of, problems, self._engine.codec.thinking(problems)))
 
         def grade(part: Finished) -> tuple[list[str], list[Verdict]]:
             texts = self._engine.texts(part.samples)
             owners: list[int] = (part.numbers // self._n).tolist()
             rows = zip(owners, texts, part.samples.stopped.tolist(), strict=True)
-            attempts = [Attempt(*golds[i], text, stopped) for i, text, stopped in rows]
+            attempts = [asked[i].answered(text, stopped) for i, text, stopped in rows]
             if self.grader.shaping:
                 prompts = {i: json.dumps(problems[i].prompt) for i in set(owners)}
                 for row, (i, tokens) in enumerate(zip(owners, part.samples.tokens, strict=True)):

@@ -93,5 +93,5 @@ TASK = Task(
     reads_all=_is_plain,
     answers="one",
     latex=True,
-    version=3,
+    version=4,
 )

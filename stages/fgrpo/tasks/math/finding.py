@@ -2,7 +2,7 @@
 
 import re
 
-from fgrpo.tasks.answers import BOXED, STATED, final_answers, reply_of
+from fgrpo.tasks.answers import BOXED, STATED, final_answers
 from fgrpo.tasks.boxes import final_boxes
 from fgrpo.tasks.math.units import SCALES
 
@@ -37,9 +37,9 @@ _SCALE_AFTER_BOX = re.compile(
 _NO_ANSWER = re.compile(r"correct|right|wrong|incorrect|valid|unique|not|below|above", re.I)
 
 
-def find_answers(response: str) -> str:
+def find_answers(reply: str, question: str) -> str:
     """An answer a line. With none marked, the reply's last formula or number."""
-    reply = _with_scales_boxed(reply_of(response))
+    reply = _with_scales_boxed(reply)
     return "\n".join(" ".join(answer.split()) for answer in _answers(reply))
 
 
