@@ -1,4 +1,4 @@
-"""Real torchrun, with two gloo ranks and FSDP2."""
+"""Real processes: two gloo ranks, with FSDP2."""
 
 import signal
 import subprocess
@@ -68,10 +68,11 @@ def test_a_run_killed_at_two_ranks_resumes_at_two_and_at_one(lab):
     fgrpo("plan", cwd=folder)
 
     job, processes = started(folder, spec)
+    sockets = [one for process in processes for one in process.net_connections()]
+    assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} == {"127.0.0.1"}
     processes[-1].kill()
     said = job.communicate()[1]
     assert "processes died" in said
-    assert "ChildFailedError" not in said
     assert job.returncode == 1
     assert_ended(processes)
 

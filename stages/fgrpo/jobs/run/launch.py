@@ -1,4 +1,4 @@
-"""Running a stage in this process, or in several through torchrun.
+"""Running a stage in this process, or in several, which are its ranks.
 
 The process that holds the job stays in charge. It describes the job in a launch file, which the
 other nodes read, and it passes on what the ranks report. When that file goes, they end.
@@ -37,13 +37,16 @@ _TO_SAVE_MEMORY = {
     "drift": "Lower runtime.micro_batch_tokens.",
 }
 _POLL_SECONDS, _HEARTBEAT_SECONDS = 0.1, 1
+LOOPBACK = "127.0.0.1"
 DEVICES_VARIABLE = "FGRPO_DEVICES"
 """Names the devices that a job was given, where others run beside it on theirs."""
 SILENCE_SECONDS = 300
-"""After which a node is taken to be lost. torchrun watches only its own node's processes."""
+"""After which a node is taken to be lost. A node watches only its own ranks."""
 
 
 class Launch(Settings):
+    """All that a rank needs to know of its job."""
+
     token: str
     spec: str
     work: str
@@ -93,7 +96,7 @@ def run_stage(job: Job) -> Details:
 
 def _run_ranks(job: Job, processes: int) -> Details:
     runtime = job.runtime
-    address = runtime.address or (socket.gethostname() if runtime.nodes > 1 else "127.0.0.1")
+    address = (runtime.address or socket.gethostname()) if runtime.nodes > 1 else LOOPBACK
     with FileLock(f"{_launch_file(job.root)}.lock"):
         launch = Launch(
             token=secrets.token_hex(8),
@@ -110,8 +113,8 @@ def _run_ranks(job: Job, processes: int) -> Details:
             job.report.note(f"Needs `fgrpo join --node N` on nodes 1 to {runtime.nodes - 1}.")
         job.report.phase(f"Starting {processes * runtime.nodes} ranks")
         try:
-            with _torchrun(launch, job.root, node=0) as process:
-                return _follow(launch.events(job.root), process, job.report)
+            with _ranks(launch, job.root.resolve(), node=0) as died:
+                return _follow(launch.events(job.root), died, job.report)
         finally:
             _launch_file(job.root).unlink()
 
@@ -127,48 +130,49 @@ def join(
             last = launch
             report.note(f"Joining {Path(launch.work).parent.relative_to(layout.WORK)}.")
             post = launch.events_of(root, f"node{node}").post
-            with _torchrun(launch, root, node) as process, suppress(FileNotFoundError):
-                while process.poll() is None and Launch.current(root) == launch:
+            with _ranks(launch, root.resolve(), node) as died, suppress(FileNotFoundError):
+                while not died() and Launch.current(root) == launch:
                     post(["alive"])
                     time.sleep(_HEARTBEAT_SECONDS)
-                if process.poll():
+                if died():
                     post(["failure", f"A process on node {node} died."])
         time.sleep(5 * _POLL_SECONDS)
 
 
 @contextmanager
-def _torchrun(launch: Launch, root: Path, node: int) -> Iterator[subprocess.Popen[bytes]]:
-    runtime = launch.runtime
-    options = {
-        "nnodes": runtime.nodes,
-        "node-rank": node,
-        "nproc-per-node": runtime.processes,
-        "master-addr": runtime.address,
-        "master-port": launch.port,
-    }
-    command = [sys.executable, "-P", "-m", "fgrpo.jobs.run.torchrun"]
-    command += [f"--{name}={value}" for name, value in options.items()]
-    command += ["--no-python", sys.executable, "-P", "-m", "fgrpo.jobs.run.rank"]
-    threads = runtime.threads or max(1, (os.cpu_count() or 1) // runtime.processes)
+def _ranks(launch: Launch, root: Path, node: int) -> Iterator[Callable[[], bool]]:
+    """Starts this node's ranks, and yields a function that says whether one has died."""
+    runtime, each = launch.runtime, launch.runtime.processes
+    threads = runtime.threads or max(1, (os.cpu_count() or 1) // each)
     env = {"OMP_NUM_THREADS": str(threads)} | os.environ
     env |= {"FGRPO_LAUNCH": launch.model_dump_json(), LOG_VARIABLE: launch.input_log}
-    process = subprocess.Popen([*command, root.resolve(), str(os.getpid())], env=env)
+    # torchrun's variables, which vLLM and users' code read too.
+    env |= {"MASTER_ADDR": str(runtime.address), "MASTER_PORT": str(launch.port)}
+    env |= {"WORLD_SIZE": str(each * runtime.nodes), "LOCAL_WORLD_SIZE": str(each)}
+    if runtime.nodes == 1:  # torch.distributed has no authentication
+        env["VLLM_HOST_IP"] = LOOPBACK
+        env["GLOO_SOCKET_IFNAME"] = env["NCCL_SOCKET_IFNAME"] = socket.if_indextoname(1)
+    command = [sys.executable, "-P", "-m", "fgrpo.jobs.run.rank", str(root), str(os.getpid())]
+    ranks = []
     try:
-        yield process
+        for local in range(each):
+            own = {"LOCAL_RANK": str(local), "RANK": str(node * each + local)}
+            ranks.append(subprocess.Popen(command, env=env | own, start_new_session=True))
+        yield lambda: any(rank.poll() is not None for rank in ranks)
     finally:
-        if process.poll() is None:
-            parent = psutil.Process(process.pid)
-            for one in (parent, *parent.children(recursive=True)):
-                with suppress(psutil.Error):
-                    one.kill()
-        process.wait()
+        living = [psutil.Process(rank.pid) for rank in ranks if rank.poll() is None]
+        for one in [*living, *(child for p in living for child in p.children(recursive=True))]:
+            with suppress(psutil.Error):
+                one.kill()
+        for rank in ranks:
+            rank.wait()
 
 
-def _follow(events: Path, process: subprocess.Popen[bytes], report: Reporter) -> Details:
+def _follow(events: Path, died: Callable[[], bool], report: Reporter) -> Details:
     senders: dict[Path, EventFile] = {}
     heard: dict[str, float] = {}
     while True:
-        ended = process.poll() is not None
+        ended = died()
         for path in patiently(lambda: sorted(events.iterdir())):
             for kind, *values in senders.setdefault(path, EventFile(path)).news():
                 if kind == "done":
@@ -188,7 +192,7 @@ def _follow(events: Path, process: subprocess.Popen[bytes], report: Reporter) ->
 
 
 def _launch_file(root: Path) -> Path:
-    """There is one for each set of devices, so jobs on the same set take turns."""
+    """Each set of devices has its own launch file, so jobs on the same set take turns."""
     path, devices = root / layout.LAUNCH, os.environ.get(DEVICES_VARIABLE, "").encode()
     return path.with_stem(f"{path.stem}-{zlib.crc32(devices):x}") if devices else path
 
@@ -201,5 +205,5 @@ def _gpus(runtime: Runtime) -> int:
 
 def _free_port() -> int:
     with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+        probe.bind((LOOPBACK, 0))
         return int(probe.getsockname()[1])
