@@ -5,13 +5,16 @@ import os
 import pty
 import signal
 import subprocess
+from contextlib import suppress
 
 import psutil
 import pytest
 
 from commands import BIN, ROOT, edit, fgrpo, repro, rows
 from faults import assert_no_process_in, differing
+from fgrpo.errors import InputError, JobError
 from fgrpo.jobs.plan import Plan
+from fgrpo.jobs.scheduler import slurm as scheduler
 from fgrpo.jobs.scheduler.slurm_task import resources
 from fgrpo.jobs.workspace import Workspace
 from job_runs import assert_same_training, details
@@ -133,3 +136,47 @@ def test_resources_come_from_the_runtime():
     assert [asked["train"][name] for name in names] == ["gpu", 2, "gpu:h100:8", 32, "240G"]
     assert [asked["drift"][name] for name in names] == ["gpu", 1, "gpu:h100:1", 4, "30G"]
     assert [asked["eval"][name] for name in names] == ["cpu", 1, None, 4, "30G"]
+
+
+@pytest.mark.parametrize(
+    "slurm", [{"partition": "a\nb"}, {"gpu": "a\rb"}, {"options": {"qos": "a\nb"}}]
+)
+def test_a_line_break_in_a_setting_is_refused(slurm):
+    with pytest.raises(InputError, match=r"runtime\.slurm\.\w+: must hold no line break"):
+        Workspace(ROOT).params({"runtime": {"slurm": slurm}})
+
+
+def test_a_job_is_submitted_again_only_once_slurm_says_that_it_has_ended(folder, monkeypatch):
+    """Stand-ins, since one machine has no second cluster, and root sees hidden partitions."""
+    (tools := folder.parent / "bin").mkdir()
+    monkeypatch.setenv("PATH", f"{tools}:{os.environ['PATH']}")
+    monkeypatch.setattr(scheduler, "QUEUE_SECONDS", 0)
+    monkeypatch.setattr(scheduler, "EVENT_SECONDS", 0)
+
+    def program(name, script):
+        (tools / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tools / name).chmod(0o755)
+
+    def by_id(answer):
+        program("squeue", f'case "$*" in "--clusters=far --jobs=1 "*) {answer};; esac')
+
+    def submissions_after_a_command():
+        pool = scheduler.SlurmPool(folder, params.runtime)
+        pool.start([job])
+        for _ in range(4):
+            list(pool.poll())
+        return len((tools / "calls").read_text().split())
+
+    program("srun", "")
+    program("sbatch", f"echo x >> {tools}/calls; echo Submitted batch job $(wc -l < {tools}/calls)")
+    edit(folder, {"runtime.slurm.options": {"clusters": "far"}, "train.steps": 99})
+    params = Workspace(folder).params()
+    job = next(job for job in Plan(params, folder).jobs if job.stage == "train")
+    for answer in ("", "echo No controller >&2; exit 1", f"echo '1|RUNNING|None|{job.name}|'", ""):
+        by_id(answer)
+        with suppress(JobError):
+            submissions_after_a_command()
+        assert (tools / "calls").read_text() == "x\n"
+    assert scheduler.in_flight(folder)[job.name].id == "1"
+    by_id("echo slurm_load_jobs error: Invalid job id specified >&2; exit 1")
+    assert submissions_after_a_command() == 2

@@ -65,6 +65,15 @@ class Slurm(Settings):
             raise ValueError(f"{min(taken)} is how fgrpo finds its jobs again")
         return options
 
+    @field_validator("*")
+    @classmethod
+    def _on_one_line(cls, value: object) -> object:
+        """Each value is written into a line of the job's script."""
+        for one in value.values() if isinstance(value, dict) else [value]:
+            if not str(one).isprintable():
+                raise ValueError(f"must hold no line break or control character, as {one!r} does")
+        return value
+
 
 class Runtime(Settings):
     """How the work is done. None of it is in a cache key."""

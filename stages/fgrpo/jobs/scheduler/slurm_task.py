@@ -16,7 +16,7 @@ from fgrpo.jobs.specs import Spec
 
 
 def resources(job: Spec, runtime: Runtime) -> dict[str, Any]:
-    """As submitit's parameters. Each node has one task, which starts that node's ranks."""
+    """A job's request, as submitit's parameters. Each node has one task, which starts its ranks."""
     slurm = runtime.slurm
     assert slurm
     model = loads_model(job, runtime)
