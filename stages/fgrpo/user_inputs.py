@@ -42,7 +42,8 @@ class UserInputs:
     """A folder for the checksums of large files, and of those that users' code has written."""
 
     def __post_init__(self) -> None:
-        self._present = cache(self.look_at)
+        self.present = cache(self.look_at)
+        """As `look_at`, but one instance looks at each input once."""
 
     @contextmanager
     def recording(self, folder: Path) -> Iterator[None]:
@@ -63,8 +64,8 @@ class UserInputs:
         return self._sort_out(folder)[0]
 
     def changed(self, record: Mapping[str, str]) -> list[str]:
-        """The keys that differ now. One instance looks at each input once."""
-        differing = [key for key, seen in record.items() if self._present(key) != seen]
+        """The keys that differ now."""
+        differing = [key for key, seen in record.items() if self.present(key) != seen]
         return [key for key in differing if not self._is_output(key)]
 
     def look_at(self, key: str) -> str:
@@ -83,7 +84,7 @@ class UserInputs:
 
     def _is_output(self, key: str) -> bool:
         """Whether the file is a cache that one job only read, and that another has written."""
-        return key in self._outputs and self._present(key) in {MISSING, *self._outputs[key]}
+        return key in self._outputs and self.present(key) in {MISSING, *self._outputs[key]}
 
     @cached_property
     def _outputs(self) -> dict[str, set[str]]:

@@ -5,9 +5,12 @@ import pytest
 
 from commands import ACTIVE, ROOT, edit, fgrpo, init, rows
 from fgrpo.config.catalogue import CATALOGUE
+from fgrpo.config.data import ProblemSettings
 from fgrpo.errors import InputError
+from fgrpo.files import write_text
 from fgrpo.jobs.scaffold import PRESETS
 from fgrpo.jobs.workspace import Workspace
+from fgrpo.prepare.sources import read_rows
 from fgrpo.tasks.task import MATH_PROMPT
 from graders import read, write_rows
 
@@ -200,3 +203,31 @@ def test_data_set_folders_overlap_and_an_unreachable_hub(tmp_path):
     assert (
         "Choose one with `split`" in fgrpo("prepare", "both", cwd=folder, env=env, status=2).stderr
     )
+
+
+def test_offline_a_hub_data_set_is_of_its_revision_or_refused(tmp_path, monkeypatch):
+    import datasets
+    import huggingface_hub
+
+    old, new = "a" * 40, "b" * 40
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    # What a download of the newer commit leaves behind.
+    file = write_rows(tmp_path / "rows.jsonl", [{"problem": "new", "answer": "1"}])
+    built = datasets.packaged_modules.json.Json(data_files=str(file), dataset_name="sums")
+    built.download_and_prepare(str(tmp_path / "cache/lab___sums/default/0.0.0" / new))
+    card = tmp_path / "hub/datasets--lab--sums"
+    for tag, commit in (("v1", old), ("v2", new)):
+        write_text(card / "refs" / tag, commit)
+        write_text(card / "snapshots" / commit / "README.md", "")
+
+    def problems(revision):
+        settings = ProblemSettings(source="lab/sums", revision=revision)
+        return [row.get("problem") for row in read_rows(settings, tmp_path)]
+
+    assert problems(None) == problems(new) == problems("v2") == ["new"]
+    for revision in (old, "v1", "v3"):
+        with pytest.raises(InputError, match=f"of commit {new}, and not of {revision}"):
+            problems(revision)

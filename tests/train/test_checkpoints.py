@@ -176,6 +176,20 @@ def test_weights_and_biases_gets_every_step(lab, monkeypatch):
         assert f"{value!r}"[:12].encode() in log.read_bytes()
 
 
+@pytest.mark.full
+def test_weights_and_biases_keeps_a_runs_id_only_when_it_resumes(lab, monkeypatch):
+    for name, value in {"MODE": "offline", "ERROR_REPORTING": "false"}.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    folder, counts = lab(), []
+    # The first attempt saves no state, so the second starts afresh. The third resumes.
+    for seconds in (999, 0, 0):
+        settings = {"runtime.wandb": "mazes", "runtime.checkpoint_seconds": seconds}
+        with pytest.raises(KeyboardInterrupt):
+            do(folder, TRAIN, settings, At(1, interrupt))
+        counts.append(len({log.name for log in folder.glob("artifacts/wandb/*/*/*.wandb")}))
+    assert counts == [1, 2, 2]
+
+
 def test_a_run_starts_from_another_runs_checkpoint_as_from_a_copy_of_it(lab):
     folder, copied, child = lab(), lab(), {"start_from": "grpo:2", "gamma": 1.0, "steps": 2}
     planned(folder, TRAIN, {"runs.fgrpo": child})

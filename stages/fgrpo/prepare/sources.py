@@ -43,9 +43,22 @@ def _load(settings: ProblemSettings, folder: Path | None) -> Any:
             return datasets.load_from_disk(str(folder))
         name = str(folder.resolve() if folder else settings.source)
         revision = None if folder else settings.revision
-        return datasets.load_dataset(name, settings.subset, split=settings.split, revision=revision)
+        builder = datasets.load_dataset_builder(name, settings.subset, revision=revision)
+        if revision and type(builder).__name__ == "Cache":
+            _require_revision(name, revision, builder.hash)
+        builder.download_and_prepare()
+        return builder.as_dataset(settings.split)
     except Exception as error:  # from datasets, the hub client, its HTTP library and pyarrow
         raise InputError(f"{_advice(settings, folder, error)}\n{error}") from None
+
+
+def _require_revision(name: str, revision: str, commit: str) -> None:
+    """Without the hub, `datasets` takes its latest copy, whatever the revision."""
+    from huggingface_hub import try_to_load_from_cache
+
+    card = try_to_load_from_cache(name, "README.md", revision=revision, repo_type="dataset")
+    if not commit.startswith(Path(card).parent.name if isinstance(card, str) else revision):
+        raise ConnectionError(f"The latest copy here is of commit {commit}, and not of {revision}.")
 
 
 def _advice(settings: ProblemSettings, folder: Path | None, error: Exception) -> str:

@@ -1,11 +1,12 @@
 """Where a run's steps go as they come: its log, TensorBoard, Weights & Biases, and the user."""
 
+import secrets
 from contextlib import ExitStack
 from typing import Any
 
 from fgrpo import layout
 from fgrpo.errors import InputError, import_extra
-from fgrpo.files import flush
+from fgrpo.files import flush, write_text
 from fgrpo.jobs.specs import TrainSpec
 from fgrpo.jobs.specs.job import Job
 from fgrpo.train.board import Board
@@ -16,20 +17,22 @@ _SHOWN = ("reward", "entropy", "active_groups")
 
 
 class Tracker:
-    """Only the first rank writes."""
+    """Records each step of a run. Only the first rank writes."""
 
     def __init__(self, spec: TrainSpec, job: Job, stack: ExitStack) -> None:
         self._spec, self._job, self._stack = spec, job, stack
-        wanted = job.runtime.wandb and job.ranks.first
-        self._wandb = stack.enter_context(_wandb_run(spec, job)) if wanted else None
+        self._wandb: Any = None
         self._shown = (*_SHOWN, *(f"pass@1/{data}" for data in spec.train.eval_data))
         self._log: RunLog | None = None
         self.figures: dict[str, float] = {}
-        """The latest of each, for the progress line."""
+        """The latest value of each metric on the progress line."""
 
     def resume(self, done: int) -> None:
+        """Goes on after the `done` steps of an earlier attempt, if any."""
         job = self._job
         if job.ranks.first:
+            if job.runtime.wandb:
+                self._wandb = self._stack.enter_context(_wandb_run(self._spec, job, done))
             self._log = RunLog(job.scratch, done)
             self._board = Board(job.root / layout.tensorboard(self._spec.key))
             self._stack.callback(self._board.close)
@@ -61,7 +64,10 @@ class Tracker:
         self.figures = self.figures | {k: v for k, v in found.items() if v is not None}
 
 
-def _wandb_run(spec: TrainSpec, job: Job) -> Any:
+def _wandb_run(spec: TrainSpec, job: Job, done: int) -> Any:
+    """W&B ignores steps that go backwards, so only an attempt that resumes keeps the run's id."""
+    if not (id_file := job.scratch / "wandb-id").exists() or not done:
+        write_text(id_file, secrets.token_hex(8))
     wandb = import_extra("wandb", "wandb")
     (folder := job.root / "artifacts/wandb").mkdir(parents=True, exist_ok=True)
     try:
@@ -69,7 +75,7 @@ def _wandb_run(spec: TrainSpec, job: Job) -> Any:
             project=job.runtime.wandb,
             name=spec.key,
             group=spec.parts.run,
-            id=job.work.name,  # the same after a kill, so the curves go on
+            id=id_file.read_text(),
             resume="allow",
             config=spec.train.model_dump() | {"seed": spec.seed},
             dir=folder,
