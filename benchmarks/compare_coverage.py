@@ -16,8 +16,7 @@ from fgrpo.compare.load.pairing import Benchmark
 from fgrpo.compare.load.study import Study
 from fgrpo.compare.testing.methods import matched
 from fgrpo.compare.testing.power import power_rows
-from fgrpo.compare.testing.significance import rows_of
-from fgrpo.compare.testing.wording import marked
+from fgrpo.compare.testing.significance import changes
 from fgrpo.config.compare import Compare
 from fgrpo.formats.counts import ProblemCounts
 from fgrpo.stats.band import band, band_ks, moments
@@ -95,8 +94,8 @@ def band_coverage(case: Pair, trials: int) -> float:
     truth, held = case.truth(ks), 0
     for _ in range(trials):
         b = sampled(case.rates(rng), rng)
-        changes = np.column_stack([b.change(("a", "b"), k) for k in ks])
-        low, high = band([moments(changes, np.array(ks) / N, b.name, 0.05)], 0.05)
+        deltas = np.column_stack([b.change(("a", "b"), k) for k in ks])
+        low, high = band([moments(deltas, np.array(ks) / N, b.name, 0.05)], 0.05)
         held += bool(((low <= truth) & (truth <= high)).all())
     return held / trials
 
@@ -146,11 +145,9 @@ def matched_coverage(case: Sweep, trials: int) -> tuple[float, float]:
     for _ in range(trials):
         b = sampled(case.rates(rng, case.seeds), rng)
         entries = list(matched(Study([b], {}, [("a0", "b0")], [], Compare(k=[K])), methods))
-        truth = [np.interp(e["pass_at_1"], grid, curves[e["method"]]) for e in entries]
-        own += [e["low"] <= t <= e["high"] for e, t in zip(entries, truth, strict=True)]
-        change.append(
-            entries[1]["seeds"]["low"] <= truth[1] - truth[0] <= entries[1]["seeds"]["high"]
-        )
+        truth = [np.interp(e.pass_at_1, grid, curves[e.method]) for e in entries]
+        own += [e.low <= t <= e.high for e, t in zip(entries, truth, strict=True)]
+        change.append(entries[1].seeds.low <= truth[1] - truth[0] <= entries[1].seeds.high)
     return float(np.mean(own)), float(np.mean(change))
 
 
@@ -179,8 +176,8 @@ def power_reached(lever: str, k: int, case: Pair, trials: int) -> float:
         rates = {f"{run}{i}": table for i in range(10) for run, table in grown.rates(rng).items()}
         pairs = [(f"a{i}", f"b{i}") for i in range(10)]
         settings = Compare(k=[k], m=design.samples, resamples=1000)
-        rows = rows_of(Study([sampled(rates, rng, design.samples)], {}, pairs, [], settings))
-        shown += [marked(row, "all", 0.05) for row in rows]
+        rows = changes(Study([sampled(rates, rng, design.samples)], {}, pairs, [], settings))
+        shown += [row.significant for row in rows]
     return float(np.mean(shown))
 
 

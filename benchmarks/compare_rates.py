@@ -15,8 +15,8 @@ from scipy.special import expit
 
 from fgrpo.compare.load.pairing import Benchmark
 from fgrpo.compare.load.study import Study
-from fgrpo.compare.testing.significance import rows_of
-from fgrpo.compare.testing.wording import QUESTIONS
+from fgrpo.compare.record import TESTS
+from fgrpo.compare.testing.significance import changes
 from fgrpo.config.compare import Compare
 from fgrpo.formats.counts import ProblemCounts
 from fgrpo.stats.result import Counts, SeedCounts
@@ -101,9 +101,10 @@ def rates(case: Scenario, effect: float, trials: int, subsampling: bool = True) 
         ]
         averages = {"all": [b.name for b in benchmarks]} if case.benchmarks > 1 else {}
         starts = [] if case.seeds[0] else [baseline for baseline, _ in pairs]
-        rows += rows_of(Study(benchmarks, averages, pairs, starts, settings))[-AT_ONCE:]
-    tests = [test for test in QUESTIONS if rows[0][test]]
-    return {test: float(np.mean([row[test]["p"] < 0.05 for row in rows])) for test in tests}
+        rows += changes(Study(benchmarks, averages, pairs, starts, settings))[-AT_ONCE:]
+    return {
+        test: float(np.mean([row.tests[test].p < 0.05 for row in rows])) for test in rows[0].tests
+    }
 
 
 def main() -> None:
@@ -113,7 +114,7 @@ def main() -> None:
     print("| Scenario | Resampling | Problems | Seeds |\n| --- | --- | --- | --- |")
     for name, case in SCENARIOS.items():
         null, power = rates(case, 0, trials), rates(case, EFFECT, trials // 4)
-        cells = dict.fromkeys(QUESTIONS, "")
+        cells = dict.fromkeys(TESTS, "")
         for test in null:
             shown = f"{100 * null[test]:.1f}"
             cells[test] = f"{shown} / {100 * power[test]:.0f}"

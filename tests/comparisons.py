@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from fgrpo.compare.load.study import RunRecord
+from fgrpo.compare.load.study import RunRecord, study_of
 from fgrpo.compare.testing.build import compare
 from fgrpo.config.compare import Compare
 from fgrpo.formats.counts import ProblemCounts
@@ -23,8 +23,13 @@ def run_of(n=16, **benchmarks):
     )
 
 
+def record_of(baseline, run, **settings):
+    return compare(study_of({"a": baseline, "b": run}, [("a", "b")], Compare(**settings)))
+
+
 def compared(baseline, run, **settings):
-    return compare({"a": baseline, "b": run}, [("a", "b")], Compare(**settings)).comparison
+    """The comparison as `--format json` prints it."""
+    return record_of(baseline, run, **settings).as_dict()
 
 
 def study_runs(methods, rates, seeds=3, steps=(), problems=40, n=64):
@@ -48,6 +53,5 @@ def study_runs(methods, rates, seeds=3, steps=(), problems=40, n=64):
 
 def studied(runs, records, **settings):
     baseline, *others = (name for name in runs if name != "base" and ":" not in name)
-    return compare(
-        runs, [(baseline, run) for run in ["base", *others]], Compare(**settings), records
-    )
+    pairs = [(baseline, run) for run in ["base", *others]]
+    return compare(study_of(runs, pairs, Compare(**settings), records))

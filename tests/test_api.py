@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 import fgrpo
-from fgrpo.compare.stored import answers_given
 from fgrpo.errors import InputError
+from fgrpo.jobs.store.runs import answers_given
 from fgrpo.stats.votes import Answers
 from stored import unpack
 

@@ -16,7 +16,7 @@ from commands import ROOT
         (
             "fgrpo_cli.commands.compare_routes, fgrpo.prepare.stage, fgrpo.evaluate.stage, "
             "fgrpo.train.start, fgrpo.evaluate.responses, "
-            "fgrpo_cli.commands.without_workspace, fgrpo.grading.worker, fgrpo.tasks.math.checker",
+            "fgrpo.jobs.standalone, fgrpo.grading.worker, fgrpo.tasks.math.checker",
             "torch dvc",
         ),
     ],

@@ -3,26 +3,24 @@
 What needs a workspace is imported where it is used, which keeps comparing files quick.
 """
 
-import json
-import math
 import os
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import typer
 
 from fgrpo import layout
-from fgrpo.compare.load.arguments import pairs_of, sources_of, with_repeats
-from fgrpo.compare.load.pairing import Pair
-from fgrpo.compare.load.study import RunRecord, checkpoint_of
-from fgrpo.compare.testing.build import Comparison, compare
+from fgrpo.compare.load.arguments import Arguments
+from fgrpo.compare.load.study import RunRecord, Study, checkpoint_of, study_of
+from fgrpo.compare.record import ComparisonRecord
+from fgrpo.compare.testing.build import compare
 from fgrpo.config.base import Settings
 from fgrpo.config.compare import Compare
 from fgrpo.config.names import job_key
 from fgrpo.config.validation import validate
 from fgrpo.errors import InputError
-from fgrpo.formats.results import Results, read_results
+from fgrpo.formats.results import Results
 from fgrpo.formats.samples.scores import Scoring
 from fgrpo.jobs.params_file import Overrides, overridden
 from fgrpo_cli.output.console import ConsoleReporter, say
@@ -35,22 +33,7 @@ class _FileSettings(Settings):
     compare: Compare = Compare()
 
 
-class Loaded(NamedTuple):
-    runs: dict[str, Results]
-    pairs: list[Pair]
-    settings: Compare
-    records: dict[str, RunRecord]
-
-
-def scoring_of(
-    metric: str | None, threshold: float | None, encoding: str | None, seeds: str | None
-) -> Scoring:
-    if threshold is not None and not math.isfinite(threshold):
-        raise InputError(f"--threshold takes a number, not {threshold}.")
-    return Scoring(metric, threshold, encoding, seeds)
-
-
-def run_compare_job(spec: Path) -> Comparison:
+def run_compare_job(spec: Path) -> ComparisonRecord:
     from fgrpo.jobs.run.repro import run_job
     from fgrpo.jobs.workspace import Workspace
 
@@ -58,7 +41,7 @@ def run_compare_job(spec: Path) -> Comparison:
     return stored_comparison(Workspace.find().root)
 
 
-def compare_planned(overrides: Overrides, report: Path | None, dry_run: bool) -> Comparison:
+def compare_planned(overrides: Overrides, report: Path | None, dry_run: bool) -> ComparisonRecord:
     from fgrpo.jobs.driver import Driver
     from fgrpo.jobs.workspace import Workspace
 
@@ -67,35 +50,26 @@ def compare_planned(overrides: Overrides, report: Path | None, dry_run: bool) ->
     return stored_comparison(driver.workspace.root, report)
 
 
-def stored_comparison(root: Path, report: Path | None = None) -> Comparison:
-    """Of the finished compare job. It also says where the report is."""
+def stored_comparison(root: Path, report: Path | None = None) -> ComparisonRecord:
+    """The finished compare job's result. This also says where the report is."""
     stored = root / layout.COMPARISON
-    comparison: Comparison = json.loads((stored / "comparison.json").read_bytes())
+    comparison = ComparisonRecord.from_json((stored / "comparison.json").read_bytes())
     if report and not report.resolve().is_relative_to(stored.resolve()):
         stored = shutil.copytree(stored, report, dirs_exist_ok=True)
     _say_where(stored)
     return comparison
 
 
-def compare_named(
-    arguments: list[str],
-    paired: bool,
-    scoring: Scoring,
-    overrides: Overrides,
-    report: Path | None,
-    dry_run: bool,
-    edits: Overrides | None = None,
-) -> Comparison:
-    """Computed on the spot from cached counts, which leaves the workspace's own table alone."""
-    loaded = load_named(arguments, paired, scoring, overrides, dry_run, edits)
+def compare_now(study: Study, report: Path | None) -> ComparisonRecord:
+    """Compares on the spot, which leaves the workspace's own table alone."""
     with ConsoleReporter("compare") as reporter:
-        compared = compare(*loaded, reporter)
+        comparison = compare(study, reporter)
     if report:
         from fgrpo.compare.report.page import write_report
 
-        write_report(compared, report)
+        write_report(study, comparison, report)
         _say_where(report)
-    return compared.comparison
+    return comparison
 
 
 def load_named(
@@ -106,29 +80,29 @@ def load_named(
     dry_run: bool,
     edits: Overrides | None = None,
     counts_only: bool = False,
-) -> Loaded:
+) -> Study:
     """Reads files, and brings the evaluations of a workspace's runs up to date.
 
     `edits` are saved to params.yaml.
     """
     if chosen := overrides.keys() & {"compare.baseline", "compare.runs", "compare.pairs"}:
         raise InputError(f"Give either names or {min(chosen)}, not both.")
-    if any(run.endswith(":all") for run in sources_of(arguments).runs):
+    if any(run.endswith(":all") for run in Arguments(arguments).runs):
         arguments = _with_checkpoints(arguments, paired, overrides)
-    sources = sources_of(arguments)
-    pairs = pairs_of(sources.names, paired)
-    files = {name: read_results(paths, scoring) for name, paths in sources.files.items()}
+    named = Arguments(arguments)
+    pairs, files = named.pairs(paired), named.read_files(scoring)
     for note in dict.fromkeys(note for results in files.values() for note in results.notes):
         say(note)
-    if sources.runs:
-        loaded = _from_workspace(sources.runs, overrides, dry_run, edits, counts_only)
-    else:
-        settings = validate(_FileSettings, overridden({}, overrides), "options").compare
-        loaded = Loaded({}, [], settings, {})
-        if dry_run:
-            say("Nothing to run: only files are compared.")
-            raise typer.Exit
-    return loaded._replace(runs=with_repeats(files | loaded.runs, pairs), pairs=pairs)
+    if named.runs:
+        runs, records, settings = _from_workspace(
+            named.runs, overrides, dry_run, edits, counts_only
+        )
+        return study_of(files | runs, pairs, settings, records)
+    settings = validate(_FileSettings, overridden({}, overrides), "options").compare
+    if dry_run:
+        say("Nothing to run: only files are compared.")
+        raise typer.Exit
+    return study_of(files, pairs, settings)
 
 
 def _workspace(run: str) -> "Workspace":
@@ -145,17 +119,17 @@ def _with_checkpoints(arguments: list[str], paired: bool, overrides: Overrides) 
 
     if paired:
         raise InputError("--pairs takes one checkpoint at a time, as in grpo:200, and not all.")
-    runs = sources_of(arguments).runs
+    runs = Arguments(arguments).runs
     names = {run: expanded(_workspace(run), [run], overrides) for run in runs}
     return [name for argument in arguments for name in names.get(argument, [argument])]
 
 
 def _from_workspace(
     runs: list[str], overrides: Overrides, dry_run: bool, edits: Overrides | None, counts_only: bool
-) -> Loaded:
+) -> tuple[dict[str, Results], dict[str, RunRecord], Compare]:
     workspace = _workspace(runs[0])
-    from fgrpo.compare.stored import load_runs
     from fgrpo.jobs.driver import Driver
+    from fgrpo.jobs.store.runs import load_runs
     from fgrpo.jobs.targets import with_steps
 
     driver = Driver(workspace, with_steps(workspace, runs, overrides), edits)
@@ -173,7 +147,7 @@ def _from_workspace(
         named = {checkpoint_of(run)[0] for run in runs}
         kept = {method: [run for run in of if run in named] for method, of in methods.items()}
         methods = {method: of for method, of in kept.items() if of}
-    return Loaded(results, [], params.compare.model_copy(update={"methods": methods}), records)
+    return results, records, params.compare.model_copy(update={"methods": methods})
 
 
 def _say_where(folder: Path) -> None:

@@ -1,67 +1,71 @@
+import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Option
 
 from fgrpo.errors import InputError
 from fgrpo_cli.commands import options as shared
-from fgrpo_cli.commands.options import Format
+from fgrpo_cli.commands.options import Flag, Format, Given, with_flags
 
 if TYPE_CHECKING:
     import polars as pl
 
+_SAMPLING = (
+    Flag("rollout.n", int, "Samples a problem."),
+    Flag("rollout.temperature", float, "The sampling temperature."),
+    Flag("rollout.max_new_tokens", int, "The longest response."),
+)
+_MODEL = (
+    Flag(
+        "model.source",
+        str,
+        "Sample this hub id, model folder or adapter folder, with no workspace.",
+        "model",
+    ),
+    Flag("base_model", str, "What an adapter was trained on, if it does not say."),
+    *shared.PROMPTING,
+    Flag("server.url", str, "Sample from a server that holds --model.", "server", "URL"),
+    Flag("server.model", str, "Its name on that server.", "served_model"),
+)
+_GOLDS = (
+    Flag("data.file", Path, "The file with their golds.", "problems", parse=str),
+    *shared.READING,
+    Flag("data.reward", str, "Your own, as file.py:function."),
+)
+_COLUMNS = (
+    Flag("id_column", str, "Where a response names its problem."),
+    Flag("response_column", str, "Where the file has the text."),
+    shared.SEEDS,
+)
 
+
+@with_flags
 def evaluate(
     runs: shared.Runs = None,
+    *,
     data: Annotated[
         list[str] | None,
-        typer.Option(
+        Option(
             help="A name under `data`; by default the benchmarks. With --model, a file, a hub id "
             "or a name such as math500."
         ),
     ] = None,
-    n: shared.Samples = None,
-    temperature: shared.Temperature = None,
     seed: shared.Seed = None,
-    model: Annotated[
-        str | None,
-        typer.Option(help="Sample this hub id, model folder or adapter folder, with no workspace."),
-    ] = None,
-    base_model: Annotated[
-        str | None, typer.Option(help="What an adapter was trained on, if it does not say.")
-    ] = None,
-    max_new_tokens: Annotated[int | None, typer.Option(help="The longest response.")] = None,
-    prompt_template: shared.PromptTemplate = None,
-    no_chat: shared.NoChat = False,
-    stop: shared.Stop = None,
-    server: Annotated[
-        str | None, typer.Option(metavar="URL", help="Sample from a server that holds --model.")
-    ] = None,
-    served_model: Annotated[str | None, typer.Option(help="Its name on that server.")] = None,
+    sampling: Annotated[Given, _SAMPLING],
+    model: Annotated[Given, _MODEL],
     responses: Annotated[
-        Path | None,
-        typer.Option(help="Grade this file or folder of generations, with no workspace."),
+        Path | None, Option(help="Grade this file or folder of generations, with no workspace.")
     ] = None,
-    problems: Annotated[Path | None, typer.Option(help="The file with their golds.")] = None,
-    task: shared.Task = None,
-    problem_column: shared.ProblemColumn = None,
-    answer_column: shared.AnswerColumn = None,
-    first_option: shared.FirstOption = None,
-    id_column: Annotated[
-        str | None, typer.Option(help="Where a response names its problem.")
-    ] = None,
-    response_column: Annotated[
-        str | None, typer.Option(help="Where the file has the text.")
-    ] = None,
-    seeds: shared.Seeds = None,
-    encoding: shared.Encoding = None,
-    reward: Annotated[str | None, typer.Option(help="Your own, as file.py:function.")] = None,
-    benchmark: Annotated[str | None, typer.Option(help="Its name in the counts table.")] = None,
+    golds: Annotated[Given, _GOLDS],
+    columns: Annotated[Given, _COLUMNS],
+    benchmark: Annotated[str | None, Option(help="Its name in the counts table.")] = None,
     out: Annotated[
-        Path | None, typer.Option(dir_okay=False, help="Write the counts to this CSV file.")
+        Path | None, Option(dir_okay=False, help="Write the counts to this CSV file.")
     ] = None,
     verdicts: Annotated[
-        Path | None, typer.Option(dir_okay=False, help="Write each verdict to this JSONL.")
+        Path | None, Option(dir_okay=False, help="Write each verdict to this JSONL.")
     ] = None,
     assignments: shared.SetOption = None,
     dry_run: shared.DryRun = False,
@@ -72,60 +76,43 @@ def evaluate(
     from fgrpo.formats.samples.scores import Scoring
     from fgrpo.jobs.params_file import parse_overrides
     from fgrpo.jobs.run.repro import run_job
-    from fgrpo_cli.commands.without_workspace import grade_file
+    from fgrpo.jobs.standalone import Outputs, evaluate_model, grade_file
+    from fgrpo_cli.output.console import ConsoleReporter, say
+    from fgrpo_cli.output.streams import stdout_to_stderr
     from fgrpo_cli.output.tables import print_curves
 
-    sampling = {"rollout.n": n, "rollout.temperature": temperature}
-    sampling["rollout.max_new_tokens"] = max_new_tokens
-    asking = {
-        "model.source": model,
-        "base_model": base_model,
-        "data.prompt_template": prompt_template,
-        "data.chat": False if no_chat else None,
-        "data.stop": stop or None,
-        "server.url": server,
-        "server.model": served_model,
-    }
-    reading = {
-        "data.file": problems and str(problems),
-        "data.task": task,
-        "data.problem_column": problem_column,
-        "data.answer_column": answer_column,
-        "data.first_option": first_option,
-        "data.encoding": encoding,
-        "data.reward": reward,
-    }
-    scoring = Scoring(seeds=seeds, id_column=id_column, response_column=response_column)
+    overrides = parse_overrides(assignments, sampling | model | golds)
+    outputs = Outputs(out, verdicts, dry_run)
     if spec:
         run_job(spec, "eval")
         return
-    if model is not None:
-        from fgrpo_cli.commands.evaluate_model import evaluate_model
-
-        if runs or shared.any_given(seed, responses, problems, *scoring):
+    if (name := model.get("model.source")) is not None:
+        if runs or seed is not None or responses or "data.file" in golds or columns:
             raise InputError("--model takes no runs, --seed, --problems or options of --responses.")
         if not data or len(data) > 1:
             raise InputError(
                 "--model needs one --data: a file, a hub id or a name such as math500."
             )
-        overrides = parse_overrides(assignments, sampling | reading | asking)
-        counts = evaluate_model(data[0], overrides, benchmark, [out, verdicts], dry_run)
-        rows = _file_rows(model, counts)
-    elif shared.any_given(*asking.values()):
+        if not sys.stderr.isatty():
+            os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+        with stdout_to_stderr():
+            counts = evaluate_model(data[0], overrides, benchmark, outputs, ConsoleReporter, say)
+    elif model:
         raise InputError("These options go with --model. In a workspace, they are settings.")
-    elif responses:
-        if runs or data or shared.any_given(seed, *sampling.values()):
+    elif name := responses:
+        if runs or data or seed is not None or sampling:
             raise InputError(
                 "--responses takes no runs, --data, --n, --temperature, --max-new-tokens or --seed."
             )
-        overrides = parse_overrides(assignments, reading)
-        counts = grade_file(responses, overrides, benchmark, scoring, [out, verdicts], dry_run)
-        rows = _file_rows(str(responses), counts)
-    elif shared.any_given(*reading.values(), *scoring, benchmark, out, verdicts):
+        with ConsoleReporter("eval") as report:
+            counts = grade_file(name, overrides, benchmark, Scoring(**columns), outputs, report)
+    elif golds or columns or benchmark or out or verdicts:
         raise InputError("These options grade a file of generations: give it with --responses.")
     else:
-        rows = _run_rows(runs, data, seed, parse_overrides(assignments, sampling), dry_run)
-    print_curves(rows, form)
+        print_curves(_run_rows(runs, data, seed, overrides, dry_run), form)
+        return
+    if counts is not None:
+        print_curves(_file_rows(str(name), counts), form)
 
 
 def _run_rows(

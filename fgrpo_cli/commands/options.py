@@ -1,8 +1,12 @@
 """Options that several commands share."""
 
+from collections.abc import Callable
 from enum import StrEnum
+from functools import wraps
+from inspect import Parameter, Signature, signature
+from operator import not_
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple, get_args
 
 import typer
 
@@ -50,32 +54,62 @@ Samples = Annotated[int | None, typer.Option("--n", help="Samples a problem.")]
 Temperature = Annotated[float | None, typer.Option(help="The sampling temperature.")]
 Seed = Annotated[int | None, typer.Option(help="Only this training seed.")]
 
-Task = Annotated[
-    str | None,
-    typer.Option(help="Such as math, choice or countdown; by default found from columns."),
-]
-ProblemColumn = Annotated[str | None, typer.Option(help="Where the file has the question.")]
-AnswerColumn = Annotated[str | None, typer.Option(help="Where the file has the gold.")]
-FirstOption = Annotated[
-    int | None, typer.Option(help="0 or 1, where a multiple-choice gold is a position.")
-]
-PromptTemplate = Annotated[
-    str | None, typer.Option(help="Jinja that builds the prompt from a row's columns.")
-]
-NoChat = Annotated[bool, typer.Option("--no-chat", help="Use raw text, as base models need.")]
-Stop = Annotated[list[str] | None, typer.Option(help="A string that ends a response.")]
-Encoding = Annotated[str | None, typer.Option(help="The files' encoding, such as cp1250.")]
-Seeds = Annotated[
-    str | None, typer.Option(help="What a `seed` column of samples holds: training or sampling.")
-]
-
-Ks = Annotated[str | None, typer.Option(help="Such as 1,256 or 1-16; by default 1 and m.")]
-Alpha = Annotated[float | None, typer.Option(help="The significance level.")]
-Overlap = Annotated[bool, typer.Option("--overlap", help="Use the problems in common.")]
-PairBy = Annotated[str | None, typer.Option(help="Pair problems by id or by text.")]
-Metric = Annotated[str | None, typer.Option(help="Where files have their verdicts.")]
-Threshold = Annotated[float | None, typer.Option(help="A file's lowest correct score.")]
+Given = dict[str, Any]
+"""The values of the flags that were given, by setting."""
 
 
-def any_given(*values: object) -> bool:
-    return any(value is not None for value in values)
+class Flag(NamedTuple):
+    """A flag that is short for one setting, and is by default named after it."""
+
+    setting: str
+    kind: Any
+    help: str
+    name: str = ""
+    metavar: str | None = None
+    parse: Callable[[Any], object] = lambda value: value
+
+    @property
+    def parameter(self) -> Parameter:
+        name = self.name or self.setting.rpartition(".")[2]
+        option = typer.Option(f"--{name.replace('_', '-')}", help=self.help, metavar=self.metavar)
+        annotation: Any = Annotated[self.kind | None, option]
+        return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def with_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer each parameter of the type `Annotated[Given, flags]` as those flags."""
+    groups, shown = dict[str, dict[str, Flag]](), list[Parameter]()
+    for name, parameter in signature(command).parameters.items():
+        kind, flags = get_args(parameter.annotation)
+        if kind == Given:
+            groups[name] = {flag.parameter.name: flag for flag in flags}
+            shown += [flag.parameter for flag in flags]
+        else:
+            shown.append(parameter)
+
+    @wraps(command)
+    def call(**values: Any) -> None:
+        for name, flags in groups.items():
+            given = [(flag, values.pop(key)) for key, flag in flags.items()]
+            values[name] = {f.setting: f.parse(value) for f, value in given if value is not None}
+        command(**values)
+
+    call.__signature__ = Signature(shown)  # type: ignore[attr-defined]
+    call.__annotations__ = {parameter.name: parameter.annotation for parameter in shown}
+    return call
+
+
+ENCODING = Flag("data.encoding", str, "The files' encoding, such as cp1250; by default UTF-8.")
+SEEDS = Flag("seeds", str, "What a `seed` column of samples holds: training or sampling.")
+READING = (
+    Flag("data.task", str, "Such as math, choice or countdown; by default found from columns."),
+    Flag("data.problem_column", str, "Where the file has the question."),
+    Flag("data.answer_column", str, "Where the file has the gold."),
+    Flag("data.first_option", int, "0 or 1, where a multiple-choice gold is a position."),
+    ENCODING,
+)
+PROMPTING = (
+    Flag("data.prompt_template", str, "Jinja that builds the prompt from a row's columns."),
+    Flag("data.chat", bool, "Use raw text, as base models need.", "no_chat", parse=not_),
+    Flag("data.stop", list[str], "A string that ends a response."),
+)

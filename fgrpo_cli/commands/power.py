@@ -6,12 +6,13 @@ from typer import Argument, Option
 
 from fgrpo.errors import InputError
 from fgrpo_cli.commands import options as shared
-from fgrpo_cli.commands.compare import whole_numbers
-from fgrpo_cli.commands.options import Format
+from fgrpo_cli.commands.compare import PAIRING, SCORING
+from fgrpo_cli.commands.options import Format, Given, with_flags
 
 _LEVERS = ("problems", "samples", "seeds")
 
 
+@with_flags
 def power(
     runs: Annotated[
         list[str],
@@ -21,24 +22,19 @@ def power(
     wanted: Annotated[
         float, Option("--power", help="The chance with which a change is to be detected.")
     ] = 0.8,
-    k: shared.Ks = None,
-    alpha: shared.Alpha = None,
-    overlap: shared.Overlap = False,
-    pair_by: shared.PairBy = None,
-    metric: shared.Metric = None,
-    threshold: shared.Threshold = None,
-    encoding: shared.Encoding = None,
-    seeds: shared.Seeds = None,
+    *,
+    pairing: Annotated[Given, PAIRING],
+    scoring: Annotated[Given, SCORING],
     assignments: shared.SetOption = None,
     dry_run: shared.DryRun = False,
     form: shared.FormatOption = Format.TABLE,
 ) -> None:
     """Say what change two runs could show, and how many problems, samples or seeds one needs."""
-    from fgrpo.compare.load.arguments import sources_of
-    from fgrpo.compare.testing.build import study_of
+    from fgrpo.compare.load.arguments import Arguments
     from fgrpo.compare.testing.power import power_rows, rough_estimates
+    from fgrpo.formats.samples.scores import Scoring
     from fgrpo.jobs.params_file import parse_overrides
-    from fgrpo_cli.commands.compare_routes import load_named, scoring_of
+    from fgrpo_cli.commands.compare_routes import load_named
     from fgrpo_cli.output.console import say
     from fgrpo_cli.output.tables import print_json
 
@@ -46,15 +42,12 @@ def power(
         raise InputError(f"--delta is in points, above 0 and below 100, and not {delta:g}.")
     if not 0.5 <= wanted < 1:
         raise InputError(f"--power is a chance, at least 0.5 and below 1, and not {wanted:g}.")
-    if len(names := set(sources_of(runs).names)) != 2 or any(n.endswith(":all") for n in names):
+    if len(names := set(Arguments(runs).names)) != 2 or any(n.endswith(":all") for n in names):
         raise InputError("Name two different runs or files: a baseline, and a run.")
-    given = {"k": whole_numbers(k), "alpha": alpha, "overlap": overlap or None, "pair_by": pair_by}
-    overrides = parse_overrides(assignments, {f"compare.{key}": given[key] for key in given})
-    scoring = scoring_of(metric, threshold, encoding, seeds)
-    loaded = load_named(runs, False, scoring, overrides, dry_run, counts_only=True)
-    study, warnings = study_of(*loaded)
+    overrides = parse_overrides(assignments, pairing)
+    study = load_named(runs, False, Scoring(**scoring), overrides, dry_run, counts_only=True)
     rows, level = list(power_rows(study, delta and delta / 100, wanted)), study.settings.alpha
-    warnings += rough_estimates(study)
+    warnings = [*study.warnings, *rough_estimates(study)]
     for warning in warnings:
         say(f"Warning: {warning}")
     if form is Format.JSON:

@@ -5,26 +5,26 @@ import typer
 
 from fgrpo.errors import InputError
 from fgrpo_cli.commands import options as shared
-from fgrpo_cli.commands.options import Format
+from fgrpo_cli.commands.options import Flag, Format, Given, with_flags
+
+_READING = (
+    Flag("data.file", Path, "Convert this file, with no workspace.", parse=str),
+    *shared.READING,
+    *shared.PROMPTING,
+    Flag("data.max_prompt_tokens", int, "Drop longer prompts."),
+)
 
 
+@with_flags
 def prepare(
     names: Annotated[
         list[str] | None, typer.Argument(metavar="[DATA]...", help="Data sets; by default all.")
     ] = None,
-    file: Annotated[Path | None, typer.Option(help="Convert this file, with no workspace.")] = None,
+    *,
+    reading: Annotated[Given, _READING],
     out: Annotated[
         Path | None, typer.Option(dir_okay=False, help="The JSONL file that --file becomes.")
     ] = None,
-    task: shared.Task = None,
-    problem_column: shared.ProblemColumn = None,
-    answer_column: shared.AnswerColumn = None,
-    first_option: shared.FirstOption = None,
-    prompt_template: shared.PromptTemplate = None,
-    no_chat: shared.NoChat = False,
-    stop: shared.Stop = None,
-    encoding: shared.Encoding = None,
-    max_prompt_tokens: Annotated[int | None, typer.Option(help="Drop longer prompts.")] = None,
     tokenizer: Annotated[
         str | None,
         typer.Option(
@@ -42,35 +42,48 @@ def prepare(
     """Turn data sets into prompts and gold answers, and report what was left out."""
     from fgrpo.jobs.params_file import parse_overrides
     from fgrpo.jobs.run.repro import run_job
-    from fgrpo_cli.commands.without_workspace import convert_file
     from fgrpo_cli.output.tables import print_prepared
 
-    flags = {
-        "data.file": file and str(file),
-        "data.task": task,
-        "data.problem_column": problem_column,
-        "data.answer_column": answer_column,
-        "data.first_option": first_option,
-        "data.prompt_template": prompt_template,
-        "data.chat": False if no_chat else None,
-        "data.stop": stop or None,
-        "data.encoding": encoding,
-        "data.max_prompt_tokens": max_prompt_tokens,
-    }
+    overrides = parse_overrides(assignments, reading)
     if spec:
         run_job(spec, "prepare", "overlap")
-    elif file and (out or show) and not names:
-        if row := convert_file(parse_overrides(assignments, flags), tokenizer, out, show, dry_run):
+    elif "data.file" in reading and (out or show) and not names:
+        if row := _convert_file(overrides, tokenizer, out, show, dry_run):
             print_prepared([row], form)
-    elif out or (tokenizer and not show) or shared.any_given(*flags.values()):
+    elif out or (tokenizer and not show) or reading:
         raise InputError(
             "These options convert one file: give --file and --out, and no data set's name. "
             "In a workspace, they are settings under `data`."
         )
     elif show:
-        _show_named(names, tokenizer, parse_overrides(assignments), dry_run)
+        _show_named(names, tokenizer, overrides, dry_run)
     else:
-        print_prepared(_prepare_named(names, parse_overrides(assignments), dry_run), form)
+        print_prepared(_prepare_named(names, overrides, dry_run), form)
+
+
+def _convert_file(
+    overrides: dict[str, Any], tokenizer: str | None, out: Path | None, show: bool, dry_run: bool
+) -> dict[str, Any] | None:
+    """The row for the report, unless a prompt is shown in its place."""
+    from fgrpo.config.models import Model
+    from fgrpo.jobs.standalone import Options
+    from fgrpo.prepare.stage import convert, preview
+    from fgrpo_cli.output.console import ConsoleReporter, say
+    from fgrpo_cli.output.tables import print_prompt
+
+    options = Options.of(overrides)
+    settings, runtime = options.data.problem_settings, options.runtime
+    if settings.max_prompt_tokens and not tokenizer:
+        raise InputError("To count a prompt's tokens, give --tokenizer: a hub id or a folder.")
+    if dry_run:
+        say(f"Would convert {settings.file} to {out}." if out else f"Would read {settings.file}.")
+        raise typer.Exit
+    model, report = Model(source=tokenizer) if tokenizer else None, ConsoleReporter("prepare")
+    result = convert(settings, model, out, runtime, report)
+    if show:
+        print_prompt(preview(result.problems[0], model, Path(), runtime.trust_remote_code, report))
+        return None
+    return {"data": settings.file} | result.summary()
 
 
 def _show_named(
@@ -81,8 +94,8 @@ def _show_named(
     from fgrpo.formats.problems import PROMPTS, read_prompts
     from fgrpo.jobs.workspace import Workspace
     from fgrpo.prepare.stage import preview
-    from fgrpo_cli.commands.without_workspace import print_prompt
     from fgrpo_cli.output.console import ConsoleReporter
+    from fgrpo_cli.output.tables import print_prompt
 
     workspace = Workspace.find()
     params, root = workspace.params(overrides), workspace.root

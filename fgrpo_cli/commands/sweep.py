@@ -30,7 +30,7 @@ def sweep(
     from fgrpo.formats.samples.scores import Scoring
     from fgrpo.jobs.params_file import parse_overrides
     from fgrpo.jobs.workspace import Workspace
-    from fgrpo_cli.commands.compare_routes import compare_named
+    from fgrpo_cli.commands.compare_routes import compare_now, load_named
     from fgrpo_cli.output.comparison import print_comparison
 
     workspace, given = Workspace.find(), parse_overrides(assignments, {"runtime.jobs": jobs})
@@ -38,8 +38,8 @@ def sweep(
     fixed = {k.removeprefix("train."): v for k, v in given.items() if k.startswith("train.")}
     others = {key: value for key, value in given.items() if not key.startswith("train.")}
     runs, edits = define_runs(workspace, [fixed | point for point in grid(axes)], others)
-    report = report or workspace.root / REPORT
-    print_comparison(compare_named(runs, False, Scoring(), others, report, dry_run, edits), form)
+    study = load_named(runs, False, Scoring(), others, dry_run, edits)
+    print_comparison(compare_now(study, report or workspace.root / REPORT), form)
 
 
 def grid(axes: list[str]) -> list[dict[str, Any]]:

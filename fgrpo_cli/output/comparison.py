@@ -11,11 +11,11 @@ from rich.cells import cell_len
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from fgrpo.compare.record import ComparisonRecord
 from fgrpo.compare.report import render
 from fgrpo.compare.report.change_tables import band_tables, summary_table
 from fgrpo.compare.report.score_tables import MOST_KS, matched_tables, paper_table
-from fgrpo.compare.report.tables import Cell, Table, columns_of
-from fgrpo.compare.testing.build import Comparison
+from fgrpo.compare.report.tables import Cell, Table
 from fgrpo_cli.commands.options import Output
 from fgrpo_cli.output.console import literal, say
 from fgrpo_cli.output.tables import print_json, stdout
@@ -27,20 +27,20 @@ _FEW_PAIRS = 3
 
 
 def print_comparison(
-    comparison: Comparison,
+    comparison: ComparisonRecord,
     form: Output = Output.TABLE,
     details: bool = False,
     forgotten: bool = False,
 ) -> None:
     # Tables have the warnings below their scores, and one terminal or log needs them once.
     if form in (Output.JSON, Output.CSV) or not (sys.stderr and os.path.sameopenfile(1, 2)):
-        for warning in comparison["warnings"]:
+        for warning in comparison.warnings:
             say(f"Warning: {warning}")
     if isinstance(sys.stdout, io.TextIOWrapper):  # names may lie outside the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     match form:
         case Output.JSON:
-            print_json(**comparison)
+            print_json(**comparison.as_dict())
         case Output.MARKDOWN:
             print(render.markdown(comparison, forgotten), end="")
         case Output.LATEX:
@@ -58,22 +58,22 @@ def print_comparison(
                 say("`fgrpo compare --details` prints the intervals, and more tables.", "dim")
 
 
-def _is_backwards(comparison: Comparison) -> bool:
+def _is_backwards(comparison: ComparisonRecord) -> bool:
     """The baseline is the first run, also where there is no other but its start model."""
-    pairs = comparison["pairs"]
-    return len(pairs) == 1 and comparison["runs"][pairs[0]["against"]]["start"] == pairs[0]["run"]
+    pairs = comparison.pairs
+    return len(pairs) == 1 and comparison.runs[pairs[0].against].start == pairs[0].run
 
 
-def _summary(comparison: Comparison) -> Iterator[Table]:
+def _summary(comparison: ComparisonRecord) -> Iterator[Table]:
     """What fits a screen. A long list of runs gets its scores alone."""
-    few = len(comparison["pairs"]) <= _FEW_PAIRS
+    few = len(comparison.pairs) <= _FEW_PAIRS
     yield paper_table(comparison, spread=not few, brief=not few)
-    if few and max(map(len, columns_of(comparison).values())) > MOST_KS:
+    if few and max(map(len, comparison.columns.values())) > MOST_KS:
         yield from band_tables(comparison, brief=True)
-    elif few and comparison["pairs"]:
+    elif few and comparison.pairs:
         yield summary_table(comparison)
     # The runs of a sweep over learning rates may be too far apart to match.
-    scored = {entry["method"] for entry in comparison["matched"] if entry["value"] is not None}
+    scored = {entry.method for entry in comparison.matched if entry.value is not None}
     if len(scored) > 1:
         yield from matched_tables(comparison, brief=True)
 

@@ -1,6 +1,7 @@
 """Results, on stdout."""
 
 import json
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -63,6 +64,11 @@ def print_prepared(rows: Sequence[Row], form: Format) -> None:
         return {key: row[key] for key in ("data", "rows", "problems")} | {"found": ", ".join(found)}
 
     print_rows(rows if form is Format.JSON else [line(row) for row in rows], form)
+
+
+def print_prompt(text: str) -> None:
+    """A pipe gets the exact text. A terminal gets no control characters, and a mark at the end."""
+    print(f"{literal(text)}▌\n" if sys.stdout.isatty() else text, end="")
 
 
 def print_curves(rows: Sequence[Row], form: Format) -> None:

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from fgrpo import layout
-from fgrpo.compare.load.arguments import pairs_of, sources_of, with_repeats
-from fgrpo.compare.load.study import RunRecord
+from fgrpo.compare.load.arguments import Arguments
+from fgrpo.compare.load.study import RunRecord, Study, study_of
 from fgrpo.compare.report import render
-from fgrpo.compare.stored import load_runs
-from fgrpo.compare.testing.build import Compared, compare
+from fgrpo.compare.testing.build import compare
 from fgrpo.config.compare import Compare
 from fgrpo.config.names import BASE, JobKey
 from fgrpo.config.params import require
@@ -24,8 +23,9 @@ from fgrpo.errors import InputError
 from fgrpo.files import user_path
 from fgrpo.formats.counts import COUNTS, read_counts
 from fgrpo.formats.graded import scan_graded
-from fgrpo.formats.results import Results, read_results
+from fgrpo.formats.results import Results
 from fgrpo.formats.samples.scores import Scoring
+from fgrpo.jobs.store.runs import load_runs
 
 AnyPath = str | PathLike[str]
 Names = str | Sequence[str] | None
@@ -40,23 +40,23 @@ class _Stored(NamedTuple):
 class Comparison:
     """What `fgrpo compare` finds. A notebook shows it as tables."""
 
-    def __init__(self, compared: Compared) -> None:
-        self._compared = compared
-        self.json: dict[str, Any] = compared.comparison
+    def __init__(self, study: Study) -> None:
+        self._study, self._record = study, compare(study)
+        self.json = self._record.as_dict()
         """All that `--format json` prints."""
-        self.warnings: list[str] = self.json["warnings"]
-        self.rows = pl.DataFrame(render.flat_rows(self.json), infer_schema_length=None)
+        self.warnings = self._record.warnings
+        self.rows = pl.DataFrame(render.flat_rows(self._record), infer_schema_length=None)
         """The columns of `--format csv`."""
 
     def write_report(self, folder: AnyPath) -> Path:
         """Writes the page, figures and tables, and returns the page's path."""
         from fgrpo.compare.report.page import write_report
 
-        write_report(self._compared, Path(folder))
+        write_report(self._study, self._record, Path(folder))
         return Path(folder) / "report.html"
 
     def _repr_markdown_(self) -> str:
-        return render.markdown(self.json)
+        return render.markdown(self._record)
 
     __str__ = _repr_markdown_
 
@@ -112,18 +112,17 @@ def compare_runs(
     if chosen := settings.keys() & {"baseline", "runs"}:
         raise InputError(f"Name the runs in order, baseline first, and leave out {min(chosen)}.")
     for name in scoring or {}:
-        require("scoring option", name, Scoring._fields)
+        require("scoring option", name, vars(Scoring()))
     ks = None if k is None else [k] if isinstance(k, int) else list(k)
     options = validate(Compare, settings | {"k": ks}, "compare_runs")
-    sources = sources_of(run if isinstance(run, str) else _as_path(run) for run in runs)
-    paired = pairs_of(sources.names, pairs)
-    read = {n: read_results(paths, Scoring(**scoring or {})) for n, paths in sources.files.items()}
-    stored, records = _load_runs(_root(workspace), sources.runs) if sources.runs else ({}, {})
-    return Comparison(compare(with_repeats(read | stored, paired), paired, options, records))
+    named = Arguments(run if isinstance(run, str) else _as_path(run) for run in runs)
+    paired, files = named.pairs(pairs), named.read_files(Scoring(**scoring or {}))
+    stored, records = _load_runs(_root(workspace), named.runs) if named.runs else ({}, {})
+    return Comparison(study_of(files | stored, paired, options, records))
 
 
 def _load_runs(root: Path, runs: list[str]) -> tuple[dict[str, Results], dict[str, RunRecord]]:
-    """On the data sets that all of them have."""
+    """The runs' stored results, on the data sets that all of them have."""
     stored = {run: _stored(root, "eval", run) for run in runs}
     shared = set.intersection(*({found.parts.data for found in own} for own in stored.values()))
     if not shared:

@@ -11,7 +11,8 @@ from transformers import AutoModelForCausalLM
 from commands import fgrpo, rows
 from fgrpo.errors import InputError
 from fgrpo.formats.pieces import Pieces
-from fgrpo_cli.commands.evaluate_model import evaluate_model
+from fgrpo.jobs.standalone import Outputs, evaluate_model
+from fgrpo_cli.output.console import ConsoleReporter, say
 from model_folders import TURNS, scripted_model
 
 RIGHT = ["\\boxed{7}", "<|im_end|>"]
@@ -31,7 +32,9 @@ def evaluate(settings=None, data="Sevens-1.csv", outs=(None, None)):
     """With a quick grader, unless `data.reward` is None."""
     fixed = {"model.source": "model", "rollout.n": 2, "rollout.max_new_tokens": 12}
     fixed |= {"data.reward": "reward.py:last", "runtime.grading_workers": 1}
-    return evaluate_model(data, fixed | (settings or {}), None, list(outs), False)
+    return evaluate_model(
+        data, fixed | (settings or {}), None, Outputs(*outs), ConsoleReporter, say
+    )
 
 
 def samples():

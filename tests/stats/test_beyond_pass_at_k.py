@@ -11,7 +11,7 @@ from scipy.spatial import ConvexHull
 
 from commands import ROOT, fgrpo, rows
 from comparisons import compared, run_of
-from fgrpo.compare.testing.build import study_of
+from fgrpo.compare.load.study import study_of
 from fgrpo.compare.testing.power import power_rows
 from fgrpo.config.compare import Compare
 from fgrpo.stats.frontier import frontier, value_at
@@ -73,7 +73,7 @@ def test_the_sampling_variance_is_that_of_sampling_again(k):
 
 
 def outlook(baseline, run, delta):
-    study, _ = study_of({"a": baseline, "b": run}, [("a", "b")], Compare(k=[1]))
+    study = study_of({"a": baseline, "b": run}, [("a", "b")], Compare(k=[1]))
     return next(power_rows(study, delta, 0.8))
 
 

@@ -10,7 +10,7 @@ from scipy import stats
 from commands import ROOT
 from comparisons import compared, run_of
 from fgrpo.stats.bootstrap import problem_test, resample
-from fgrpo.stats.holm import holm
+from fgrpo.stats.result import holm
 
 SIMULATION = runpy.run_path(str(ROOT / "benchmarks/compare_rates.py"))
 

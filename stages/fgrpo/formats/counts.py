@@ -41,6 +41,11 @@ class ProblemCounts(NamedTuple):
     max_n: int = 0
     """With early stopping, the most samples that a problem could have had."""
 
+    def plus(self, more: "ProblemCounts") -> "ProblemCounts":
+        """These counts with more samples of the same problem added."""
+        totals: dict[str, Any] = {key: getattr(self, key) + getattr(more, key) for key in COUNTED}
+        return self._replace(**totals)
+
 
 def read_counts(path: Path) -> "pl.DataFrame":
     import polars as pl  # slow to load, and comparing files does without it

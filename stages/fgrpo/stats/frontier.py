@@ -26,13 +26,13 @@ def frontier(points: Iterable[Point]) -> list[Point]:
     return hull
 
 
-def reach(frontiers: Sequence[Sequence[Point]]) -> Range | None:
-    """The pass@1 that every one of these spans."""
+def shared_range(frontiers: Sequence[Sequence[Point]]) -> Range | None:
+    """The pass@1 that every one of these frontiers spans."""
     low, high = max(hull[0][0] for hull in frontiers), min(hull[-1][0] for hull in frontiers)
     return (low, high) if low < high else None
 
 
-def value_at(hull: Sequence[Point], pass_at_1: float) -> float:
+def value_at(hull: Sequence[Sequence[float]], pass_at_1: float) -> float:
     if not hull[0][0] <= pass_at_1 <= hull[-1][0]:
         raise ValueError("a frontier is never extrapolated")
     xs, ys = zip(*hull, strict=True)

@@ -1,4 +1,4 @@
-"""What the three tests take and give."""
+"""What the three tests take and give, and the correction for making many."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -45,13 +45,21 @@ class Significance:
     high: float
 
 
+def holm(ps: Sequence[float]) -> list[float]:
+    """The p-values after Holm's correction for their number, in the order given."""
+    order = np.argsort(ps)
+    adjusted = np.empty(len(ps))
+    adjusted[order] = np.maximum.accumulate(np.take(ps, order) * np.arange(len(ps), 0, -1))
+    return [min(1.0, float(p)) for p in adjusted]
+
+
 def scores(side: SeedCounts, k: int) -> Floats:
     """pass@k as [seed, problem]."""
     return np.array([pass_at_k(s.n, s.correct, k, s.stop_after_correct) for s in side])
 
 
 def sampling_variance(side: SeedCounts, k: int) -> float:
-    """Of one seed's mean pass@k, if the same checkpoint were sampled again."""
+    """The variance of one seed's mean pass@k, if the same checkpoint were sampled again."""
     if 2 * k <= min(seed.largest_k for seed in side):
         # Missing 2k times is missing k times twice, which gives the square without bias.
         variances = (1 - scores(side, k)) ** 2 - (1 - scores(side, 2 * k))

@@ -18,7 +18,7 @@ class SeedScores(NamedTuple):
 
 
 def seed_scores(benchmarks: Sequence[SeedCounts], k: int) -> SeedScores:
-    """Of a run, on the unweighted average of benchmarks that have the same seeds."""
+    """A run's scores, on the unweighted average of benchmarks that have the same seeds."""
     values = np.mean([scores(side, k).mean(axis=1) for side in benchmarks], axis=0)
     variance = 0.0
     for side in benchmarks:
@@ -45,9 +45,9 @@ def seed_test(baseline: SeedScores, run: SeedScores, alpha: float) -> Significan
     if min(sizes) > 1:
         freedom *= (a + b) ** 2 / (a**2 + b**2)
     delta, error = float(run.values.mean() - baseline.values.mean()), math.sqrt(a + b)
-    reach = float(stdtrit(freedom, 1 - alpha / 2)) * error
+    margin = float(stdtrit(freedom, 1 - alpha / 2)) * error
     p = max(SMALLEST_P, 2 * float(stdtr(freedom, -abs(delta) / error)))
-    return Significance(p, max(-1.0, delta - reach), min(1.0, delta + reach))
+    return Significance(p, max(-1.0, delta - margin), min(1.0, delta + margin))
 
 
 def seed_interval(side: SeedScores, alpha: float) -> tuple[float, float]:
@@ -56,5 +56,5 @@ def seed_interval(side: SeedScores, alpha: float) -> tuple[float, float]:
 
     seeds, mean = len(side.values), float(side.values.mean())
     variance = max(side.values.var(ddof=1), side.least_variance)
-    reach = float(stdtrit(seeds - 1, 1 - alpha / 2)) * math.sqrt(variance / seeds)
-    return max(0.0, mean - reach), min(1.0, mean + reach)
+    margin = float(stdtrit(seeds - 1, 1 - alpha / 2)) * math.sqrt(variance / seeds)
+    return max(0.0, mean - margin), min(1.0, mean + margin)

@@ -4,6 +4,7 @@ import base64
 import csv
 import io
 import json
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -12,16 +13,18 @@ import pytest
 from markdown_it import MarkdownIt
 
 from commands import TINY_MAZE, edit, fgrpo, init
-from comparisons import compared, run_of
+from comparisons import record_of, run_of, studied, study_runs
 from fgrpo import pass_at_k
-from fgrpo.compare.load.study import RunRecord
+from fgrpo.compare.load.study import RunRecord, study_of
+from fgrpo.compare.record import ComparisonRecord
 from fgrpo.compare.report import render
 from fgrpo.compare.report.page import write_report
-from fgrpo.compare.report.plots import curves, ema, over_seeds
-from fgrpo.compare.stored import load_evaluations, mean_drift
+from fgrpo.compare.report.plots import ema, over_seeds
+from fgrpo.compare.report.tables import points
 from fgrpo.compare.testing.build import compare
-from fgrpo.compare.testing.wording import points
+from fgrpo.compare.testing.curves import curves
 from fgrpo.config.compare import Compare
+from fgrpo.jobs.store.runs import load_evaluations, mean_drift
 from fgrpo_cli.commands.options import Output
 from fgrpo_cli.output.comparison import print_comparison
 
@@ -45,22 +48,22 @@ class Page(HTMLParser):
 
 def with_odd_names(records=None):
     runs = {"a": run_of(**{ODD: BEFORE}), ODD: run_of(**{ODD: AFTER})}
-    return compare(runs, [("a", ODD)], Compare(k=[1, 16]), records)
+    return study_of(runs, [("a", ODD)], Compare(k=[1, 16]), records)
 
 
 @pytest.fixture(scope="module")
 def odd():
-    return with_odd_names()
+    return compare(with_odd_names())
 
 
 def test_markdown_renders_names_as_text(odd):
-    page = Page(MarkdownIt("commonmark").enable("table").render(render.markdown(odd.comparison)))
+    page = Page(MarkdownIt("commonmark").enable("table").render(render.markdown(odd)))
     assert page.texts.count(ODD) == 8
     assert page.tags == {"h3", "p", "table", "thead", "tbody", "tr", "th", "td", "strong", "ins"}
 
 
 def test_latex_marks_the_better_and_the_significant(odd):
-    lines = render.latex(odd.comparison).splitlines()
+    lines = render.latex(odd).splitlines()
     name = r"=\textless{}b\textgreater{}{*}a{*}\textbar{}{[}/x{]}(y) \$\textbackslash{}z\_\%\&\{"
     assert lines[lines.index(r"\midrule") + 1 :][:3] == [
         r"a & 15.6 / \textbf{100.0} \\",
@@ -69,10 +72,18 @@ def test_latex_marks_the_better_and_the_significant(odd):
     ]
 
 
+@pytest.mark.parametrize("holm", [False, True])
+def test_a_stored_comparison_reads_back_whole(holm):
+    made = studied(*study_runs({"p": 6, "q": 2}, [1e-4, 1e-3]), holm=holm, resamples=1000)
+    assert made.matched and made.bands and made.forgetting[0].lost_problems
+    stored = json.dumps(made.as_dict())
+    assert json.dumps(ComparisonRecord.from_json(stored).as_dict()) == stored
+
+
 def test_csv_holds_the_json_rows_and_no_formula(odd):
-    first, last = csv.DictReader(io.StringIO(render.flat_csv(odd.comparison)))
+    first, last = csv.DictReader(io.StringIO(render.flat_csv(odd)))
     assert first["run"] == first["benchmark"] == f"'{ODD}"
-    assert float(first["problems_low"]) == odd.comparison["rows"][0]["problems"]["low"]
+    assert float(first["problems_low"]) == odd.rows[0].problems.low
     assert (last["delta"], last["subsampling_p"]) == ("-0.25", "")
 
 
@@ -80,7 +91,7 @@ def test_the_terminal_shows_names_as_text(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     name = "[/x]\x1b[2J"
     print_comparison(
-        compared(run_of(**{name: BEFORE}), run_of(**{name: AFTER})), Output.TABLE, forgotten=True
+        record_of(run_of(**{name: BEFORE}), run_of(**{name: AFTER})), Output.TABLE, forgotten=True
     )
     output = capsys.readouterr().out
     assert r"[/x]\x1b[2J" in output
@@ -92,33 +103,35 @@ def test_the_papers_table_fits_80_columns_with_every_number_whole(capsys, monkey
     rng = np.random.default_rng(0)
     names = ["aime24", "aime25", "math500", "olympiadbench", "gpqa_diamond", "ifeval"]
     runs = (run_of(1024, **{b: rng.integers(0, top, (2, 9)) for b in names}) for top in (3, 9))
-    comparison = compared(*runs)
+    comparison = record_of(*runs)
     print_comparison(comparison, Output.TABLE, details=True)
     output = capsys.readouterr().out
     assert max(map(len, output.splitlines())) <= 80
-    for row in comparison["rows"]:
-        assert f"\n{row['benchmark']} " in output
-        assert f"{100 * row['value']:.1f}" in output
-        assert f"{points(row['seeds']['low'])}, {points(row['seeds']['high'])}]" in output
+    for row in comparison.rows:
+        assert f"\n{row.benchmark} " in output
+        assert f"{100 * row.value:.1f}" in output
+        assert f"{points(row.seeds.low)}, {points(row.seeds.high)}]" in output
 
 
 def test_drift_is_a_column_of_means_over_seeds(tmp_path):
     for seed, drift in enumerate([0.4, None, 0.5]):
         (tmp_path / f"{seed}.json").write_text(json.dumps({"data": "d", "drift": drift}))
     drift = {"b": mean_drift(sorted(tmp_path.iterdir()))}
-    text = render.markdown(compared(run_of(x=BEFORE), run_of(x=AFTER)) | {"drift": drift})
+    text = render.markdown(replace(record_of(run_of(x=BEFORE), run_of(x=AFTER)), drift=drift))
     assert "| run | x | drift |" in text
     assert " | 0.45 |" in text
 
 
 def test_curves_hold_each_run_and_the_paired_change(odd):
-    points = {(point.run, point.against, point.k): point for point in curves(odd)}
+    points = {
+        (point.run, point.against, point.k): point for point in curves(with_odd_names(), odd.bands)
+    }
     for k in (1, 2, 4, 8, 16):
         own, change = points["a", "", k], points[ODD, "a", k]
         assert own.value == pytest.approx(pass_at_k(16, BEFORE, k).mean())
         assert change.value == pytest.approx(pass_at_k(16, AFTER, k).mean() - own.value)
-    table = odd.comparison["rows"][0]["problems"]
-    assert points[ODD, "a", 1][-2:] == pytest.approx((table["low"], table["high"]), abs=0.03)
+    table = odd.rows[0].problems
+    assert points[ODD, "a", 1][-2:] == pytest.approx((table.low, table.high), abs=0.03)
 
 
 def write_steps(folder):
@@ -142,7 +155,7 @@ def test_dynamics_are_means_over_seeds(tmp_path):
 def test_the_report_is_self_contained_and_repeatable(tmp_path):
     odd, written = with_odd_names({ODD: RunRecord(steps=write_steps(tmp_path))}), []
     for folder in (tmp_path / "one", tmp_path / "two"):
-        write_report(odd, folder)
+        write_report(odd, compare(odd), folder)
         written.append({path.name: path.read_bytes() for path in folder.rglob("*.*")})
     assert written[0] == written[1]
     page = Page(written[0]["report.html"].decode())
@@ -168,6 +181,4 @@ def test_the_stage_compares_pairs_and_warns_of_what_no_cache_key_holds(tmp_path)
     path.write_text(path.read_text().replace('"float32"', '"bfloat16"'))
     runs = [load_evaluations(folder, [f"{key}-maze_test"]) for key in ("base-tiny", "grpo-0")]
     assert [run.start_model for run in runs] == [True, False]
-    assert (
-        "The results differ in dtype: float32 in a; bfloat16 in b." in compared(*runs)["warnings"]
-    )
+    assert "The results differ in dtype: float32 in a; bfloat16 in b." in record_of(*runs).warnings

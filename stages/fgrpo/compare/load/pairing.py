@@ -25,7 +25,7 @@ class Benchmark:
 
     name: str
     problems: list[ProblemCounts]
-    """As the first run has them."""
+    """The first run's rows, for their ids and texts."""
     sides: dict[str, SeedCounts]
     seeds: dict[str, list[str]]
     failures: dict[str, dict[str, float]] = field(default_factory=dict)
@@ -51,7 +51,9 @@ class Benchmark:
         return min(seed.largest_k for side in self.sides.values() for seed in side)
 
 
-def pair(runs: Mapping[str, Results], settings: Compare, warnings: list[str]) -> list[Benchmark]:
+def pair_problems(
+    runs: Mapping[str, Results], settings: Compare, warnings: list[str]
+) -> list[Benchmark]:
     grouped = {name: _by_benchmark(results) for name, results in runs.items()}
     if all(len(found) == 1 for found in grouped.values()):
         stated = {run.benchmarks[0] for run in runs.values() if run.named}
@@ -159,8 +161,7 @@ def _by_seed(
                     f"Problems {old.problem_id} and {count.problem_id} of {name} are the same, and "
                     "samples that stop early cannot be added up. Use --pair-by id."
                 )
-            added = ("n", "correct", *FAILURES)
-            count = old._replace(**{f: getattr(old, f) + getattr(count, f) for f in added})
+            count = old.plus(count)
         seeds[count.seed][key] = count
     if "" in seeds and len(seeds) > 1:
         raise InputError(f"{name} gives a seed on some rows of {rows[0].benchmark} and not on all.")

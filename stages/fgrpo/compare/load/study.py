@@ -1,18 +1,29 @@
 """What every part of a comparison works from: the paired counts, and what is known of the runs."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fgrpo.compare.load.pairing import Benchmark, Pair
+from fgrpo.compare.load.arguments import AGAIN
+from fgrpo.compare.load.pairing import Benchmark, Pair, pair_problems
 from fgrpo.config.catalogue import CATALOGUE
 from fgrpo.config.compare import Compare
 from fgrpo.errors import InputError, suggest
+from fgrpo.formats.results import Results
 from fgrpo.stats.votes import Answers
+
+_FAILED = {
+    "cut_off": (0.05, "Responses were cut off at the length limit"),
+    "timeouts": (0.005, "Grader timeouts count as wrong answers"),
+    "errors": (0.005, "Grader errors count as wrong answers"),
+}
+"""The share of a run's responses from which it is a warning, and not only a column."""
+_MOST_NAMED = 3
 
 
 class Evaluation(NamedTuple):
@@ -30,21 +41,21 @@ class RunRecord:
 
     training: dict[str, Any] = field(default_factory=dict)
     implied: frozenset[str] = frozenset()
-    """Those of `training` that follow from the others."""
+    """The training settings whose values follow from the others."""
     start: str = ""
     """The start model's key."""
     step: int | None = None
     graders: dict[str, str] = field(default_factory=dict)
     """The version or checksum of each grader that it was trained with."""
     outdated: str | None = None
-    """Says so, if one of those has been corrected since."""
+    """A phrase that names the graders which have been corrected since it was trained."""
     evaluations: list[Evaluation] = field(default_factory=list)
     answers: dict[str, list[dict[str, Answers]]] = field(default_factory=dict)
-    """By benchmark, seed and problem."""
+    """How often it gave each answer, by benchmark, seed and problem."""
     steps: list[Path] = field(default_factory=list)
     """Each seed's table of per-step metrics."""
     drift: dict[str, float] = field(default_factory=dict)
-    """By data set."""
+    """Its mean drift, by data set."""
 
 
 def checkpoint_of(name: str) -> tuple[str, int | None]:
@@ -54,6 +65,8 @@ def checkpoint_of(name: str) -> tuple[str, int | None]:
 
 
 class Study:
+    """The runs' counts on the same problems, and the table's columns and values of k."""
+
     def __init__(
         self,
         benchmarks: Sequence[Benchmark],
@@ -61,14 +74,14 @@ class Study:
         pairs: Sequence[Pair],
         start_models: Sequence[str],
         settings: Compare,
-        known: Mapping[str, RunRecord] | None = None,
+        records: Mapping[str, RunRecord] | None = None,
     ) -> None:
         self.benchmarks, self.pairs, self.settings = benchmarks, pairs, settings
         self.averages, self.start_models = averages, start_models
-        self.runs = list(benchmarks[0].sides)
-        self.records = {run: (known or {}).get(run, RunRecord()) for run in self.runs}
+        self.runs, self.warnings = list(benchmarks[0].sides), list[str]()
+        self.records = {run: (records or {}).get(run, RunRecord()) for run in self.runs}
         self.tested = list(dict.fromkeys(run for pair in pairs for run in pair)) or self.runs[:1]
-        """Those in the table. The others are their checkpoints."""
+        """The runs in the table. The others are their checkpoints."""
         named = {benchmark.name: benchmark for benchmark in benchmarks}
         self.members = {name: [benchmark] for name, benchmark in named.items()}
         """The benchmarks behind each column of the table."""
@@ -80,11 +93,17 @@ class Study:
             for name, members in self.members.items()
         }
 
+    def start_of(self, run: str) -> str | None:
+        """The start model that a run was trained from, if it is in the comparison."""
+        start = self.records[run].start
+        same = (name for name in self.start_models if self.records[name].start == start)
+        return next(same, None) if start and run not in self.start_models else None
+
     def columns_with(self, benchmark: Benchmark) -> list[str]:
         return [name for name, members in self.members.items() if benchmark in members]
 
     def ks_needed(self, benchmark: Benchmark, by_column: Mapping[str, list[int]]) -> list[int]:
-        """Those of its own column, and of each average that it is in."""
+        """The values of k in a benchmark's own column, and in each average that it is in."""
         return sorted({k for name in self.columns_with(benchmark) for k in by_column[name]})
 
     def by_seed(self, name: str, run: str, k: int) -> dict[str, float]:
@@ -100,6 +119,29 @@ class Study:
         seeds = {run: len(self.by_seed(name, run, 1)) for run in pair}
         trained = [count for run, count in seeds.items() if run not in self.start_models]
         return all(seeds.values()) and min(trained, default=0) > 1
+
+
+def study_of(
+    runs: Mapping[str, Results],
+    pairs: Sequence[Pair],
+    settings: Compare,
+    records: Mapping[str, RunRecord] | None = None,
+) -> Study:
+    """Lines the runs up, and notes what makes their numbers hard to compare."""
+    for baseline, run in pairs:
+        if baseline == run:
+            raise InputError(f"{run} is paired with itself.")
+    paired = (name for pair in pairs for name in pair)
+    runs = {name: runs.get(name) or runs[name.removesuffix(AGAIN)] for name in paired} | dict(runs)
+    warnings = list(dict.fromkeys(text for results in runs.values() for text in results.warnings))
+    warnings += _differing_sampling(runs)
+    benchmarks = pair_problems(runs, settings, warnings)
+    averaged = settings.averages or all(results.averaged for results in runs.values())
+    averages = averages_of([b.name for b in benchmarks], settings.averages) if averaged else {}
+    starts = [name for name, results in runs.items() if results.start_model]
+    study = Study(benchmarks, averages, pairs, starts, settings, records)
+    study.warnings = [*warnings, *_failures(benchmarks)]
+    return study
 
 
 def _subsample_size(benchmark: Benchmark, settings: Compare) -> int:
@@ -128,7 +170,7 @@ def averages_of(benchmarks: Sequence[str], given: Mapping[str, list[str]]) -> di
 
 
 def _by_default(benchmarks: Sequence[str]) -> dict[str, list[str]]:
-    """As in the paper where there are known benchmarks of both kinds, and otherwise all."""
+    """The paper's two averages where both kinds of benchmark are known, and otherwise one."""
     is_math = {_plain(name): entry["task"] == "math" for name, entry in CATALOGUE.items()}
     found = {
         name: [benchmark for benchmark in benchmarks if is_math.get(_plain(benchmark)) is kind]
@@ -141,3 +183,35 @@ def _by_default(benchmarks: Sequence[str]) -> dict[str, list[str]]:
 
 def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
+
+
+def _differing_sampling(runs: Mapping[str, Results]) -> Iterator[str]:
+    # A lone benchmark's name may be a guess, and differ between runs.
+    several = any(len(results.benchmarks) > 1 for results in runs.values())
+    users: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for run, results in runs.items():
+        for (benchmark, setting), values in results.settings.items():
+            for value in sorted(values):
+                users[benchmark if several else "", setting][value].append(run)
+    yield from dict.fromkeys(
+        f"The results differ in {setting}: {by_value(values)}."
+        for (_, setting), values in users.items()
+        if len(values) > 1
+    )
+
+
+def _failures(benchmarks: Sequence[Benchmark]) -> Iterator[str]:
+    for kind, (least, sentence) in _FAILED.items():
+        shares = [(of[kind], run, b.name) for b in benchmarks for run, of in b.failures.items()]
+        high = sorted((s for s in shares if s[0] >= least), key=lambda share: -share[0])
+        if named := [f"{s:.{0 if s >= 0.1 else 1}%} for {run} on {b}" for s, run, b in high]:
+            yield f"{sentence}: {some(named)}."
+
+
+def by_value(users: Mapping[str, list[str]]) -> str:
+    return "; ".join(f"{value} in {some(names)}" for value, names in users.items())
+
+
+def some(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names if more < 2 else [*names[:_MOST_NAMED], f"and {more} more"])

@@ -13,30 +13,31 @@ from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 
 from fgrpo.compare.load.study import Evaluation, Study
+from fgrpo.compare.record import ComparisonRecord
 from fgrpo.compare.report import render
 from fgrpo.compare.report.change_tables import (
     band_tables,
     detail_tables,
     method_notes,
     question_tables,
-    shown_forgetting,
     size_table,
     solved_table,
 )
 from fgrpo.compare.report.panels import grouped_runs
 from fgrpo.compare.report.plots import (
     EMA,
-    Point,
     curve_figure,
-    curves,
     difficulty_figure,
     dynamics_figure,
 )
 from fgrpo.compare.report.score_tables import matched_tables, paper_table, run_tables, vote_tables
-from fgrpo.compare.report.tables import columns_of, groups_of, headlines
+from fgrpo.compare.report.tables import (
+    QUESTIONS,
+    TEST_NAMES,
+    level,
+)
 from fgrpo.compare.report.trends import frontier_figure, step_figure, sweep_figures
-from fgrpo.compare.testing.build import Compared
-from fgrpo.compare.testing.wording import QUESTIONS, TEST_NAMES, level
+from fgrpo.compare.testing.curves import CurvePoint, curves
 from fgrpo.files import to_json, write_text
 from fgrpo.formats.figures import paper_style, save
 from fgrpo.formats.graded import VERDICT, scan_graded
@@ -46,18 +47,17 @@ _MOST_PROBLEMS = 50
 _LONGEST_TEXT = 1500
 
 
-def write_report(compared: Compared, folder: Path) -> None:
-    comparison, points = compared.comparison, list(curves(compared))
-    images = defaultdict(list)
+def write_report(study: Study, comparison: ComparisonRecord, folder: Path) -> None:
+    points, images = list(curves(study, comparison.bands)), defaultdict(list)
     with paper_style():
-        for kind, name, figure in _figures(compared, points):
+        for kind, name, figure in _figures(study, comparison, points):
             if figure:
                 save(figure, folder / "figures" / name)
                 png = base64.b64encode((folder / "figures" / f"{name}.png").read_bytes()).decode()
                 images[kind].append({"name": name, "png": png, "inches": figure.get_figwidth()})
     texts = {
-        "report.html": _page(compared, images),
-        "comparison.json": to_json(comparison),
+        "report.html": _page(study, comparison, images),
+        "comparison.json": to_json(comparison.as_dict()),
         "comparison.csv": render.flat_csv(comparison),
         "comparison.md": render.markdown(comparison),
         "comparison.tex": render.latex(comparison),
@@ -68,27 +68,26 @@ def write_report(compared: Compared, folder: Path) -> None:
 
 
 def _figures(
-    compared: Compared, points: Sequence[Point]
+    study: Study, comparison: ComparisonRecord, points: Sequence[CurvePoint]
 ) -> Iterator[tuple[str, str, Figure | None]]:
-    """Each with its kind, and the name of its file."""
-    comparison, study = compared
+    """Each figure with its kind, and the name of its file."""
     yield "frontier", "frontier", frontier_figure(comparison)
     for setting, figure in sweep_figures(comparison):
         yield "sweep", f"sweep_{setting}", figure
     yield "by_step", "by_step", step_figure(comparison)
-    for baseline, runs in groups_of(comparison).items():
-        suffix = _number(baseline, groups_of(comparison))
+    for baseline, runs in comparison.groups.items():
+        suffix = _number(baseline, comparison.groups)
         groups = grouped_runs(comparison, [baseline, *runs], baseline)
-        names = headlines(comparison) if len(groups) > 1 else list(columns_of(comparison))
+        names = comparison.headlines if len(groups) > 1 else list(comparison.columns)
         yield "pass_at_k", f"pass_at_k{suffix}", curve_figure(points, names, groups)
         if runs:
             yield "change", f"change{suffix}", curve_figure(points, names, groups, baseline)
         yield "dynamics", f"dynamics{suffix}", dynamics_figure(study.records, groups)
     forgetting = defaultdict(list)
-    for entry in shown_forgetting(comparison):
-        forgetting[entry["against"]].append(entry)
+    for entry in comparison.shown_forgetting:
+        forgetting[entry.against].append(entry)
     for before, entries in forgetting.items():
-        runs = list(dict.fromkeys(entry["run"] for entry in entries))
+        runs = list(dict.fromkeys(entry.run for entry in entries))
         figure = difficulty_figure(entries, grouped_runs(comparison, runs), before)
         yield "difficulty", f"difficulty{_number(before, forgetting)}", figure
 
@@ -98,28 +97,27 @@ def _number(baseline: str, baselines: Collection[str]) -> str:
     return f"-{list(baselines).index(baseline) + 1}" if len(baselines) > 1 else ""
 
 
-def _page(compared: Compared, images: Mapping[str, object]) -> str:
-    comparison = compared.comparison
+def _page(study: Study, comparison: ComparisonRecord, images: Mapping[str, object]) -> str:
     options = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     template = options.from_string((files(__package__) / "report.html").read_text("utf-8"))
     return template.render(
         comparison=comparison,
-        groups=groups_of(comparison),
+        groups=comparison.groups,
         images=images,
-        level=level(comparison["alpha"]),
+        level=level(comparison.alpha),
         paper=paper_table(comparison, spread=True),
         matched=matched_tables(comparison),
         bands=band_tables(comparison),
         votes=vote_tables(comparison),
         runs=list(run_tables(comparison)),
-        examples=list(examples(compared.study)),
+        examples=list(examples(study)),
         tests={question: TEST_NAMES[test] for test, question in QUESTIONS.items()},
         questions=question_tables(comparison),
         notes=method_notes(comparison),
         solved=solved_table(comparison),
-        details=[(e, detail_tables(e, _MOST_PROBLEMS)) for e in shown_forgetting(comparison)],
+        details=[(e, detail_tables(e, _MOST_PROBLEMS)) for e in comparison.shown_forgetting],
         sizes=size_table(comparison),
         ema=EMA,
     )
@@ -143,15 +141,12 @@ class Example(NamedTuple):
 def examples(study: Study) -> Iterator[Example]:
     """The problems on which the runs differ most, with each run's first sample."""
     for b in study.benchmarks:
-        stored = {
-            run: evaluation
-            for run in study.tested
-            for evaluation in [e for e in study.records[run].evaluations if e.benchmark == b.name][
-                :1
-            ]
+        stored: dict[str, Evaluation] = {}
+        for run in study.tested:
+            own = next((e for e in study.records[run].evaluations if e.benchmark == b.name), None)
             # Samples are large, and may have been left out of a `dvc pull`.
-            if evaluation.rollouts.exists() and (evaluation.problems / PROMPTS).exists()
-        }
+            if own and own.rollouts.exists() and (own.problems / PROMPTS).exists():
+                stored[run] = own
         if not stored:
             continue
         rates = {run: b.by_problem(run, 1) for run in stored}
@@ -173,6 +168,6 @@ def _first_samples(evaluation: Evaluation, problems: list[str]) -> dict[str, tup
 
 
 def _shortened(text: str) -> str:
-    """The answer is at the end, so the middle goes."""
+    """A long text without its middle, since the answer is at the end."""
     half, left_out = _LONGEST_TEXT // 2, len(text) - _LONGEST_TEXT
     return f"{text[:half]}\n[{left_out:,} characters]\n{text[-half:]}" if left_out > 0 else text

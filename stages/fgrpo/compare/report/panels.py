@@ -13,14 +13,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from fgrpo.compare.load.study import checkpoint_of
-from fgrpo.compare.report.tables import groups_of
-from fgrpo.compare.testing.build import Comparison
+from fgrpo.compare.record import ComparisonRecord
 from fgrpo.compare.testing.methods import in_order, settings_text
 from fgrpo.formats.figures import COLOURS, GREY, plain
 
 Styles = Mapping[str, dict[str, Any]]
 Groups = Mapping[str, Styles]
-"""By the group's name, which may be empty."""
+"""The lines' styles by the name of their group, which may be empty."""
 
 BASELINE: dict[str, Any] = {"color": GREY, "linestyle": "--"}
 # The gap is in font sizes: a share of the panel's height would change as it is laid out.
@@ -38,7 +37,7 @@ class Panel(NamedTuple):
 def grouped(
     lines: Sequence[str], labels: Sequence[Mapping[str, str]] = (), baseline: str = ""
 ) -> Groups:
-    """Split by the first of `labels`, each a label for every line, that gives legible groups."""
+    """Styles the lines, split by the first of the labellings that gives legible groups."""
     own = [line for line in lines if not baseline or line != baseline]
     groups: Mapping[str, Sequence[str]] = {"": own}
     if len(own) > len(COLOURS):
@@ -59,16 +58,18 @@ def grouped(
     }
 
 
-def grouped_runs(comparison: Comparison, runs: Sequence[str], baseline: str = "") -> Groups:
-    """Many are grouped by method, by a setting, or by the run that checkpoints are of."""
-    first, *others = next(iter(comparison["benchmarks"].values()))["seeds"]
-    if len(others) <= len(COLOURS) and len(groups_of(comparison)) == 1:
+def grouped_runs(comparison: ComparisonRecord, runs: Sequence[str], baseline: str = "") -> Groups:
+    """Each run's style. Many runs are grouped by method, by a setting, or by their parent run."""
+    first, *others = comparison.tested
+    if len(others) <= len(COLOURS) and len(comparison.groups) == 1:
         # Few enough for each to look the same in every figure.
         looks = grouped(others, baseline=first)[""]
         if looks.keys() >= set(runs):
             return {"": {run: looks[run] for run in runs}}
-    method_of = {checkpoint_of(r)[0]: m for m, of in comparison["methods"].items() for r in of}
-    settings = {run: comparison["runs"].get(run, {}).get("settings", {}) for run in runs}
+    method_of = {checkpoint_of(r)[0]: m for m, of in comparison.methods.items() for r in of}
+    settings = {
+        run: comparison.runs[run].settings if run in comparison.runs else {} for run in runs
+    }
     trained = [run for run in runs if checkpoint_of(run)[0] in method_of]
     # Start models go with the baseline, since they are what every group began from.
     starts = [run for run in runs if run not in trained and run != baseline]
@@ -113,7 +114,7 @@ def panels(subjects: Sequence[str], groups: Groups) -> tuple[Figure, list[Panel]
 
 
 def label(name: str) -> str:
-    """Paths differ at their ends. Older matplotlib hides a label that begins with `_`."""
+    """A name as a label, cut from the left. Older matplotlib hides one that begins with `_`."""
     text = plain(name if len(name) <= _LONGEST_NAME else f"…{name[1 - _LONGEST_NAME :]}")
     return f" {text}" if text.startswith("_") else text
 

@@ -1,10 +1,9 @@
-"""The figures of one baseline and its runs."""
+"""The figures of one baseline and its runs: pass@k, the change by difficulty, and training."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,69 +11,19 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fgrpo.compare.load.study import RunRecord
+from fgrpo.compare.record import Forgetting
 from fgrpo.compare.report.panels import BASELINE, Groups, label, panels
-from fgrpo.compare.testing.build import Compared
+from fgrpo.compare.testing.curves import CurvePoint
 from fgrpo.compare.testing.forgetting import LEVELS
-from fgrpo.stats.bootstrap import problem_test, resample_each
-from fgrpo.stats.passk import doubling_ks
-from fgrpo.stats.result import Floats
 
 _MOST_TICKS = 6
-BAND_DRAWS = 2000
 EMA = 0.08
 _TITLES = {"reward": "reward", "entropy": "entropy", "response_length": "response length (tokens)"}
 _PERIODIC = "pass@1/"
 
 
-class Point(NamedTuple):
-    benchmark: str
-    run: str
-    against: str
-    """Empty for the run's own pass@k; otherwise the point is its change from this baseline."""
-    k: int
-    value: float
-    low: float
-    high: float
-    band_low: float | None = None
-    band_high: float | None = None
-    """For a change, the band that holds for all k at once."""
-
-
-def curves(compared: Compared) -> Iterator[Point]:
-    comparison, study = compared
-    alpha, runs = comparison["alpha"], study.tested
-    ks = {name: doubling_ks(n) for name, n in study.n.items()}
-    bands = {
-        (e["benchmark"], e["run"], e["against"], k): ends
-        for e in comparison["bands"]
-        for k, *ends in zip(e["k"], e["low"], e["high"], strict=True)
-    }
-    lines = [(run, "") for run in runs] + [(run, against) for against, run in study.pairs]
-    means, count = {}, max(BAND_DRAWS, round(4 / max(alpha, 1e-4)))
-    for b in study.benchmarks:
-        scores = {(run, k): b.by_problem(run, k) for run in runs for k in study.ks_needed(b, ks)}
-        means[b] = resample_each(scores, b.name, count)
-
-    def mean(name: str, run: str, k: int) -> tuple[float, Floats]:
-        members = study.members[name]
-        value = np.mean([b.by_problem(run, k).mean() for b in members])
-        return float(value), np.mean([means[b][run, k] for b in members], axis=0)
-
-    for name in study.members:
-        for run, against in lines:
-            for k in ks[name]:
-                value, draws = mean(name, run, k)
-                if against:
-                    before, its_draws = mean(name, against, k)
-                    value, draws = value - before, draws - its_draws
-                band = problem_test(draws, alpha)
-                low = band.low if against else max(0.0, band.low)
-                at = name, run, against, k
-                yield Point(*at, value, low, band.high, *bands.get(at, ()))
-
-
 def curve_figure(
-    points: Sequence[Point], names: Sequence[str], groups: Groups, against: str = ""
+    points: Sequence[CurvePoint], names: Sequence[str], groups: Groups, against: str = ""
 ) -> Figure:
     """pass@k, or with `against` its change from that baseline."""
     lines = defaultdict(list)
@@ -102,22 +51,22 @@ def curve_figure(
     return figure
 
 
-def difficulty_figure(entries: Sequence[Mapping[str, Any]], groups: Groups, before: str) -> Figure:
+def difficulty_figure(entries: Sequence[Forgetting], groups: Groups, before: str) -> Figure:
     """The change at the table's largest k, by how often the model `before` is right."""
-    figure, found = panels(list(dict.fromkeys(entry["benchmark"] for entry in entries)), groups)
+    figure, found = panels(list(dict.fromkeys(entry.benchmark for entry in entries)), groups)
     for ax, name, styles in found:
-        here = [e for run in styles for e in entries if (e["benchmark"], e["run"]) == (name, run)]
+        here = [e for run in styles for e in entries if (e.benchmark, e.run) == (name, run)]
         if not here:
             continue
-        levels = here[0]["by_difficulty"]
-        *_, unit = levels[0]["delta"]
+        levels = here[0].by_difficulty
+        *_, unit = levels[0].delta
         width, places = 0.8 / len(here), np.arange(len(levels))
         for i, entry in enumerate(here):
-            changes = [100 * level["delta"][unit] for level in entry["by_difficulty"]]
+            changes = [100 * level.delta[unit] for level in entry.by_difficulty]
             middles = places - 0.4 + width * (i + 0.5)
-            ax.bar(middles, changes, width, color=styles[entry["run"]]["color"])
+            ax.bar(middles, changes, width, color=styles[entry.run]["color"])
         ax.axhline(0, **BASELINE)
-        ticks = [f"{_upper_end(level['level'])}\n({level['problems']})" for level in levels]
+        ticks = [f"{_upper_end(level.level)}\n({level.problems})" for level in levels]
         ax.set_xticks(places, ticks, fontsize=7)
         ax.grid(False, axis="x")
         whose = f"of {label(before)}" if len(before) < 12 else "before"

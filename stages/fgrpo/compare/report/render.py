@@ -6,19 +6,17 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
+from fgrpo.compare.record import TESTS, ComparisonRecord
 from fgrpo.compare.report.change_tables import (
     band_tables,
     detail_tables,
     method_notes,
     question_tables,
-    shown_forgetting,
     size_table,
     solved_table,
 )
 from fgrpo.compare.report.score_tables import matched_tables, paper_table, run_tables, vote_tables
 from fgrpo.compare.report.tables import Cell, Table
-from fgrpo.compare.testing.build import Comparison
-from fgrpo.compare.testing.wording import QUESTIONS
 from fgrpo.formats.counts import FAILURES
 
 _LATEX = {c: f"\\{c}" for c in "#$%&_{}"} | {
@@ -39,23 +37,23 @@ _FITS_A_PAGE = 5
 _PLAIN = ("run", "against", "benchmark", "k", "baseline", "value", "delta")
 
 
-def all_tables(comparison: Comparison, details: bool) -> Iterator[Table]:
+def all_tables(comparison: ComparisonRecord, details: bool) -> Iterator[Table]:
     yield paper_table(comparison)
     yield from matched_tables(comparison)
-    if comparison["pairs"]:
+    if comparison.pairs:
         *others, last = question_tables(comparison)
         yield from others
         yield last._replace(notes=[*last.notes, *method_notes(comparison)])
         yield from band_tables(comparison)
         yield solved_table(comparison)
-    for entry in shown_forgetting(comparison) if details else []:
+    for entry in comparison.shown_forgetting if details else []:
         yield from detail_tables(entry)
     yield from vote_tables(comparison)
     yield from run_tables(comparison)
     yield size_table(comparison)
 
 
-def markdown(comparison: Comparison, details: bool = False) -> str:
+def markdown(comparison: ComparisonRecord, details: bool = False) -> str:
     blocks = []
     for table in all_tables(comparison, details):
         rule = [":--" if i < table.labels else "--:" for i in range(len(table.header))]
@@ -71,7 +69,7 @@ def markdown(comparison: Comparison, details: bool = False) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def latex(comparison: Comparison) -> str:
+def latex(comparison: ComparisonRecord) -> str:
     scores = _latex_table(paper_table(comparison, spread=True), "pass-at-k")
     return "\n".join([scores, *(_latex_table(t, "matched") for t in matched_tables(comparison))])
 
@@ -99,25 +97,23 @@ def _latex_table(table: Table, label: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-def flat_csv(comparison: Comparison) -> str:
+def flat_csv(comparison: ComparisonRecord) -> str:
     return to_csv(rows) if (rows := flat_rows(comparison)) else ",".join(_PLAIN) + "\n"
 
 
-def flat_rows(comparison: Comparison) -> list[dict[str, object]]:
+def flat_rows(comparison: ComparisonRecord) -> list[dict[str, object]]:
     """The JSON's rows, with three columns for each test and one for each setting that differs."""
-    parts = ("p", "low", "high", *["p_uncorrected"] * comparison["holm"])
+    parts = ("p", "low", "high", *["p_uncorrected"] * comparison.holm)
     beside = [prefix + key for prefix in ("", "baseline_") for key in ("sd", *FAILURES)]
-    settings = dict.fromkeys(
-        name for run in comparison["runs"].values() for name in run["settings"]
-    )
+    settings = dict.fromkeys(name for run in comparison.runs.values() for name in run.settings)
     return [
-        {key: row[key] for key in _PLAIN}
-        | {f"{t}_{part}": row[t] and row[t][part] for t in QUESTIONS for part in parts}
-        | {key: row[key] for key in ("disagreement", "significant", *beside)}
-        | {f"setting_{name}": row["settings"].get(name) for name in settings}
-        | {f"baseline_setting_{name}": row["baseline_settings"].get(name) for name in settings}
-        | {"warnings": " ".join(comparison["warnings"])}
-        for row in comparison["rows"]
+        {key: getattr(row, key) for key in _PLAIN}
+        | {f"{t}_{part}": getattr(row.tests.get(t), part, None) for t in TESTS for part in parts}
+        | {key: getattr(row, key) for key in ("disagreement", "significant", *beside)}
+        | {f"setting_{name}": row.settings.get(name) for name in settings}
+        | {f"baseline_setting_{name}": row.baseline_settings.get(name) for name in settings}
+        | {"warnings": " ".join(comparison.warnings)}
+        for row in comparison.rows
     ]
 
 
@@ -129,7 +125,7 @@ def to_csv(rows: Sequence[Mapping[str, object]]) -> str:
 
 
 def printable(text: str) -> str:
-    """On one line, with control characters spelt out."""
+    """The text on one line, with control characters spelt out."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in " ".join(text.split()))
 
 

@@ -1,41 +1,41 @@
 """The tables of scores: pass@k, pass@k at equal pass@1, maj@k, and each run's settings."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from statistics import fmean, stdev
-from typing import Any
 
+from fgrpo.compare.record import ComparisonRecord, Matched
 from fgrpo.compare.report.tables import (
+    TEST_NAMES,
     Cell,
     Span,
     Table,
+    answer,
     cells,
-    columns_of,
-    groups_of,
-    headlines,
+    level,
+    percent,
+    points,
     significance_level,
 )
-from fgrpo.compare.testing.build import Comparison
 from fgrpo.compare.testing.methods import setting_text, settings_text
-from fgrpo.compare.testing.wording import TEST_NAMES, answer, level, percent, points, significant
 from fgrpo.formats.counts import FAILURES
 
 MOST_KS = 4
-"""With more, each k gets a line, and each run a column."""
+"""With more values of k, each gets a line, and each run a column."""
 _MOST_SETTINGS = 3
 
 _Column = dict[str, str]
 """A text for each run."""
 
 
-def paper_table(comparison: Comparison, spread: bool = False, brief: bool = False) -> Table:
+def paper_table(comparison: ComparisonRecord, spread: bool = False, brief: bool = False) -> Table:
     """A row a run, and a column a benchmark. A section holds a baseline and its runs.
 
     `spread` adds the standard deviation over seeds, and `brief` keeps only the headline columns.
     """
-    ks = columns_of(comparison)
-    ks = {name: ks[name] for name in headlines(comparison)} if brief else ks
-    groups, beside = groups_of(comparison), _beside(comparison)
+    ks = comparison.columns
+    ks = {name: ks[name] for name in comparison.headlines} if brief else ks
+    groups, beside = comparison.groups, _beside(comparison)
     spans = _spans(comparison, spread)
     units = {name: " / ".join(f"pass@{k}" for k in sizes) for name, sizes in ks.items()}
     if max(map(len, ks.values())) > MOST_KS:
@@ -62,39 +62,39 @@ def paper_table(comparison: Comparison, spread: bool = False, brief: bool = Fals
             ]
             for base, runs in groups.items()
         ]
-    baseline = comparison["baseline"] if len(groups) == 1 else "its baseline"
+    baseline = comparison.baseline if len(groups) == 1 else "its baseline"
     marked = any(span.underline for span in spans.values())
     rule = "Underlined differs from {}" if marked else "No change from {} is significant"
     marks = (
         f"Bold is best. {rule.format(baseline)} by "
-        f"{TEST_NAMES[comparison['underline']]}, at {significance_level(comparison)}."
+        f"{TEST_NAMES[comparison.underline]}, at {significance_level(comparison)}."
     )
     notes = [
-        *[marks] * bool(comparison["pairs"]),
+        *[marks] * bool(comparison.pairs),
         *["± is the standard deviation over seeds."] * any(s.spread for s in spans.values()),
-        *(f"{name} is the mean of {', '.join(of)}." for name, of in comparison["averages"].items()),
+        *(f"{name} is the mean of {', '.join(of)}." for name, of in comparison.averages.items()),
         *["Drift is the rise in NLL of the start model's rare correct solutions."]
-        * any(comparison["drift"].values()),
+        * any(comparison.drift.values()),
     ]
-    warnings = [f"Warning: {warning}" for warning in comparison["warnings"]]
+    warnings = [f"Warning: {warning}" for warning in comparison.warnings]
     return Table(f"{title}, in %", header, sections, notes, warnings=warnings)
 
 
-def matched_tables(comparison: Comparison, brief: bool = False) -> Iterator[Table]:
-    names, alpha = headlines(comparison), comparison["alpha"]
-    entries = [e for e in comparison["matched"] if not brief or e["benchmark"] in names]
-    if len(comparison["methods"]) < 2 or not entries:
+def matched_tables(comparison: ComparisonRecord, brief: bool = False) -> Iterator[Table]:
+    names, alpha = comparison.headlines, comparison.alpha
+    entries = [e for e in comparison.matched if not brief or e.benchmark in names]
+    if len(comparison.methods) < 2 or not entries:
         return
-    several = len({entry["benchmark"] for entry in entries}) > 1
+    several = len({entry.benchmark for entry in entries}) > 1
     sections, targets = [], []
-    for name, group in groupby(entries, lambda entry: entry["benchmark"]):
+    for name, group in groupby(entries, lambda entry: entry.benchmark):
         own = list(group)
-        best = max(entry["value"] or 0 for entry in own)
-        targets.append(f"pass@{own[0]['k']} on {name} at pass@1 = {percent(own[0]['pass_at_1'])}")
+        best = max(entry.value or 0 for entry in own)
+        targets.append(f"pass@{own[0].k} on {name} at pass@1 = {percent(own[0].pass_at_1)}")
         sections.append([cells(name) * several + _matched_line(e, best, alpha) for e in own])
-    score = "pass@k" if several else f"pass@{entries[0]['k']}"
+    score = "pass@k" if several else f"pass@{entries[0].k}"
     header = ["benchmark"] * several + ["method", score, f"{level(alpha)} interval", "change"]
-    baselines = dict.fromkeys(entry["against"] for entry in entries if entry["against"])
+    baselines = dict.fromkeys(entry.against for entry in entries if entry.against)
     notes = [
         *[f"{'; '.join(targets)}."] * several,
         "Scores are interpolated on each seed's frontier of learning rates and checkpoints, and "
@@ -102,22 +102,22 @@ def matched_tables(comparison: Comparison, brief: bool = False) -> Iterator[Tabl
         + f" Changes are from {', or '.join(baselines)}."
         * bool(baselines),
         *["A method has no score where one of its seeds does not span that pass@1."]
-        * any(entry["value"] is None for entry in entries),
+        * any(entry.value is None for entry in entries),
     ]
     header += ["with other seeds?", "pass@1 that all seeds span"]
     title = "pass@k at equal pass@1" if several else targets[0]
     yield Table(f"{title}, in %", header, sections, notes, labels=1 + several)
 
 
-def vote_tables(comparison: Comparison) -> Iterator[Table]:
-    ks = columns_of(comparison)
-    found = [e for e in comparison["scores"] if e["maj"] is not None and e["k"] > 1]
-    found = [entry for entry in found if entry["k"] in ks[entry["benchmark"]]]
+def vote_tables(comparison: ComparisonRecord) -> Iterator[Table]:
+    ks = comparison.columns
+    found = [e for e in comparison.scores if e.maj is not None and e.k > 1]
+    found = [entry for entry in found if entry.k in ks[entry.benchmark]]
     # With one correct answer to a problem, the number of distinct ones is pass@k again.
-    many = any(e["distinct_correct"] > e["value"] + 1e-9 for e in found)
+    many = any((e.distinct_correct or 0) > e.value + 1e-9 for e in found)
     lines = [
-        cells(e["run"], e["benchmark"], str(e["k"]), percent(e["value"]), percent(e["maj"]))
-        + cells(f"{e['distinct_correct']:.2f}") * many
+        cells(e.run, e.benchmark, str(e.k), percent(e.value), percent(e.maj))
+        + cells(f"{e.distinct_correct:.2f}") * many
         for e in found
     ]
     header = ["run", "benchmark", "k", "pass@k", "maj@k", *["distinct correct answers"] * many]
@@ -126,45 +126,44 @@ def vote_tables(comparison: Comparison) -> Iterator[Table]:
         yield Table("Majority vote, in %", header, [lines], [note], labels=2)
 
 
-def run_tables(comparison: Comparison) -> Iterator[Table]:
+def run_tables(comparison: ComparisonRecord) -> Iterator[Table]:
     """How each trained run in the table came to be."""
-    tested = next(iter(comparison["benchmarks"].values()))["seeds"]
-    runs = {name: run for name, run in comparison["runs"].items() if name in tested}
+    runs = {name: run for name, run in comparison.runs.items() if name in comparison.tested}
     columns = {
-        "step": {name: str(run["step"] or "") for name, run in runs.items()},
-        "own settings": {name: settings_text(run["settings"]) for name, run in runs.items()},
+        "step": {name: str(run.step or "") for name, run in runs.items()},
+        "own settings": {name: settings_text(run.settings) for name, run in runs.items()},
         "trained with": {
-            name: ", ".join(" ".join(grader) for grader in run["graders"].items())
+            name: ", ".join(" ".join(grader) for grader in run.graders.items())
             for name, run in runs.items()
         },
     }
     columns = {name: texts for name, texts in columns.items() if any(texts.values())}
-    trained = [name for name, run in runs.items() if run["training"]]
+    trained = [name for name, run in runs.items() if run.training]
     if trained:
         first = runs[trained[0]]
         shared = {
             name: value
-            for name, value in first["training"].items()
+            for name, value in first.training.items()
             if value not in (None, [], {})
-            and all(runs[other]["training"][name] == value for other in trained)
+            and all(runs[other].training[name] == value for other in trained)
         }
         lines = [cells(name, *(texts[name] for texts in columns.values())) for name in trained]
         notes = [f"All were trained with {settings_text(shared)}."]
         yield Table("Settings", ["run", *columns], [lines], notes, labels=1 + len(columns))
 
 
-def _spans(comparison: Comparison, spread: bool) -> dict[tuple[str, str, str, int], Span]:
-    """By baseline, run, benchmark and k."""
-    scores = {(e["run"], e["benchmark"], e["k"]): e for e in comparison["scores"]}
-    marks = {(r["against"], r["run"], r["benchmark"], r["k"]): r for r in comparison["rows"]}
+def _spans(comparison: ComparisonRecord, spread: bool) -> dict[tuple[str, str, str, int], Span]:
+    """Each score with its marks, by baseline, run, benchmark and k."""
+    scores = comparison.score_of
+    marks = {(r.against, r.run, r.benchmark, r.k): r for r in comparison.rows}
     spans = {}
-    for baseline, runs in groups_of(comparison).items():
-        for at in ((name, k) for name, ks in columns_of(comparison).items() for k in ks):
-            values = {run: 100 * round(scores[run, *at]["value"], 12) for run in (baseline, *runs)}
-            marked = [run for run in runs if marks[baseline, run, *at]["significant"]]
+    for baseline, runs in comparison.groups.items():
+        for at in ((name, k) for name, ks in comparison.columns.items() for k in ks):
+            values = {run: 100 * round(scores[run, *at].value, 12) for run in (baseline, *runs)}
+            marked = [run for run in runs if marks[baseline, run, *at].significant]
             digits = _digits(values[baseline], [values[run] for run in marked])
             for run, value in values.items():
-                seeds = scores[run, *at]["seeds"].values()
+                seeds = scores[run, *at].seeds.values()
                 spans[baseline, run, *at] = Span(
                     f"{value:.{digits}f}",
                     value == max(values.values()) > min(values.values()),
@@ -175,7 +174,7 @@ def _spans(comparison: Comparison, spread: bool) -> dict[tuple[str, str, str, in
 
 
 def _digits(baseline: float, marked: Sequence[float]) -> int:
-    """Enough that no marked score reads the same as its baseline's."""
+    """The fewest decimals at which no marked score reads the same as its baseline's."""
     return next(
         (d for d in range(1, 7) if all(f"{v:.{d}f}" != f"{baseline:.{d}f}" for v in marked)), 1
     )
@@ -185,9 +184,9 @@ def _joined(spans: Sequence[Span]) -> Cell:
     return [part for span in spans for part in (Span(" / "), span)][1:]
 
 
-def _beside(comparison: Comparison) -> dict[str, _Column]:
+def _beside(comparison: ComparisonRecord) -> dict[str, _Column]:
     """Drift, responses with no ordinary verdict, and the settings in which runs differ."""
-    runs, drift = comparison["runs"], comparison["drift"]
+    runs, drift = comparison.runs, comparison.drift
     drifted = list(dict.fromkeys(data for by_data in drift.values() for data in by_data))
     columns = {
         f"drift ({data})" if len(drifted) > 1 else "drift": {
@@ -196,20 +195,18 @@ def _beside(comparison: Comparison) -> dict[str, _Column]:
         for data in drifted
     }
     for kind in FAILURES:
-        shares = {
-            name: fmean(f[kind] for f in run["failures"].values()) for name, run in runs.items()
-        }
+        shares = {name: fmean(f[kind] for f in run.failures.values()) for name, run in runs.items()}
         if any(shares.values()):
             columns[kind.replace("_", " ")] = {run: f"{percent(s)}%" for run, s in shares.items()}
     return columns | _settings(comparison)
 
 
-def _settings(comparison: Comparison) -> dict[str, _Column]:
-    own = {name: run["settings"] for name, run in comparison["runs"].items() if run["settings"]}
+def _settings(comparison: ComparisonRecord) -> dict[str, _Column]:
+    own = {name: run.settings for name, run in comparison.runs.items() if run.settings}
     if len(names := list(next(iter(own.values()), ()))) <= _MOST_SETTINGS:
         return {name: {run: setting_text(own[run][name]) for run in own} for name in names}
     texts = {}
-    for baseline, runs in groups_of(comparison).items():
+    for baseline, runs in comparison.groups.items():
         trained = [run for run in (baseline, *runs) if run in own]
         for run in trained[1:]:
             first = own[trained[0]]
@@ -217,18 +214,17 @@ def _settings(comparison: Comparison) -> dict[str, _Column]:
     return {"differs by": texts}
 
 
-def _matched_line(entry: Mapping[str, Any], best: float, alpha: float) -> list[Cell]:
+def _matched_line(entry: Matched, best: float, alpha: float) -> list[Cell]:
     score = Span(
-        percent(entry["value"]), entry["value"] == best, significant(entry, "seeds", alpha)
+        percent(entry.value), entry.value == best, bool(entry.seeds and entry.seeds.p < alpha)
     )
-    compared = entry["delta"] is not None
+    tested = answer(entry.seeds, alpha) if entry.seeds else "unknown"
     return [
-        *cells(entry["method"]),
+        *cells(entry.method),
         [score],
         *cells(
-            "" if entry["low"] is None else f"{percent(entry['low'])} to {percent(entry['high'])}",
-            points(entry["delta"]) if compared else "",
-            answer(entry, "seeds", alpha, interval=False) if compared else "",
-            " to ".join(map(percent, entry["reach"])) if entry["reach"] else "no range",
+            "" if entry.low is None else f"{percent(entry.low)} to {percent(entry.high)}",
+            *(("", "") if entry.delta is None else (points(entry.delta), tested)),
+            " to ".join(map(percent, entry.reach)) if entry.reach else "no range",
         ),
     ]

@@ -1,10 +1,22 @@
-"""Tables of plain text, for each output format to escape and lay out."""
+"""Tables of plain text, for each output format to lay out, and the wording of their numbers."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fgrpo.compare.testing.build import Comparison
+from fgrpo.compare.record import ComparisonRecord
+from fgrpo.stats.result import Significance
+
+QUESTIONS = {
+    "subsampling": "Would it hold on resampling?",
+    "problems": "Would it hold on other problems?",
+    "seeds": "Would it hold with another training seed?",
+}
+TEST_NAMES = {
+    "all": "every test that applies",
+    "subsampling": "the m-out-of-n subsampling test",
+    "problems": "a paired bootstrap over problems",
+    "seeds": "a t-test across training seeds",
+}
 
 
 class Span(NamedTuple):
@@ -12,7 +24,7 @@ class Span(NamedTuple):
     bold: bool = False
     underline: bool = False
     spread: str = ""
-    """Follows a ± sign."""
+    """The text after a ± sign."""
 
 
 Cell = list[Span]
@@ -32,28 +44,31 @@ def cells(*texts: str) -> list[Cell]:
     return [[Span(text)] for text in texts]
 
 
-def groups_of(comparison: Comparison) -> dict[str, list[str]]:
-    """Each baseline's runs."""
-    groups: dict[str, list[str]] = defaultdict(list)
-    for pair in comparison["pairs"]:
-        groups[pair["against"]].append(pair["run"])
-    return groups or {comparison["baseline"]: []}
+def significance_level(comparison: ComparisonRecord) -> str:
+    holm = ", after Holm's correction" if comparison.holm else ""
+    return f"p < {comparison.alpha:g}{holm}"
 
 
-def columns_of(comparison: Comparison) -> dict[str, list[int]]:
-    """Each benchmark and average, with its values of k."""
-    ks: dict[str, dict[int, None]] = defaultdict(dict)
-    for row in comparison["rows"] or comparison["scores"]:
-        ks[row["benchmark"]][row["k"]] = None
-    return {name: list(sizes) for name, sizes in ks.items()}
+def answer(result: Significance, alpha: float, interval: bool = False) -> str:
+    """A test's answer with its p, and on request its interval on a second line."""
+    p = result.p
+    shown = "<0.0001" if p < 1e-4 else f"={p:.{4 if p < max(alpha, 0.01) else 3}f}"
+    ends = f"\n[{points(result.low)}, {points(result.high)}]" * interval
+    return f"{'yes' if p < alpha else 'unclear'} p{shown}{ends}"
 
 
-def headlines(comparison: Comparison) -> list[str]:
-    """The averages, and the benchmarks that are in none. They stand for the rest in a summary."""
-    averaged = {name for members in comparison["averages"].values() for name in members}
-    return [name for name in columns_of(comparison) if name not in averaged]
+def points(change: float) -> str:
+    """A change in points, with as many digits as it takes to show that it is not zero."""
+    value = 100 * round(change, 9) + 0.0
+    digits = next((d for d in range(1, 8) if round(value, d)), 1)
+    return f"{value:+.{digits}f}"
 
 
-def significance_level(comparison: Comparison) -> str:
-    holm = ", after Holm's correction" if comparison["holm"] else ""
-    return f"p < {comparison['alpha']:g}{holm}"
+def percent(share: float | None) -> str:
+    if share is None:
+        return ""
+    return "<0.1" if 0 < share < 0.0005 else f"{100 * share:.1f}"
+
+
+def level(alpha: float) -> str:
+    return f"{100 * (1 - alpha):g}%"

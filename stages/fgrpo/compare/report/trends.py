@@ -12,25 +12,24 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from fgrpo.compare.load.study import checkpoint_of
+from fgrpo.compare.record import ComparisonRecord
 from fgrpo.compare.report.panels import BASELINE, Groups, grouped, grouped_runs, label, panels
-from fgrpo.compare.report.tables import columns_of, headlines
-from fgrpo.compare.testing.build import Comparison
 from fgrpo.compare.testing.methods import in_order, is_number, setting_text, settings_text
 from fgrpo.formats.figures import GREY
 from fgrpo.stats.frontier import value_at
 
 _MOST_BANDS = 4
-"""More would hide each other."""
+"""More bands would hide each other."""
 _MARKERS = "osD^vP<>X*"
 _DOT: dict[str, Any] = {"linestyle": "", "markersize": 5, "alpha": 0.75, "markeredgewidth": 0}
 _Lines = Mapping[str, Mapping[float, str]]
 """For each line, the run at each place on the x axis."""
 
 
-def sweep_figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
-    """One for each setting in which alone some runs differ. A line holds the others fixed."""
+def sweep_figures(comparison: ComparisonRecord) -> Iterator[tuple[str, Figure]]:
+    """A figure for each setting in which alone some runs differ. A line holds the others fixed."""
     runs = _latest(comparison)
-    settings = {run: own for run in runs if (own := comparison["runs"][run]["settings"])}
+    settings = {run: own for run in runs if (own := comparison.runs[run].settings)}
     for name in next(iter(settings.values()), ()) if len(settings) > 2 else ():
         others = {run: {n: v for n, v in own.items() if n != name} for run, own in settings.items()}
         found: dict[str, dict[str, str]] = defaultdict(dict)
@@ -60,11 +59,11 @@ def sweep_figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
         yield name, figure
 
 
-def step_figure(comparison: Comparison) -> Figure | None:
+def step_figure(comparison: ComparisonRecord) -> Figure | None:
     lines: dict[str, dict[float, str]] = defaultdict(dict)
-    for name, run in comparison["runs"].items():
-        if run["step"] is not None:
-            lines[checkpoint_of(name)[0]].setdefault(run["step"], name)
+    for name, run in comparison.runs.items():
+        if run.step is not None:
+            lines[checkpoint_of(name)[0]].setdefault(run.step, name)
     if not (shown := {run: line for run, line in lines.items() if len(line) > 1}):
         return None
     figure, axes = _trend(comparison, shown, grouped_runs(comparison, list(shown)), "step")
@@ -73,33 +72,33 @@ def step_figure(comparison: Comparison) -> Figure | None:
     return figure
 
 
-def frontier_figure(comparison: Comparison) -> Figure | None:
-    names = headlines(comparison)
-    entries = {(e["benchmark"], e["method"]): e for e in comparison["matched"]}
+def frontier_figure(comparison: ComparisonRecord) -> Figure | None:
+    names = comparison.headlines
+    entries = {(e.benchmark, e.method): e for e in comparison.matched}
     if not (shown := [name for name in names if any(key[0] == name for key in entries)]):
         return None
-    scores = {(e["run"], e["benchmark"], e["k"]): 100 * e["value"] for e in comparison["scores"]}
-    rates = {name: run["settings"].get("lr") for name, run in comparison["runs"].items()}
+    scores = {(e.run, e.benchmark, e.k): 100 * e.value for e in comparison.scores}
+    rates = {name: run.settings.get("lr") for name, run in comparison.runs.items()}
     markers = dict(zip(sorted(set(filter(None, rates.values()))), cycle(_MARKERS)))
-    figure, found = panels(shown, grouped(list(comparison["methods"])))
+    figure, found = panels(shown, grouped(list(comparison.methods)))
     if len(found) == 1:
         figure.set_size_inches(6, 4.2)
     for ax, name, styles in found:
         for method, style in styles.items():
             entry = entries[name, method]
-            k, target = entry["k"], 100 * entry["pass_at_1"]
-            for run in comparison["methods"][method]:
+            k, target = entry.k, 100 * entry.pass_at_1
+            for run in comparison.methods[method]:
                 marker = markers.get(rates[run], "o")
                 ax.plot(scores[run, name, 1], scores[run, name, k], marker=marker, **_DOT, **style)
-            if entry["reach"]:
-                xs = np.linspace(entry["reach"][0], entry["reach"][1])
-                hulls = entry["frontiers"].values()
+            if entry.reach:
+                xs = np.linspace(entry.reach[0], entry.reach[1])
+                hulls = entry.frontiers.values()
                 ys = np.array([[100 * value_at(hull, x) for x in xs] for hull in hulls])
                 if len(styles) > _MOST_BANDS:
                     ax.plot(100 * xs, ys.mean(axis=0), **style)
                 else:
                     _line(ax, 100 * xs, ys.mean(axis=0), ys.min(axis=0), ys.max(axis=0), style)
-        for start in dict.fromkeys(filter(None, (r["start"] for r in comparison["runs"].values()))):
+        for start in dict.fromkeys(filter(None, (r.start for r in comparison.runs.values()))):
             at, edge = scores[start, name, k], ax.get_yaxis_transform()
             ax.axhline(at, color=GREY, linestyle=":", linewidth=1)
             ax.text(1, at, label(start), color=GREY, ha="right", va="bottom", transform=edge)
@@ -113,23 +112,22 @@ def frontier_figure(comparison: Comparison) -> Figure | None:
 
 
 def _trend(
-    comparison: Comparison, lines: _Lines, groups: Groups, x_label: str, joined: bool = True
+    comparison: ComparisonRecord, lines: _Lines, groups: Groups, x_label: str, joined: bool = True
 ) -> tuple[Figure, list[Axes]]:
     """pass@1 and the table's largest k, on each headline benchmark."""
-    ks = columns_of(comparison)
+    ks = comparison.columns
     subjects = {
         f"pass@{k} on {name}": (name, k)
-        for name in headlines(comparison)
+        for name in comparison.headlines
         for k in sorted({1, max(ks[name])})
     }
-    scores = {(e["run"], e["benchmark"], e["k"]): e for e in comparison["scores"]}
     figure, found = panels(list(subjects), groups)
     for ax, subject, styles in found:
         for i, (line, style) in enumerate(styles.items()):
             xs = np.array(sorted(lines[line]))
-            entries = [scores[lines[line][x], *subjects[subject]] for x in xs.tolist()]
-            spans = [e["seeds"].values() or [e["value"]] for e in entries]
-            value = 100 * np.array([entry["value"] for entry in entries])
+            entries = [comparison.score_of[lines[line][x], *subjects[subject]] for x in xs.tolist()]
+            spans = [e.seeds.values() or [e.value] for e in entries]
+            value = 100 * np.array([entry.value for entry in entries])
             low, high = (100 * np.array(list(map(end, spans))) for end in (min, max))
             if joined:
                 _line(ax, xs, value, low, high, {"marker": "o", **style})
@@ -146,18 +144,20 @@ def _line(ax: Axes, xs: Any, mean: Any, low: Any, high: Any, style: Mapping[str,
     ax.fill_between(xs, low, high, color=style["color"], alpha=0.12, linewidth=0)
 
 
-def _latest(comparison: Comparison) -> list[str]:
+def _latest(comparison: ComparisonRecord) -> list[str]:
     """Each run itself, or else its last checkpoint."""
-    names = sorted(comparison["runs"], key=lambda name: checkpoint_of(name)[1] or float("inf"))
+    names = sorted(comparison.runs, key=lambda name: checkpoint_of(name)[1] or float("inf"))
     latest = {checkpoint_of(name)[0]: name for name in names}
-    return [name for name in comparison["runs"] if name in latest.values()]
+    return [name for name in comparison.runs if name in latest.values()]
 
 
 def _line_names(
-    comparison: Comparison, lines: Sequence[Mapping[str, str]], fixed: Sequence[Mapping[str, Any]]
+    comparison: ComparisonRecord,
+    lines: Sequence[Mapping[str, str]],
+    fixed: Sequence[Mapping[str, Any]],
 ) -> list[str]:
     """The methods' names where each line is one method, and otherwise the settings held fixed."""
-    method_of = {run: method for method, runs in comparison["methods"].items() for run in runs}
+    method_of = {run: method for method, runs in comparison.methods.items() for run in runs}
     methods = [{method_of.get(run, "") for run in line.values()} for line in lines]
     names = [min(found) for found in methods if len(found) == 1]
     return names if len(set(names)) == len(lines) > 1 else list(map(settings_text, fixed))

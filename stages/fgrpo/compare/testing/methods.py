@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 from operator import itemgetter
 from statistics import fmean
 from typing import Any
@@ -11,19 +10,20 @@ from typing import Any
 import numpy as np
 
 from fgrpo.compare.load.study import RunRecord, Study, checkpoint_of
+from fgrpo.compare.record import Matched
 from fgrpo.errors import InputError, suggest
-from fgrpo.stats.frontier import Point, frontier, most_shared, reach, value_at
+from fgrpo.stats.frontier import Point, frontier, most_shared, shared_range, value_at
 from fgrpo.stats.result import sampling_variance
 from fgrpo.stats.seeds import SeedScores, seed_interval, seed_test
 
 _PACE = ("lr", "match_gamma", "warmup_steps", "steps", "epochs")
-"""They change how far a method gets, and not what it is."""
+"""These settings change how far a method gets, and not what it is."""
 _BOOKKEEPING = ("checkpoint_steps", "keep_checkpoints", "eval_data", "eval_steps", "eval_samples")
 Methods = Mapping[str, Sequence[str]]
 
 
-def differing(records: Mapping[str, RunRecord]) -> dict[str, dict[str, Any]]:
-    """Each run's value of the settings that differ. A method's clip range is no second one."""
+def differing_settings(records: Mapping[str, RunRecord]) -> dict[str, dict[str, Any]]:
+    """Each run's value of the settings that differ, without those that a method implies."""
     trained = [record for record in records.values() if record.training]
     names = [
         name
@@ -38,13 +38,18 @@ def differing(records: Mapping[str, RunRecord]) -> dict[str, dict[str, Any]]:
     }
 
 
-def methods_of(
-    runs: Sequence[str], records: Mapping[str, RunRecord], given: Mapping[str, list[str]]
-) -> dict[str, list[str]]:
+def methods_of(study: Study) -> dict[str, list[str]]:
     """Each method's runs, with their checkpoints."""
+    records, given = study.records, study.settings.methods
+    # `grpo` and `grpo:400` may be the same weights, and the luckier sample must not win.
+    distinct: dict[tuple[str, int | None], str] = {}
+    for name in study.runs:
+        if name not in study.start_models:
+            run, step = checkpoint_of(name)
+            distinct.setdefault((run, step or records[name].step), name)
     parents: dict[str, list[str]] = defaultdict(list)
-    for run in runs:
-        parents[checkpoint_of(run)[0]].append(run)
+    for (run, _), name in distinct.items():
+        parents[run].append(name)
     for method, members in given.items():
         for member in members:
             if member not in parents:
@@ -84,7 +89,7 @@ def in_order(settings: Mapping[str, Mapping[str, Any]]) -> list[str]:
 
 def _by_settings(records: Mapping[str, RunRecord]) -> dict[str, list[str]]:
     groups: dict[str, list[str]] = defaultdict(list)
-    for run, settings in differing(records).items():
+    for run, settings in differing_settings(records).items():
         own = settings_text({name: settings[name] for name in settings if name not in _PACE})
         groups[own if records[run].training else run].append(run)
     names = [_shared_name(runs) for runs in groups.values()]
@@ -94,19 +99,14 @@ def _by_settings(records: Mapping[str, RunRecord]) -> dict[str, list[str]]:
 
 
 def _shared_name(runs: list[str]) -> str:
-    """`grpo` for `grpo_slow` and `grpo_fast`."""
+    """The words that the names share: `grpo` for `grpo_slow` and `grpo_fast`."""
     if len(runs) == 1:
         return runs[0]
     places = zip(*(run.split("_") for run in runs), strict=False)
     return "_".join(words[0] for words in places if len(set(words)) == 1).removesuffix("_lr")
 
 
-def distinct_checkpoints(runs: Sequence[str], steps: Mapping[str, int | None]) -> list[str]:
-    """`grpo` and `grpo:400` may be the same weights, and the luckier sample must not win."""
-    return list({(checkpoint_of(run)[0], steps[run]): run for run in reversed(runs)}.values())[::-1]
-
-
-def matched(study: Study, methods: Methods) -> Iterator[dict[str, Any]]:
+def matched(study: Study, methods: Methods) -> Iterator[Matched]:
     """An entry for each method, on each benchmark or average, at the table's largest k."""
     if all(len(runs) < 2 for runs in methods.values()):
         return
@@ -115,7 +115,9 @@ def matched(study: Study, methods: Methods) -> Iterator[dict[str, Any]]:
         if (k := max(study.ks[name])) == 1:
             continue
         hulls = {method: _frontiers(study, name, runs, k) for method, runs in methods.items()}
-        ranges = {method: reach(list(of.values())) if of else None for method, of in hulls.items()}
+        ranges = {
+            method: shared_range([*of.values()]) if of else None for method, of in hulls.items()
+        }
         if not (spans := [span for span in ranges.values() if span]):
             continue
         target = study.settings.match / 100 if study.settings.match else most_shared(spans)
@@ -132,20 +134,20 @@ def matched(study: Study, methods: Methods) -> Iterator[dict[str, Any]]:
             several = [side is not None and len(side.values) > 1 for side in (own, other)]
             low, high = seed_interval(own, alpha) if own and several[0] else (None, None)
             test = seed_test(other, own, alpha) if own and other and all(several) else None
-            yield {
-                "method": method,
-                "against": against[method],
-                "benchmark": name,
-                "k": k,
-                "pass_at_1": target,
-                "value": own and float(own.values.mean()),
-                "low": low,
-                "high": high,
-                "delta": own and other and float(own.values.mean() - other.values.mean()),
-                "seeds": test and asdict(test),
-                "reach": (span := ranges[method]) and list(span),
-                "frontiers": {seed: list(map(list, hull)) for seed, hull in hulls[method].items()},
-            }
+            yield Matched(
+                method,
+                against[method],
+                name,
+                k,
+                pass_at_1=target,
+                value=own and float(own.values.mean()),
+                low=low,
+                high=high,
+                delta=own and other and float(own.values.mean() - other.values.mean()),
+                seeds=test,
+                reach=list(span) if (span := ranges[method]) else None,
+                frontiers={seed: list(map(list, hull)) for seed, hull in hulls[method].items()},
+            )
 
 
 def _frontiers(study: Study, name: str, runs: Sequence[str], k: int) -> dict[str, list[Point]]:
@@ -158,7 +160,7 @@ def _frontiers(study: Study, name: str, runs: Sequence[str], k: int) -> dict[str
 
 
 def _least_variance(study: Study, name: str, runs: Sequence[str], k: int) -> float:
-    """Seeds that agree better than sampling allows do so by chance."""
+    """The variance that sampling alone gives. Seeds that agree better do so by chance."""
     members = study.members[name]
     summed = sum(
         fmean(sampling_variance(b.sides[run], k) for run in runs)
@@ -169,7 +171,7 @@ def _least_variance(study: Study, name: str, runs: Sequence[str], k: int) -> flo
 
 
 def _baselines(study: Study, methods: Methods) -> dict[str, str | None]:
-    """The method of its runs' baseline, or the first method where that is a start model."""
+    """Each method is compared with that of its runs' baseline, or else with the first."""
     method_of = {checkpoint_of(run)[0]: name for name, runs in methods.items() for run in runs}
     found: dict[str, str] = {}
     for pair in study.pairs:

@@ -12,7 +12,7 @@ from fgrpo.stats.power import Design, Noise, least, measure, power
 FEWEST_PROBLEMS = 10
 _MOST = Design(problems=10_000_000, samples=1_000_000, seeds=1000)
 _STEPS = 100_000
-"""Of a detectable change, between 0 and 1."""
+"""A detectable change is found to one part in this many."""
 _FEW_SEEDS, _FEW_CHANGES = 5, 20
 
 
@@ -30,9 +30,11 @@ def power_rows(study: Study, delta: float | None, wanted: float) -> Iterator[dic
         before, after = ([b.sides[run] for b in members] for run in pair)
         for k in study.ks[name]:
             noise = measure(before, after, k)
-            outlook = _Outlook(noise, k, study.settings.alpha, wanted, study.has_seeds(name, pair))
+            analysis = _PowerAnalysis(
+                noise, k, study.settings.alpha, wanted, study.has_seeds(name, pair)
+            )
             change = float(np.mean([b.change(pair, k).mean() for b in members]))
-            yield {"benchmark": name, "k": k, "change": change} | outlook.row(delta)
+            yield {"benchmark": name, "k": k, "change": change} | analysis.row(delta)
 
 
 def rough_estimates(study: Study) -> Iterator[str]:
@@ -55,7 +57,9 @@ def rough_estimates(study: Study) -> Iterator[str]:
         yield f"Few problems differ between the runs, so their noise is rough: {', '.join(few)}."
 
 
-class _Outlook:
+class _PowerAnalysis:
+    """The power of larger experiments, for one benchmark and k."""
+
     def __init__(self, noise: Noise, k: int, alpha: float, wanted: float, seeds: bool) -> None:
         self._noise, self._alpha, self._wanted, self._over_seeds = noise, alpha, wanted, seeds
         now = self._now = noise.design
@@ -93,7 +97,7 @@ class _Outlook:
         }
 
     def _power(self, design: Design, delta: float) -> float | None:
-        """None where the runs show no noise to measure."""
+        """The chance of showing `delta`, or None where the runs show no noise to measure."""
         if not (self._noise.problems or any(sum(run[1:]) for run in self._noise.runs)):
             return None
         return power(self._noise, design, delta, self._alpha, self._over_seeds)
@@ -106,7 +110,7 @@ class _Outlook:
         return steps and steps / _STEPS
 
     def _needed(self, name: str, delta: float) -> int | None:
-        """With the other two as they are."""
+        """The fewest problems, samples or seeds that are enough, with the other two unchanged."""
         return least(
             lambda size: self._enough(self._now._replace(**{name: size}), delta),
             self._fewest[name],

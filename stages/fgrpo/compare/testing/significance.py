@@ -1,8 +1,7 @@
-"""The rows of the table: a run against its baseline, on a benchmark or an average, at one k."""
+"""The three tests of each change, and whether it gets a mark."""
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
 from functools import cache, lru_cache
 from itertools import count
 from statistics import fmean, stdev
@@ -12,19 +11,28 @@ import numpy as np
 
 from fgrpo.compare.load.pairing import Benchmark, Pair
 from fgrpo.compare.load.study import Study
+from fgrpo.compare.record import TESTS, Change, Corrected
+from fgrpo.compare.testing.methods import differing_settings
 from fgrpo.formats.counts import FAILURES
 from fgrpo.progress import Reporter
 from fgrpo.stats.bootstrap import problem_test, resample_each
-from fgrpo.stats.result import Floats, Significance
+from fgrpo.stats.result import Floats, Significance, holm
 from fgrpo.stats.seeds import seed_scores, seed_test
 from fgrpo.stats.subsampling import Spread, average, draw, of_draws, shuffle, subsample
 
-Row = dict[str, Any]
-
-_CASES_AT_ONCE = 256
 FEW_SAMPLES = 16
 """Below this n, a problem can be all wrong in one run and all right in the other by chance."""
-_KEPT_KS = 256
+_CASES_AT_ONCE, _KEPT_KS, _QUICK_ROWS = 256, 256, 40
+_PASSED = {
+    "subsampling": "is more than sampling noise",
+    "problems": "should hold on other problems",
+    "seeds": "should hold with other seeds",
+}
+_FAILED = {
+    "seeds": "may be particular to these training seeds",
+    "problems": "may be particular to these problems",
+    "subsampling": "a subsample of m is too noisy to show it",
+}
 
 
 class Resampled(NamedTuple):
@@ -33,14 +41,16 @@ class Resampled(NamedTuple):
     grid_error: float | None = None
 
 
-def rows_of(study: Study, report: Reporter | None = None) -> list[Row]:
+def changes(study: Study, report: Reporter | None = None) -> list[Change]:
+    """The table's rows: one for each column, pair and k, in that order."""
     steps, total = count(), len(study.pairs) * len(study.benchmarks)
+    slow = len(study.pairs) * sum(map(len, study.ks.values())) > _QUICK_ROWS
 
     def advance() -> None:
-        if report:
+        if report and slow:
             report.progress(next(steps), total, {})
 
-    resampling, found = Resampling(study, advance), {}
+    resampling, columns = Resampling(study, advance), {name: list[Change]() for name in study.ks}
     at_once = max(1, _CASES_AT_ONCE // max(map(len, study.ks.values())))
     for done, pair in enumerate(study.pairs):
         if done % at_once == 0:
@@ -49,38 +59,53 @@ def rows_of(study: Study, report: Reporter | None = None) -> list[Row]:
         for name, ks in study.ks.items():
             for k in ks:
                 tests = resampled.get((name, k), Resampled()), over_problems.get((name, pair, k))
-                found[name, pair, k] = _row(study, name, pair, k, *tests)
+                columns[name].append(_change(study, name, pair, k, *tests))
     advance()
-    return [
-        found[name, pair, k] for name, ks in study.ks.items() for pair in study.pairs for k in ks
-    ]
+    rows = [row for column in columns.values() for row in column]
+    if study.settings.holm:
+        _correct(rows)
+    settings = differing_settings(study.records)
+    for row in rows:
+        row.disagreement = _disagreement(row, study.settings.alpha)
+        row.significant = _deciding_p(row, study.settings.underline) < study.settings.alpha
+        row.settings, row.baseline_settings = settings[row.run], settings[row.against]
+    return rows
 
 
-def _row(
+def _change(
     study: Study, name: str, pair: Pair, k: int, resampled: Resampled, problems: Significance | None
-) -> Row:
+) -> Change:
     members = study.members[name]
     before, after = (fmean(b.by_problem(run, k).mean() for b in members) for run in pair)
-    seeds = _over_seeds(study, name, pair, k)
-    tests = {"subsampling": resampled.test, "problems": problems, "seeds": seeds}
-    row = {
-        "run": pair[1],
-        "benchmark": name,
-        "k": k,
-        "baseline": before,
-        "value": after,
-        "delta": after - before,
-        **{test: result and asdict(result) for test, result in tests.items()},
-        "against": pair[0],
-        "subsampling_method": resampled.method,
-        "grid_error": resampled.grid_error,
-    }
+    beside: dict[str, Any] = {}
     for prefix, run in (("", pair[1]), ("baseline_", pair[0])):
         values = study.by_seed(name, run, k).values()
-        row[f"{prefix}sd"] = stdev(values) if len(values) > 1 else None
+        beside[f"{prefix}sd"] = stdev(values) if len(values) > 1 else None
         for kind in FAILURES:
-            row[prefix + kind] = fmean(b.failures.get(run, {}).get(kind, 0) for b in members)
-    return row
+            beside[prefix + kind] = fmean(b.failures.get(run, {}).get(kind, 0) for b in members)
+    tests = resampled.test, problems, _over_seeds(study, name, pair, k)
+    scores = before, after, after - before
+    return Change(pair[1], name, k, *scores, *tests, pair[0], *resampled[1:], **beside)
+
+
+def _correct(rows: Sequence[Change]) -> None:
+    """Holm's correction over the whole table, with each test as a family of its own."""
+    for test in TESTS:
+        tested = [(row, row.tests[test]) for row in rows if test in row.tests]
+        for (row, result), p in zip(tested, holm([r.p for _, r in tested]), strict=True):
+            setattr(row, test, Corrected(p, result.low, result.high, result.p))
+
+
+def _deciding_p(row: Change, underline: str) -> float:
+    """The largest p among the tests that must agree for a mark."""
+    return max((r.p for test, r in row.tests.items() if underline in ("all", test)), default=1)
+
+
+def _disagreement(row: Change, alpha: float) -> str | None:
+    passed = {test: result.p < alpha for test, result in row.tests.items()}
+    yes = [text for test, text in _PASSED.items() if passed.get(test)]
+    no = [text for test, text in _FAILED.items() if not passed.get(test, True)]
+    return f"The change {' and '.join(yes)}, but {' and '.join(no)}." if yes and no else None
 
 
 def _over_seeds(study: Study, name: str, pair: Pair, k: int) -> Significance | None:
@@ -108,6 +133,8 @@ def _over_problems(
 
 
 class Resampling:
+    """The subsampling test for every cell of the table, sharing what cells have in common."""
+
     def __init__(self, study: Study, advance: Callable[[], None]) -> None:
         """`advance` is called once for each pair and benchmark."""
         self._study, self._advance = study, advance
@@ -115,7 +142,7 @@ class Resampling:
         self._baseline_draws = lru_cache(max(1, _KEPT_KS // most))(self._draws)
 
     def of(self, pair: Pair) -> dict[tuple[str, int], Resampled]:
-        """By column and k, where the test applies."""
+        """A pair's results by column and k, where the test applies."""
         return {
             (name, k): self._test(spread, name, pair, k) for name, k, spread in self._spreads(pair)
         }

@@ -108,8 +108,6 @@ def are_training_seeds(
     sizes: Collection[tuple[object, str, int]], scoring: Scoring, source: object, warn: Warn
 ) -> bool:
     """`sizes` has a problem, a seed and its number of samples. If not, seeds are to be pooled."""
-    if scoring.seeds not in (None, "training", "sampling"):
-        raise InputError(f"--seeds takes training or sampling, not {scoring.seeds!r}.")
     problems, seeds, samples = map(set, zip(*sizes, strict=True))
     if scoring.seeds or len(seeds) == 1:
         return scoring.seeds != "sampling"

@@ -3,7 +3,8 @@
 import math
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from fgrpo.errors import InputError, suggest
 from fgrpo.formats.record import as_text
@@ -18,7 +19,8 @@ _SIZE = re.compile(r"(\d{1,6})_samples|[:&]n=(\d{1,6})|(?:avg|mean)@(\d{1,6})")
 _POOLED = re.compile(r"(pass|maj|best|cons)(@|_at_)", re.IGNORECASE)
 
 
-class Scoring(NamedTuple):
+@dataclass(frozen=True)
+class Scoring:
     """The user's choices of how to read a file of samples."""
 
     metric: str | None = None
@@ -28,6 +30,12 @@ class Scoring(NamedTuple):
     """What a `seed` column holds: `training` or `sampling`."""
     id_column: str | None = None
     response_column: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.threshold is not None and not math.isfinite(self.threshold):
+            raise InputError(f"--threshold takes a number, not {self.threshold}.")
+        if self.seeds not in (None, "training", "sampling"):
+            raise InputError(f"--seeds takes training or sampling, not {self.seeds!r}.")
 
 
 def correct_of(value: Any, what: str, threshold: float | None) -> tuple[int, int]:
@@ -61,7 +69,7 @@ def from_metric(
 
 
 def choose_metric(names: Sequence[str], wanted: str | None, place: str) -> str:
-    """By default the mean over the most samples, or else the first that is one sample's verdict."""
+    """The wanted metric, or the mean over the most samples, or the first that is one verdict."""
     if wanted and wanted not in names:
         raise InputError(f"{place}: no metric called '{wanted}'. {suggest(wanted, names)}")
     if not names:
@@ -72,7 +80,7 @@ def choose_metric(names: Sequence[str], wanted: str | None, place: str) -> str:
 
 
 def as_float(text: str) -> float:
-    """NaN if it is no number. A comma is a decimal one, unless it could separate thousands."""
+    """The number, or NaN. A comma is a decimal one, unless it could separate thousands."""
     try:
         return float(re.sub(r",(?!\d{3}$)", ".", text))
     except ValueError:

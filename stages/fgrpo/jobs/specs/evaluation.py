@@ -111,7 +111,7 @@ class EvalSpec(Spec):
 
 
 class CompareSpec(Spec):
-    module, command, key_form = "fgrpo.compare.stage", "compare", "compare"
+    module, command, key_form = "fgrpo.jobs.run.comparison", "compare", "compare"
 
     stage: str = "compare"
     version: int = 2

@@ -1,4 +1,4 @@
-"""Reading a workspace's evaluations, and what its manifests say of the runs."""
+"""Reads a workspace's runs for a comparison: their counts, and what their manifests say."""
 
 import csv
 import json
@@ -32,7 +32,7 @@ from fgrpo.tasks.registry import TASKS
 def load_runs(
     root: Path, keys: Mapping[str, Sequence[str]], voted: Collection[str], drift: Sequence[Path]
 ) -> tuple[dict[str, Results], dict[str, RunRecord]]:
-    """From each run's evaluations, and those of the `drift` measurements that are its own.
+    """Each run's counts and record, from the evaluations in `keys` and its own `drift` files.
 
     The answers are read only for the runs in `voted`.
     """
@@ -58,7 +58,7 @@ def load_evaluations(root: Path, keys: Iterable[str]) -> Results:
 
 
 def mean_drift(paths: Iterable[Path]) -> dict[str, float]:
-    """By data set, over the seeds that have a value."""
+    """The drift on each data set, as a mean over the seeds that have a value."""
     found = defaultdict(list)
     for measured in (json.loads(path.read_bytes()) for path in paths):
         if measured["drift"] is not None:
@@ -111,7 +111,7 @@ def _record(root: Path, keys: Sequence[str], drift: Sequence[Path]) -> RunRecord
     return replace(
         record,
         training={
-            name: value if _acts(train, name) else None
+            name: value if _has_effect(train, name) else None
             for name, value in train.model_dump(mode="json").items()
         },
         implied=frozenset(filter(lambda name: _implied(train, name), Train.model_fields)),
@@ -137,7 +137,7 @@ def _stored(root: Path, stage: str, key: str) -> dict[str, Any]:
     return {"spec": json.loads(spec.read_bytes())} if spec.exists() else {}
 
 
-def _acts(train: Train, name: str) -> bool:
+def _has_effect(train: Train, name: str) -> bool:
     """False for a number that this run ignores, such as another estimator's coefficient."""
     if type(value := getattr(train, name)) not in (int, float):
         return True
@@ -167,7 +167,7 @@ def _answers(evaluations: Iterable[Evaluation]) -> dict[str, list[dict[str, Answ
 
 
 def answers_given(golds: pl.DataFrame, verdicts: Path) -> dict[str, Answers]:
-    """Empty where the task has no answers to count."""
+    """How often each answer was given to each problem. Empty if the task names no answers."""
     kinds = {problem: TASKS[task].answers for problem, task in golds["problem_id", "task"].rows()}
     if "none" in kinds.values():
         return {}

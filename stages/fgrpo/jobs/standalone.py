@@ -1,0 +1,234 @@
+"""`prepare` and `eval` with no workspace: on a file of problems or responses, or on any model."""
+
+import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import polars as pl
+from filelock import FileLock
+
+from fgrpo.config.base import Settings, Text
+from fgrpo.config.catalogue import CATALOGUE, with_known_settings
+from fgrpo.config.data import Dataset
+from fgrpo.config.grading import Grading
+from fgrpo.config.models import Model
+from fgrpo.config.names import BASE, job_key
+from fgrpo.config.params import Params
+from fgrpo.config.rollout import Eval, Rollout
+from fgrpo.config.runtime import Runtime, Server
+from fgrpo.config.validation import validate
+from fgrpo.errors import InputError, suggest
+from fgrpo.evaluate.responses import Responses, grade_responses
+from fgrpo.files import Checksums, atomic, digest, files_under, user_path, write_text
+from fgrpo.formats.counts import COUNTS
+from fgrpo.formats.problems import GOLDS, read_table
+from fgrpo.formats.samples.scores import Scoring
+from fgrpo.grading.grader import Grader
+from fgrpo.jobs.params_file import Overrides, overridden
+from fgrpo.jobs.run.one_evaluation import OneEvaluation
+from fgrpo.model import adapter_folder
+from fgrpo.model.source import locate, locate_model, locate_tokenizer
+from fgrpo.progress import Reporter
+
+WORK = ".fgrpo-eval"
+SAMPLES = 16
+_HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
+_RECORDED = {"temperature", "top_p", "top_k", "max_new_tokens"}
+
+
+class Options(Settings):
+    """What `--set` reaches here: `data` is one entry of that section of params.yaml."""
+
+    data: Dataset
+    eval: Eval = Eval()
+    grading: Grading = Grading()
+    runtime: Runtime = Runtime()
+
+    @classmethod
+    def of(cls, overrides: Overrides) -> Self:
+        raw = overridden({}, overrides)
+        return validate(cls, raw | {"data": with_known_settings("", raw.get("data"))}, "options")
+
+
+class ModelOptions(Options):
+    """`model`, too, is a single entry of params.yaml."""
+
+    model: Model
+    base_model: Text | None = None
+    server: Server | None = None
+    rollout: Rollout
+
+
+class Outputs(NamedTuple):
+    """Where an evaluation's counts and verdicts go, if anywhere."""
+
+    counts: Path | None = None
+    verdicts: Path | None = None
+    dry_run: bool = False
+    """The options are only checked, and there are no counts."""
+
+    def check(self, *inputs: Path) -> None:
+        for out, suffix in ((self.counts, ".csv"), (self.verdicts, ".jsonl")):
+            if out and any(out.resolve().is_relative_to(path.resolve()) for path in inputs):
+                raise InputError(
+                    f"{out} is, or lies in, what is being read. Choose another name for the output."
+                )
+            if out and out.suffix != suffix:
+                raise InputError(f"{out}: this output's name must end in {suffix}.")
+
+    def write(self, counts: pl.DataFrame) -> pl.DataFrame:
+        if self.counts:
+            write_text(self.counts, counts.write_csv())
+        return counts
+
+
+def grade_file(
+    path: Path,
+    overrides: Overrides,
+    benchmark: str | None,
+    scoring: Scoring,
+    outputs: Outputs,
+    report: Reporter,
+) -> pl.DataFrame | None:
+    """Grades responses that were made elsewhere, and gives their counts."""
+    listed = "data.file" in overrides or "data.source" in overrides
+    options = Options.of(overrides if listed else overrides | {"data.file": str(path)})
+    settings = options.data.problem_settings
+    outputs.check(path, Path(settings.file or path))
+    if outputs.dry_run:
+        report.note(f"Would grade {path}.")
+        return None
+    if listed:  # never named after the responses, or two models' counts would not pair
+        benchmark = benchmark or Path(settings.file or str(settings.source)).name.split(".")[0]
+    else:
+        settings = settings.model_copy(update={"file": None})
+    source = Responses(path, settings, benchmark, replace(scoring, encoding=settings.encoding))
+    judging, grade_cut_off = options.data.judging(options.grading), options.eval.cut_off == "grade"
+    with Grader(judging, options.runtime, Path(), grade_cut_off) as grader:
+        return outputs.write(grade_responses(source, grader, outputs.verdicts, report))
+
+
+def evaluate_model(
+    data: str,
+    overrides: Overrides,
+    benchmark: str | None,
+    outputs: Outputs,
+    reporter: Callable[[str], AbstractContextManager[Reporter]],
+    say: Callable[[str], None],
+) -> pl.DataFrame | None:
+    """Samples and grades a model in a folder beside the counts, where a second call resumes."""
+    options = ModelOptions.of({"rollout.n": SAMPLES, _data_setting(data): data} | overrides)
+    outputs.check(Path(data))
+    source, benchmark = str(options.model.source), benchmark or Path(data).name.split(".")[0]
+    if outputs.dry_run:
+        say(f"Would sample {source} {options.rollout.n:,} times on each problem of {data}.")
+        return None
+    work = (outputs.counts.parent if outputs.counts else Path()) / WORK
+    write_text(work / ".gitignore", "*\n")
+    served = options.server and f"{options.server.url} {options.server.model}"
+    root = work / f"{_slug(source)}-{_slug(benchmark)}-{digest(f'{source} {data} {served}')[:8]}"
+    with FileLock(f"{root}.lock"):
+        params = _params(options, _slug(source), _slug(benchmark), work, say)
+        evaluation = OneEvaluation(params, root)
+        evaluation.run(reporter)
+        say(f"The samples are in {evaluation.output('rollout')}.")
+        if outputs.verdicts:
+            _write_verdicts(evaluation, outputs.verdicts)
+        return outputs.write(_counts(evaluation, params.rollout, benchmark))
+
+
+def _data_setting(data: str) -> str:
+    path = user_path(data)
+    if path.is_file() or (path.is_dir() and data not in CATALOGUE):
+        return "data.file"
+    if data in CATALOGUE or (_HUB_ID.fullmatch(data) and not path.suffix[1:].isalpha()):
+        return "data.source"
+    raise InputError(f"--data: {data} is no file, and no known name. {suggest(data, CATALOGUE)}")
+
+
+def _slug(text: str) -> str:
+    """A valid name. A model's is in its samples' seeds, so that two models share no noise."""
+    name = "_".join(re.findall("[a-z0-9]+", text.lower()))[-48:]
+    return name if name[:1].isalpha() else f"x{name}"
+
+
+def _params(
+    options: ModelOptions, name: str, benchmark: str, work: Path, say: Callable[[str], None]
+) -> Params:
+    model, rollout = _model(options, work, say), options.rollout
+    if "max_new_tokens" not in rollout.model_fields_set:
+        from fgrpo.model.shape import read_shape
+
+        context = read_shape(locate_tokenizer(model, Path())).context
+        if context and context // 2 < rollout.max_new_tokens:
+            rollout = rollout.model_copy(update={"max_new_tokens": context // 2})
+            say(f"Responses may have {context // 2:,} tokens, half of the model's context.")
+    data: dict[str, Any] = options.data.model_dump(exclude_unset=True)
+    data |= {key: _absolute(data[key]) for key in ("file", "reward", "verifiers") if data.get(key)}
+    servers = {job_key(BASE, name): options.server} if options.server else {}
+    sections = {
+        "data": {benchmark: data | {"shaping": {}}},
+        "models": {name: model},
+        "benchmarks": [benchmark],
+        "rollout": rollout,
+        "eval": options.eval,
+        "grading": options.grading,
+        "runtime": options.runtime.model_copy(update={"servers": servers}),
+    }
+    return validate(Params, sections, "options")
+
+
+def _model(options: ModelOptions, work: Path, say: Callable[[str], None]) -> Model:
+    """A hub id, or the absolute path of a folder that loads."""
+    model = options.model
+    folder = user_path(str(model.source))
+    if adapter_folder.is_adapter(folder):
+        base = options.base_model
+        model = Model(source=base) if base else adapter_folder.base_of(folder)
+        if not options.server:
+            return Model(source=_absolute(_merged(folder, model, work, options.runtime, say)))
+    elif options.base_model:
+        raise InputError(f"--base-model goes with an adapter, and {folder} is no adapter's folder.")
+    elif folder.is_dir():
+        return model.model_copy(update={"source": _absolute(locate(folder, Path()))})
+    if options.server:  # which has the weights
+        return Model(source=_absolute(locate_tokenizer(model, Path())))
+    return model
+
+
+def _merged(
+    adapter: Path, base: Model, work: Path, runtime: Runtime, say: Callable[[str], None]
+) -> Path:
+    checksum, folder = Checksums(work / "checksums", strict=True), locate_model(base, Path())
+    merged = work / f"merged-{digest(checksum(adapter) + checksum(folder))[:16]}"
+    with FileLock(f"{merged}.lock"):
+        if not merged.exists():
+            say(f"Merging the adapter with {base.source}, into {merged}.")
+            adapter_folder.merge(adapter, folder, merged, runtime)
+    return merged
+
+
+def _absolute(path: str | Path) -> str:
+    return str(user_path(path).absolute())
+
+
+def _counts(evaluation: OneEvaluation, rollout: Rollout, benchmark: str) -> pl.DataFrame:
+    """The counts say how they were sampled, so that `compare` can warn where two files differ."""
+    results, used = evaluation.output("eval"), evaluation.details("rollout")
+    columns = rollout.model_dump(include=_RECORDED) | {"top_k": rollout.top_k or 0}
+    columns |= {"benchmark": benchmark, "dtype": used["dtype"], "sampler": used["sampler"]}
+    text = dict.fromkeys(("problem_id", "text_hash"), pl.String)
+    counts = pl.read_csv((results / COUNTS).read_bytes(), schema_overrides=text)
+    return counts.with_columns(**{name: pl.lit(value) for name, value in columns.items()})
+
+
+def _write_verdicts(evaluation: OneEvaluation, path: Path) -> None:
+    golds = read_table(evaluation.output("prepare") / GOLDS).select("problem_id", gold="answer")
+    with atomic(path) as partial, partial.open("wb") as file:
+        for shard in files_under(evaluation.output("rollout")):
+            said = read_table(shard).select("finish_reason", response="text")
+            graded = read_table(evaluation.output("eval") / "verdicts" / shard.name).hstack(said)
+            graded.join(golds, "problem_id", maintain_order="left").write_ndjson(file)
