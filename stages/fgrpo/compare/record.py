@@ -197,7 +197,16 @@ class ComparisonRecord:
         return TypeAdapter(cls).validate_json(text)
 
     def as_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | ({"correction": self.correction} if self.correction else {})
+
+    @property
+    def correction(self) -> str | None:
+        """How the marks allow for several runs, where the p-values themselves do not."""
+        most = max(map(len, self.groups.values()))
+        runs = f"{most:,} runs" if len(self.groups) == 1 else "each baseline's runs"
+        if most > 1 and not self.holm:
+            return f"Holm's correction for {runs} at each benchmark and k"
+        return None
 
     @cached_property
     def groups(self) -> dict[str, list[str]]:

@@ -27,7 +27,8 @@ class Compare(Settings):
     averages: dict[Text, _Members] = Field(default_factory=dict)
     """Unweighted means over benchmarks, as in `{math: [aime24, math500]}`."""
     holm: bool = False
-    """Correct each test's p-values for the number of rows. Intervals are not corrected."""
+    """Correct each test's p-values for the number of rows. Without it, only the marks allow for
+    the number of runs. Intervals are not corrected."""
     monte_carlo: bool = False
     """Run the subsampling test by literal resampling, as the paper does."""
     resamples: Annotated[int, Field(ge=1000, le=200_000)] = 10_000

@@ -45,7 +45,7 @@ def summary_table(comparison: ComparisonRecord) -> Table:
     title = f"Would the change from {start}{where} hold ..."
     header = ["run", "k", "change", "on resampling?", "on other problems?", "with other seeds?"]
     notes = [_NO_SEEDS] * any(row.seeds is None for row in comparison.rows)
-    return Table(title, header, sections, [*notes, *_untested(comparison)])
+    return Table(title, header, sections, [*notes, *_limits(comparison)])
 
 
 def method_notes(comparison: ComparisonRecord) -> list[str]:
@@ -54,7 +54,7 @@ def method_notes(comparison: ComparisonRecord) -> list[str]:
     notes = [
         f"Changes and {level(comparison.alpha)} intervals are in points. "
         f"Answers are at {significance_level(comparison)}.",
-        *_untested(comparison),
+        *_limits(comparison),
     ]
     if any(row.subsampling_method == "shuffled" for row in rows):
         notes.append("Where a few samples can differ by chance, resampling is Fisher's exact test.")
@@ -114,6 +114,11 @@ def _line(label: str, row: Change, alpha: float, interval: bool = False) -> list
     answers = {"subsampling": "no test", "problems": "no test", "seeds": "unknown"}
     answers |= {test: answer(result, alpha, interval) for test, result in row.tests.items()}
     return cells(label, str(row.k), points(row.delta), *answers.values())
+
+
+def _limits(comparison: ComparisonRecord) -> list[str]:
+    alone = ["Each answer is for its run alone. Only the marks allow for the other runs."]
+    return alone * bool(comparison.correction) + _untested(comparison)
 
 
 def _untested(comparison: ComparisonRecord) -> list[str]:

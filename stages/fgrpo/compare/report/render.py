@@ -113,6 +113,7 @@ def flat_rows(comparison: ComparisonRecord) -> list[dict[str, object]]:
         | {f"setting_{name}": row.settings.get(name) for name in settings}
         | {f"baseline_setting_{name}": row.baseline_settings.get(name) for name in settings}
         | {"warnings": " ".join(comparison.warnings)}
+        | ({"correction": comparison.correction} if comparison.correction else {})
         for row in comparison.rows
     ]
 

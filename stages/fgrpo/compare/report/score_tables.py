@@ -19,6 +19,7 @@ from fgrpo.compare.report.tables import (
 )
 from fgrpo.compare.testing.methods import setting_text, settings_text
 from fgrpo.formats.counts import FAILURES
+from fgrpo.stats.result import holm
 
 MOST_KS = 4
 """With more values of k, each gets a line, and each run a column."""
@@ -67,7 +68,8 @@ def paper_table(comparison: ComparisonRecord, spread: bool = False, brief: bool 
     rule = "Underlined differs from {}" if marked else "No change from {} is significant"
     marks = (
         f"Bold is best. {rule.format(baseline)} by "
-        f"{TEST_NAMES[comparison.underline]}, at {significance_level(comparison)}."
+        f"{TEST_NAMES[comparison.underline]}, at {significance_level(comparison)}"
+        + (f", after {comparison.correction}." if comparison.correction else ".")
     )
     notes = [
         *[marks] * bool(comparison.pairs),
@@ -89,9 +91,8 @@ def matched_tables(comparison: ComparisonRecord, brief: bool = False) -> Iterato
     sections, targets = [], []
     for name, group in groupby(entries, lambda entry: entry.benchmark):
         own = list(group)
-        best = max(entry.value or 0 for entry in own)
         targets.append(f"pass@{own[0].k} on {name} at pass@1 = {percent(own[0].pass_at_1)}")
-        sections.append([cells(name) * several + _matched_line(e, best, alpha) for e in own])
+        sections.append([cells(name) * several + _matched_line(e, own, alpha) for e in own])
     score = "pass@k" if several else f"pass@{entries[0].k}"
     header = ["benchmark"] * several + ["method", score, f"{level(alpha)} interval", "change"]
     baselines = dict.fromkeys(entry.against for entry in entries if entry.against)
@@ -101,6 +102,8 @@ def matched_tables(comparison: ComparisonRecord, brief: bool = False) -> Iterato
         "intervals are over seeds, kept within 0 to 100."
         + f" Changes are from {', or '.join(baselines)}."
         * bool(baselines),
+        *["A mark allows for the number of methods, by Holm's correction."]
+        * any(len(_rivals(entry, entries)) > 1 for entry in entries),
         *["A method has no score where one of its seeds does not span that pass@1."]
         * any(entry.value is None for entry in entries),
     ]
@@ -214,10 +217,17 @@ def _settings(comparison: ComparisonRecord) -> dict[str, _Column]:
     return {"differs by": texts}
 
 
-def _matched_line(entry: Matched, best: float, alpha: float) -> list[Cell]:
-    score = Span(
-        percent(entry.value), entry.value == best, bool(entry.seeds and entry.seeds.p < alpha)
-    )
+def _rivals(entry: Matched, entries: Sequence[Matched]) -> dict[str, float]:
+    """The p of each method that is tested against this one's baseline, on its benchmark."""
+    same = (e for e in entries if (e.against, e.benchmark) == (entry.against, entry.benchmark))
+    return {e.method: e.seeds.p for e in same if e.seeds}
+
+
+def _matched_line(entry: Matched, entries: Sequence[Matched], alpha: float) -> list[Cell]:
+    ps = _rivals(entry, entries)
+    corrected = dict(zip(ps, holm(list(ps.values())), strict=True)).get(entry.method, 1)
+    best = max(other.value or 0 for other in entries)
+    score = Span(percent(entry.value), entry.value == best, corrected < alpha)
     tested = answer(entry.seeds, alpha) if entry.seeds else "unknown"
     return [
         *cells(entry.method),

@@ -1,6 +1,6 @@
 """Runs every test on a study, and gathers the results into one record."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cache
 from statistics import fmean
@@ -108,7 +108,8 @@ def _differing_graders(study: Study) -> Iterator[str]:
 
 def _weak_tests(study: Study, rows: int) -> Iterator[str]:
     settings = study.settings
-    if 2 * (rows if settings.holm else 1) / (settings.resamples + 1) >= settings.alpha:
+    family = rows if settings.holm else max(Counter(a for a, _ in study.pairs).values(), default=1)
+    if 2 * family / (settings.resamples + 1) >= settings.alpha:
         yield "The bootstrap has too few draws to reach alpha. Raise compare.resamples."
     for b in study.benchmarks:
         if 2 * study.m[b.name] > b.n > study.m[b.name]:

@@ -1,6 +1,7 @@
 """The three tests of each change, and whether it gets a mark."""
 
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import count
@@ -13,6 +14,7 @@ from fgrpo.compare.load.pairing import Benchmark, Pair
 from fgrpo.compare.load.study import Study
 from fgrpo.compare.record import TESTS, Change, Corrected
 from fgrpo.compare.testing.methods import differing_settings
+from fgrpo.config.compare import Compare
 from fgrpo.formats.counts import FAILURES
 from fgrpo.progress import Reporter
 from fgrpo.stats.bootstrap import problem_test, resample_each
@@ -64,10 +66,10 @@ def changes(study: Study, report: Reporter | None = None) -> list[Change]:
     rows = [row for column in columns.values() for row in column]
     if study.settings.holm:
         _correct(rows)
+    _mark(rows, study.settings)
     settings = differing_settings(study.records)
     for row in rows:
         row.disagreement = _disagreement(row, study.settings.alpha)
-        row.significant = _deciding_p(row, study.settings.underline) < study.settings.alpha
         row.settings, row.baseline_settings = settings[row.run], settings[row.against]
     return rows
 
@@ -94,6 +96,17 @@ def _correct(rows: Sequence[Change]) -> None:
         tested = [(row, row.tests[test]) for row in rows if test in row.tests]
         for (row, result), p in zip(tested, holm([r.p for _, r in tested]), strict=True):
             setattr(row, test, Corrected(p, result.low, result.high, result.p))
+
+
+def _mark(rows: Sequence[Change], settings: Compare) -> None:
+    """A baseline's runs are one family at each benchmark and k, or many would earn a lucky mark."""
+    families = defaultdict(list)
+    for row in rows:
+        families[row.against, row.benchmark, row.k].append(row)
+    for family in families.values():
+        ps = [_deciding_p(row, settings.underline) for row in family]
+        for row, p in zip(family, ps if settings.holm else holm(ps), strict=True):
+            row.significant = p < settings.alpha
 
 
 def _deciding_p(row: Change, underline: str) -> float:

@@ -114,7 +114,7 @@ class CompareSpec(Spec):
     module, command, key_form = "fgrpo.jobs.run.comparison", "compare", "compare"
 
     stage: str = "compare"
-    version: int = 2
+    version: int = 3
     compare: Compare
     runs: dict[str, list[str]]
     """Each run's evaluations, as keys of `inputs`. The first run is the baseline."""
