@@ -1,6 +1,7 @@
 """Failures whose message is written for the user."""
 
 import errno
+import os
 import re
 import sys
 import traceback
@@ -9,6 +10,9 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
+from urllib.parse import quote
+
+API_KEY_VARIABLE = "FGRPO_API_KEY"
 
 
 class InputError(ValueError):
@@ -41,9 +45,17 @@ def import_extra(module: str, extra: str) -> Any:
         ) from None
 
 
+def without_key(text: str) -> str:
+    """The text with `[key]` in place of the API key, also where that is escaped."""
+    if key := os.environ.get(API_KEY_VARIABLE, "").strip():
+        forms = sorted({key, repr(key)[1:-1], quote(key), quote(key, safe="")}, reverse=True)
+        return re.sub("|".join(map(re.escape, forms)), "[key]", text)
+    return text
+
+
 def describe(error: Exception) -> str:
     known = isinstance(error, InputError | JobError | OSError)
-    return str(error) if known else f"Unexpected {type(error).__name__}: {error}"
+    return without_key(str(error) if known else f"Unexpected {type(error).__name__}: {error}")
 
 
 def full_traceback(error: BaseException) -> str:
@@ -51,7 +63,7 @@ def full_traceback(error: BaseException) -> str:
     link: BaseException | None = error
     while link:
         link.__suppress_context__, link = False, link.__context__
-    return "".join(traceback.format_exception(error))
+    return without_key("".join(traceback.format_exception(error)))
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from fgrpo.errors import InputError, suggest
+from fgrpo.errors import InputError, suggest, without_key
 from fgrpo.files import user_path
 from fgrpo.user_inputs import Recorder, is_installed
 
@@ -47,7 +47,8 @@ def load_function(reference: str, root: Path) -> Callable[..., Any]:
         with imports.active():
             exec(compile(path.read_bytes(), path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
-        raise InputError(f"{file} does not load: {type(error).__name__}: {error}") from error
+        cause = without_key(f"{type(error).__name__}: {error}")
+        raise InputError(f"{file} does not load: {cause}") from error
     functions = {k: v for k, v in vars(module).items() if callable(v)}
     if name not in functions:
         raise InputError(f"{file} has no function called '{name}'. {suggest(name, functions)}")

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from fgrpo.errors import JobError
+from fgrpo.errors import InputError, JobError, full_traceback
 from fgrpo.grading.verdict import Attempt
+from fgrpo.user_code import load_function
 from graders import grader, math
 
 TOWER = r"\boxed{9^{9^{9^9}}}"
@@ -110,10 +111,52 @@ def test_a_high_error_rate_fails_the_job(judge):
         judge.require_health(finished=False)
 
 
-def test_mostly_timeouts_fail_the_job(judge):
-    judge.grade(custom(*["hang"] * 10, "fine"))
-    with pytest.raises(JobError, match="timed out on 10 of 11"):
+@pytest.mark.parametrize(
+    ("responses", "message"),
+    [
+        (["hang", "hang", "fine"], "timed out on 2 of 3"),
+        (["raise", "raise", "hang", "fine", "good"], "failed on 2 of 5"),
+    ],
+)
+def test_a_job_whose_verdicts_are_mostly_missing_fails_however_small(judge, responses, message):
+    judge.grade(custom(*responses))
+    judge.require_health(finished=False)
+    with pytest.raises(JobError, match=message):
         judge.require_health(finished=True)
+    judge.grade(custom("fine"))
+    judge.require_health(finished=True)
+
+
+LEAKY = """
+import os, sys, urllib.parse
+KEY = os.environ["FGRPO_API_KEY"]
+
+def reward(response):
+    print("calling with", KEY, file=sys.stderr, flush=True)
+    if response == "return":
+        return "x" * 70 + KEY
+    padding = "x" * 1975 * (response == "long")
+    raise ValueError(padding + KEY + " " + urllib.parse.quote(KEY, safe=""))
+"""
+
+
+def test_the_api_key_is_in_no_verdict_error_or_log(tmp_path, monkeypatch, capfd):
+    monkeypatch.setenv("FGRPO_API_KEY", "sesame/opens+the-door")
+    (tmp_path / "r.py").write_text(LEAKY)
+    (tmp_path / "broken.py").write_text(LEAKY + "raise OSError(KEY)")
+    with grader(tmp_path, reward="r.py:reward") as judge:
+        short, long = judge.grade(custom("short", "long"))
+        with pytest.raises(InputError) as returned:
+            judge.grade(custom("return"))
+    with pytest.raises(InputError) as loading:
+        load_function("broken.py:reward", tmp_path)
+    assert short.extracted == "ValueError: [key] [key] (r.py:10)"
+    said = ""
+    while "calling with" not in said:  # a thread passes it on
+        said += capfd.readouterr().err
+    errors = [str(returned.value), str(loading.value), full_traceback(loading.value)]
+    for text in (long.extracted, judge.first_error, said, *errors):
+        assert "[key]" in text and "ses" not in text.replace("raises", "")
 
 
 def test_a_stuck_worker_does_not_outlive_a_killed_command(tmp_path):

@@ -28,6 +28,9 @@ STYLES = {
     "trl_messages": "def f(prompts, completions, Level, **kwargs):\n"
     "    assert (prompts[0][-1]['content'], Level) == ('Say 7.', [2])\n"
     "    return [c[0]['content'][-1] == '7' for c in completions]",
+    "trl_kwargs": "def f(completions, level, **kwargs):\n"
+    "    assert kwargs['Level'] == level == [2]\n"
+    "    return [c[-1] == '7' for c in completions]",
     "trl_async": "async def f(completions, log_metric, **_):\n"
     "    log_metric('x', 1)\n"
     "    return [c[-1] == '7' for c in completions]",
@@ -75,7 +78,7 @@ def test_the_accuracy_in_a_dict_decides_what_is_correct(tmp_path):
 @pytest.mark.parametrize(
     ("code", "message"),
     [
-        ("def f(completions, colour): ...", "asks for `colour`. There is only: .*level"),
+        ("def f(completions, colour): ...", "asks for `colour`. There is only: .*Level"),
         ("def f(completions): return 1.0", "a list with one reward a completion"),
         ("def f(completions): return [None]", "returned None"),
         ("def f(solution_str): return {'reward': 1}", "returned {'reward': 1}"),

@@ -159,5 +159,5 @@ def test_dynamic_sampling_refills_a_batch_or_says_that_it_could_not(lab):
         assert mixed[:-8].sum() < 8 <= mixed.sum()
     notes = do(folder, "train@fgrpo-0", {"train.dynamic_sampling": 2, "train.max_new_tokens": 2})
     assert "Step 1: only 0 of 24 groups have mixed rewards" in notes[0]
-    assert "no group has had mixed rewards in 3 steps" in notes[-1]
+    assert "the reward never varies within a group in the first 3 steps" in notes[-1]
     assert "% of responses are cut off" in notes[-1]

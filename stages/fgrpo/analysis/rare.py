@@ -14,10 +14,10 @@ import polars as pl
 from fgrpo.analysis.likelihood import Scorer
 from fgrpo.files import atomic
 from fgrpo.formats.counts import FAILURES
-from fgrpo.formats.pieces import ROW
+from fgrpo.formats.pieces import ROW, Pieces
 from fgrpo.formats.problems import Problem, read_problems, read_table
 from fgrpo.grading.grader import Grader
-from fgrpo.grading.tally import report_failures
+from fgrpo.grading.tally import grade_samples, report_failures
 from fgrpo.grading.verdict import Attempt
 from fgrpo.jobs.specs import RareSpec
 from fgrpo.jobs.specs.job import Details, Job
@@ -40,11 +40,20 @@ def run(spec: RareSpec, job: Job) -> Details:
         grader.load(problem.task for problem in problems)
         thinking = load_codec(folder, job.runtime.trust_remote_code).thinking(problems)
         golds = {a.problem_id: a for a in map(Attempt.of, problems, thinking)}
-        details = loop.run(folder, finish=lambda piece: _graded(piece, golds, grader))
+        if grader.takes_groups:  # so a problem is graded once all of its samples are there
+            details, graded = loop.run(folder), Pieces(job.scratch / "graded")
+            samples = pl.scan_parquet(loop.pieces.files, glob=False)
+            for problem in problems[job.ranks.share(len(problems))]:
+                own = samples.filter(problem_id=problem.problem_id).sort(ROW).collect()
+                graded.store(_graded(own, golds, grader))
+            job.ranks.wait()
+        else:
+            details = loop.run(folder, finish=lambda piece: _graded(piece, golds, grader))
+            graded = loop.pieces
         grader.require_health(finished=True)
     release_engines()
     gc.collect()  # the sampler's model, before the scorer loads its own
-    return details | job.ranks.once(lambda: _choose(spec, job, folder, problems, loop.pieces.files))
+    return details | job.ranks.once(lambda: _choose(spec, job, folder, problems, graded.files))
 
 
 def _choose(
@@ -76,11 +85,8 @@ def _rarest(batches: Sequence[Path], correct: pl.DataFrame, share: float) -> pl.
 def _graded(piece: pl.DataFrame, golds: dict[str, Attempt], grader: Grader) -> pl.DataFrame:
     """A wrong sample keeps its row, which marks the progress, and gives up its text."""
     piece = piece.with_columns(cut_off=pl.col("finish_reason") != "stop")
-    rows = piece.select("problem_id", "text", ~pl.col("cut_off")).iter_rows()
-    verdicts = grader.grade([golds[key].answered(text, end) for key, text, end in rows])
+    correct, status = grade_samples(piece, golds, grader).select("correct", "status")
     grader.require_health(finished=False)
-    correct = pl.Series([v.correct for v in verdicts])
-    status = pl.Series([v.status for v in verdicts])
     return piece.select(
         *("problem_id", "sample", "cut_off", ROW),
         pl.when(correct).then(pl.col("text", "token_ids")),

@@ -6,8 +6,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from fgrpo.config.base import NonNegative, Positive, PositiveInt, Settings, Text
-
-API_KEY_VARIABLE = "FGRPO_API_KEY"
+from fgrpo.errors import API_KEY_VARIABLE
 
 
 class Server(Settings):
@@ -122,7 +121,8 @@ class Runtime(Settings):
     grading_workers: PositiveInt | None = None
     """Grader processes; by default one a core, up to 8."""
     max_error_rate: Annotated[float, Field(ge=0, le=1)] = 0.05
-    """The share of responses on which the grader may fail before the job does."""
+    """The share of responses on which the grader may fail before the job does. A job whose
+    verdicts are mostly missing always fails."""
     checkpoint_seconds: NonNegative = 300.0
     """The most training time that a kill can cost, beyond the current step."""
     wandb: Text | None = None

@@ -19,7 +19,7 @@ from fgrpo.formats.samples import files
 from fgrpo.formats.samples.layouts import RESPONSES, Logged
 from fgrpo.formats.samples.scores import Scoring
 from fgrpo.formats.text import Warn, warner
-from fgrpo.grading.grader import Grader
+from fgrpo.grading.grader import Grader, blocks
 from fgrpo.grading.tally import Key, added_up, counts_table, report_failures, tally, totals
 from fgrpo.grading.verdict import Attempt
 from fgrpo.progress import Reporter
@@ -56,8 +56,10 @@ def grade_responses(
             stack.enter_context(atomic(verdicts_out)).open("w")
         )
         report.progress(0, None, {})
-        for chunk in _read_ahead(_chunks(_attempts(source, stated, warn))):
-            verdicts = grader.grade([attempt for _, attempt in chunk])
+        attempts = _attempts(source, stated, warn)
+        # A problem's samples may lie anywhere in the file, and a block must be graded whole.
+        for chunk in [list(attempts)] if grader.takes_groups else _read_ahead(_chunks(attempts)):
+            verdicts = grader.grade([a for _, a in chunk], blocks(key for key, _ in chunk))
             graded = []
             for (key, attempt), verdict in zip(chunk, verdicts, strict=True):
                 graded.append((*key, attempt.stopped, verdict.correct, verdict.status))

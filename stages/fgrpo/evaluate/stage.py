@@ -9,8 +9,16 @@ from fgrpo.errors import InputError
 from fgrpo.files import files_under, remove, to_json, write_text
 from fgrpo.formats.counts import COUNTS
 from fgrpo.formats.problems import PROMPTS, Problem, read_problems, read_table
-from fgrpo.grading.grader import Grader
-from fgrpo.grading.tally import added_up, counts_table, curve, report_failures, tally, totals
+from fgrpo.grading.grader import BLOCK, Grader
+from fgrpo.grading.tally import (
+    added_up,
+    counts_table,
+    curve,
+    grade_samples,
+    report_failures,
+    tally,
+    totals,
+)
 from fgrpo.grading.verdict import FIELDS, STORED, THINKING, Attempt
 from fgrpo.jobs.specs import EvalSpec
 from fgrpo.jobs.specs.job import Details, Job
@@ -35,7 +43,7 @@ def run(spec: EvalSpec, job: Job) -> Details:
     job.report.progress(0, len(shards), {})
     with Grader(spec.judging, job.runtime, job.root, spec.eval.cut_off == "grade") as grader:
         for done, shard in enumerate(shards, 1):
-            graded = _graded(read_table(shard), asked, grader)
+            graded = _graded(shard, shards[max(0, done - 2) : done + 1], asked, grader)
             verdicts = graded.select("problem_id", "sample", *FIELDS)
             verdicts.write_parquet(out / "verdicts" / shard.name)
             tallies.append(tally(graded.join(keys, on="problem_id", maintain_order="left")))
@@ -84,15 +92,17 @@ def _from_tokenizer(job: Job, problems: list[Problem]) -> dict[str, Thinking]:
     return {p.problem_id: one for p, one in zip(problems, thinking, strict=True)}
 
 
-def _graded(samples: pl.DataFrame, asked: dict[str, Attempt], grader: Grader) -> pl.DataFrame:
-    """The samples with their verdicts. Equal responses to a problem pass through Python once."""
-    rows = samples.select(
-        "problem_id", "sample", response="text", stopped=pl.col("finish_reason") == "stop"
-    )
+def _graded(
+    shard: Path, near: list[Path], asked: dict[str, Attempt], grader: Grader
+) -> pl.DataFrame:
+    """A shard's samples with their verdicts. A block may reach into the shards that are `near`."""
+    samples, place = read_table(shard), ["problem_id", "sample"]
+    rows = samples.select(*place, stopped=pl.col("finish_reason") == "stop")
     if STORED in samples:
         return rows.hstack(samples[STORED].struct.unnest())
-    same = ["problem_id", "response", "stopped"]
-    distinct = rows.select(same).unique(maintain_order=True)
-    verdicts = grader.grade([asked[key].answered(*rest) for key, *rest in distinct.iter_rows()])
-    stored = pl.DataFrame([v[: len(FIELDS)] for v in verdicts], schema=FIELDS, orient="row")
-    return rows.join(distinct.hstack(stored), on=same, maintain_order="left")
+    if grader.takes_groups:
+        block = [pl.col("problem_id"), pl.col("sample") // BLOCK]
+        around = pl.concat(map(read_table, near))
+        samples = around.join(samples, on=block, how="semi", maintain_order="left")
+    verdicts = samples.select(place).hstack(grade_samples(samples, asked, grader))
+    return rows.join(verdicts, on=place, maintain_order="left")

@@ -2,29 +2,39 @@
 
 import hashlib
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import lru_cache
-from itertools import islice
+from functools import cached_property, lru_cache
+from itertools import count, islice
 from pathlib import Path
 from typing import Self
 
 from fgrpo.config.grading import GraderSettings, Shaping
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError, JobError
-from fgrpo.grading.pool import GradeRequest, Pool, Reply
+from fgrpo.formats.problems import Problem
+from fgrpo.grading.pool import GradingPool, Item, Reply, Request
 from fgrpo.grading.verdict import Attempt, Verdict
 from fgrpo.tasks.registry import TASKS
 from fgrpo.tasks.thinking import Thinking, reply_of
 
-REMEMBERED = 100_000
+BLOCK = 8
+"""In evaluation, a reward that takes groups gets a problem's samples 0 to 7, 8 to 15, and so on."""
+_REMEMBERED = 100_000
 _TRIES = 2
 _ENOUGH_FAILURES = 10
-_MAX_TIMEOUT_RATE = 0.5
+_TRIAL_ROWS = 3
+_TRIAL_RESPONSES = ("{}", r"So it is \boxed{{{}}}.", "<think>Hm.</think><answer>{}</answer>", "1")
+
+
+def blocks(problems: Iterable[Hashable]) -> list[Hashable]:
+    """Given each sample's problem, the block of `BLOCK` samples that it falls in."""
+    numbers: dict[Hashable, count[int]] = defaultdict(count)
+    return [(problem, next(numbers[problem]) // BLOCK) for problem in problems]
 
 
 class Grader:
-    """A context manager, because it owns worker processes."""
+    """Grades attempts in worker processes, which end with its `with` block."""
 
     def __init__(
         self,
@@ -36,7 +46,7 @@ class Grader:
     ) -> None:
         self.shaping = shaping or {}
         self.settings = settings or GraderSettings()
-        self._pool = Pool(self.settings, root, runtime.grading_workers)
+        self._pool = GradingPool(self.settings, root, runtime.grading_workers)
         self._grade_cut_off, self._max_error_rate = grade_cut_off, runtime.max_error_rate
         self._known: dict[Hashable, Reply] = {}
         self._statuses: Counter[str] = Counter()
@@ -48,92 +58,143 @@ class Grader:
     def __exit__(self, *_: object) -> None:
         self._pool.close()
 
-    def load(self, tasks: Iterable[str]) -> None:
-        """Finds a broken reward function or a missing extra before any costly work."""
-        for task in sorted(set(tasks)):
-            if TASKS[task].make_checker:
-                self._pool.load(task)
-        for entry in self.shaping.values():
-            self._pool.load(entry.reward)
+    @property
+    def takes_groups(self) -> bool:
+        """Whether a user's function compares responses, so that a group must be graded whole."""
+        return bool(self._group_takers)
 
-    def grade(self, attempts: Sequence[Attempt]) -> list[Verdict]:
-        """Equal attempts pass through Python once."""
+    @cached_property
+    def _group_takers(self) -> set[str]:
+        return {name for name in self._user_functions() if self._pool.load(name)}
+
+    def _user_functions(self) -> dict[str, str]:
+        """Each one's `file.py:name`, by the name that the pool knows it under."""
+        shaping = {entry.reward: entry.reward for entry in self.shaping.values()}
+        return {"custom": self.settings.reward} | shaping if self.settings.reward else shaping
+
+    def load(self, tasks: Iterable[str]) -> None:
+        """Finds a reward that does not load, or a missing extra, before any costly work."""
+        checked = sorted(task for task in set(tasks) if TASKS[task].make_checker)
+        for name in (*checked, *self._user_functions()):
+            self._pool.load(name)
+
+    def try_out(self, problems: Sequence[Problem]) -> None:
+        """Calls the user's functions on a few rows, and refuses one that fails every time.
+
+        The responses are made up, so a function may well fail on some of them.
+        """
+        for name, reference in self._user_functions().items():
+            rows = (p for p in problems if name != "custom" or p.task == name)
+            requests: list[Request] = []
+            for problem in islice(rows, _TRIAL_ROWS):
+                a = Attempt.of(problem)._replace(prompt=json.dumps(problem.prompt), token_ids=(0,))
+                made_up = (a.answered(form.format(a.answer)) for form in _TRIAL_RESPONSES)
+                items = tuple(_item(name, one, one.response) for one in made_up)
+                requests += [items] if name in self._group_takers else [(one,) for one in items]
+            causes = []
+            for request in requests:
+                (reply,) = self._pool.judge([request])
+                if not (cause := reply.get("error") or reply.get("refusal")):
+                    break
+                causes.append(cause)
+            if causes and len(causes) == len(requests) and self._max_error_rate < 1:
+                raise InputError(
+                    f"{reference} fails on the first rows of its data: {causes[0]}\nIt was tried "
+                    "with made-up responses. To skip this trial, set runtime.max_error_rate to 1."
+                )
+
+    def grade(
+        self, attempts: Sequence[Attempt], groups: Sequence[Hashable] | None = None
+    ) -> list[Verdict]:
+        """A verdict for each attempt. `groups` gives each one's group, by default its block."""
+        if self.takes_groups:
+            groups = groups or blocks(a.problem_id for a in attempts)
+            return self.grade_counted(attempts, [1] * len(attempts), groups)
         copies = Counter(attempts)
-        verdicts: dict[Attempt, Verdict] = {}
-        due: dict[Attempt, GradeRequest] = {}
+        verdicts = self.grade_counted(list(copies), list(copies.values()))
+        return list(map(dict(zip(copies, verdicts, strict=True)).__getitem__, attempts))
+
+    def grade_counted(
+        self, attempts: Sequence[Attempt], copies: Sequence[int], groups: Sequence[Hashable] = ()
+    ) -> list[Verdict]:
+        """As `grade`, for attempts that each stand for several equal responses."""
         wrong, right = self.settings.reward_range
-        for a in copies:
-            task = TASKS[a.task]
-            if not a.stopped and not self._grade_cut_off:
-                verdicts[a] = Verdict(wrong, False)
+        verdicts, due = [Verdict(wrong, False)] * len(attempts), {}
+        counted = [a.stopped or self._grade_cut_off for a in attempts]
+        for i, a in enumerate(attempts):
+            if not counted[i] and a.task not in self._group_takers:
                 continue
-            said = a.response
+            task, said = TASKS[a.task], a.response
             if not task.reads_all(self.settings):
                 said = task.narrow(reply_of(said, a.thinking), a.question)
             if task.make_checker:
-                due[a] = (a.task, a.answer, a.metadata, said, _context(a.question, a.thinking))
+                due[i] = _item(a.task, a, said)
             else:
-                verdicts[a] = Verdict(right if said == a.answer else wrong, said == a.answer, said)
-        verdicts |= {a: self._verdict(reply) for a, reply in self._ask(due).items()}
-        if self.shaping:
-            self._shape(verdicts)
-        for a in verdicts if self.shaping else due:
-            self._statuses[verdicts[a].status] += copies[a]
-        return list(map(verdicts.__getitem__, attempts))
-
-    def _shape(self, verdicts: dict[Attempt, Verdict]) -> None:
-        """Also of cut-off responses, which would otherwise escape a penalty. A failure gives 0."""
-        known = {a: _known_to_shaping(a) for a in verdicts}
+                verdicts[i] = Verdict(right if said == a.answer else wrong, said == a.answer, said)
+        asked = {i: reply for i, reply in self._ask(due, attempts, groups).items() if counted[i]}
+        for i, reply in asked.items():
+            verdicts[i] = self._verdict(reply)
+        # Cut-off responses are shaped too, or they would escape a penalty. A failure gives 0.
         for entry in self.shaping.values():
-            requests = {
-                a: (entry.reward, a.answer, known[a], a.response, _context("", a.thinking))
-                for a in verdicts
-            }
-            for a, reply in self._ask(requests).items():
-                so_far = verdicts[a]
-                verdicts[a] = so_far._replace(
-                    shaping=(*so_far.shaping, float(reply.get("score", 0))),
-                    status=so_far.status if "score" in reply else self._verdict(reply).status,
+            due = {i: _item(entry.reward, a, a.response) for i, a in enumerate(attempts)}
+            for i, reply in self._ask(due, attempts, groups).items():
+                verdicts[i] = verdicts[i]._replace(
+                    shaping=(*verdicts[i].shaping, float(reply.get("score", 0))),
+                    status=verdicts[i].status if "score" in reply else self._verdict(reply).status,
                 )
+        for i in due if self.shaping else asked:
+            self._statuses[verdicts[i].status] += copies[i]
+        return verdicts
 
-    def _ask(self, requests: dict[Attempt, GradeRequest]) -> dict[Attempt, Reply]:
-        """A score is remembered. A timeout or an error is tried again, now and when it recurs."""
-        keys = {a: _key(request) for a, request in requests.items()}
-        replies = {key: self._known[key] for key in keys.values() if key in self._known}
-        due = {key: a for a, key in keys.items() if key not in replies}
-        for _ in range(_TRIES):
-            answered = self._pool.judge([requests[a] for a in due.values()])
+    def _ask(
+        self, items: dict[int, Item], attempts: Sequence[Attempt], groups: Sequence[Hashable]
+    ) -> dict[int, Reply]:
+        """A reply for each item. Scores are remembered; a timeout or an error is tried again."""
+        together: dict[Hashable, list[int]] = defaultdict(list)
+        for i, item in items.items():
+            together[(groups[i],) if item[0] in self._group_takers else i].append(i)
+        requests = [(tuple(items[i] for i in members), members) for members in together.values()]
+        keys = [_key(request) for request, _ in requests]
+        replies = {key: self._known[key] for key in keys if key in self._known}
+        due = {key: asked for key, asked in zip(keys, requests, strict=True) if key not in replies}
+        for tries_left in reversed(range(_TRIES)):
+            answered = self._pool.judge([request for request, _ in due.values()])
             for key, reply in zip(list(due), answered, strict=False):
+                replies[key], problem = reply, attempts[due[key][1][0]].problem_id
                 if "refusal" in reply:
-                    raise InputError(f"Problem {due[key].problem_id}: {reply['refusal']}")
-                replies[key] = reply
-                if "score" in reply:
+                    raise InputError(f"Problem {problem}: {reply['refusal']}")
+                if "each" in reply:
                     self._known[key] = reply
                     del due[key]
-        for key, a in due.items():
-            if "error" in replies[key] and not self.first_error:
-                self.first_error = f"problem {a.problem_id}: {replies[key]['error']}"
-        if (excess := len(self._known) - REMEMBERED) > 0:
-            self._known = dict(islice(self._known.items(), excess + REMEMBERED // 2, None))
-        return {a: replies[key] for a, key in keys.items()}
+                elif "error" in reply and not tries_left:
+                    self.first_error = self.first_error or f"problem {problem}: {reply['error']}"
+        if (excess := len(self._known) - _REMEMBERED) > 0:
+            self._known = dict(islice(self._known.items(), excess + _REMEMBERED // 2, None))
+        return {
+            i: replies[key]["each"][place] if "each" in replies[key] else replies[key]
+            for key, (_, members) in zip(keys, requests, strict=True)
+            for place, i in enumerate(members)
+        }
 
     def require_health(self, finished: bool) -> None:
         """Fails the job if so many responses got no real verdict that its results would mislead."""
         total = self._statuses.total()
         errors, timeouts = self._statuses["error"], self._statuses["timeout"]
         # Early on, one repeated answer can be a large share.
-        if not finished and total < 20 * _ENOUGH_FAILURES and errors < total:
+        only_errors = errors == total >= _ENOUGH_FAILURES
+        if not (finished or only_errors or total >= 20 * _ENOUGH_FAILURES):
             return
-        enough = min(total, _ENOUGH_FAILURES) if finished else _ENOUGH_FAILURES
-        if errors >= enough and errors > self._max_error_rate * total:
-            raise JobError(
-                f"The grader failed on {errors:,} of {total:,} responses, first on "
-                f"{self.first_error}. Mend that, or raise runtime.max_error_rate."
-            )
-        if timeouts >= _ENOUGH_FAILURES and timeouts > _MAX_TIMEOUT_RATE * total:
+        mostly_missing = 2 * (errors + timeouts) > total
+        if mostly_missing and timeouts > errors:
             raise JobError(
                 f"The grader timed out on {timeouts:,} of {total:,} responses. "
                 "Raise grading.timeout."
+            )
+        if mostly_missing or (errors >= _ENOUGH_FAILURES and errors > self._max_error_rate * total):
+            raise JobError(
+                f"The grader failed on {errors:,} of {total:,} responses, first on "
+                f"{self.first_error}. Mend that"
+                f"{'' if mostly_missing else ', or raise runtime.max_error_rate'}."
             )
 
     def _verdict(self, reply: Reply) -> Verdict:
@@ -149,20 +210,23 @@ class Grader:
         return Verdict(reward, correct, reply["extracted"])
 
 
+def _item(checker: str, a: Attempt, said: str) -> Item:
+    """`checker` is the attempt's task, or a shaping function, which also gets prompt and tokens."""
+    metadata = a.metadata
+    if checker != a.task:
+        own = json.loads(metadata)  # a custom task's has the whole row
+        known = own if "row" in own else {"row": own}
+        metadata = json.dumps(known | {"prompt": json.loads(a.prompt), "token_ids": a.token_ids})
+    return checker, a.answer, metadata, said, _context(a.question, a.thinking)
+
+
 @lru_cache(maxsize=1024)
 def _context(question: str, thinking: Thinking) -> str:
     return json.dumps([question, thinking])
 
 
-def _known_to_shaping(a: Attempt) -> str:
-    """A custom task keeps its whole row; the others, what their checker needs."""
-    metadata = json.loads(a.metadata)
-    row = metadata.get("row", metadata)
-    return json.dumps({"prompt": json.loads(a.prompt), "row": row, "token_ids": a.token_ids})
-
-
-def _key(request: GradeRequest) -> Hashable:
+def _key(request: Request) -> Hashable:
     """Long texts are remembered by their hash, which bounds the memory."""
-    if sum(map(len, request)) <= 256:
+    if len(request) == 1 and sum(map(len, request[0])) <= 256:
         return request
     return hashlib.blake2b(json.dumps(request).encode(), digest_size=16).digest()

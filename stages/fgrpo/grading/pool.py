@@ -11,21 +11,25 @@ from contextlib import suppress
 from multiprocessing.connection import Pipe
 from pathlib import Path
 from queue import LifoQueue
-from typing import Any
+from threading import Thread
+from typing import IO, Any
 
 from fgrpo.config.grading import GraderSettings
-from fgrpo.errors import InputError, JobError
+from fgrpo.errors import API_KEY_VARIABLE, InputError, JobError, without_key
 
-GradeRequest = tuple[str, str, str, str, str]
-"""Task, answer, metadata and response."""
+Item = tuple[str, str, str, str, str]
+"""A task or a shaping function; the gold's answer and metadata; the response; and as JSON the
+question and the `Thinking`."""
+Request = tuple[Item, ...]
+"""One call of a checker: a single item, or a group for a function that takes groups."""
 Reply = dict[str, Any]
-"""The fields of a `Judgement`, or one of `timeout`, `error` and `refusal`."""
+"""`each`, with every item's `Judgement` as a dict, or one of `timeout`, `error` and `refusal`."""
 
 LOAD_SECONDS = 600
 _BATCH = 64
 
 
-class Pool:
+class GradingPool:
     def __init__(self, settings: GraderSettings, root: Path, size: int | None = None) -> None:
         size = size or min(8, os.cpu_count() or 1)
         self._workers = [_Worker(settings, root) for _ in range(size)]
@@ -35,12 +39,12 @@ class Pool:
         self._threads = ThreadPoolExecutor(size)
         self._closed = False
 
-    def load(self, task: str) -> None:
-        """Raises now what would otherwise be raised at the first response."""
-        self._workers[-1].load(task)
+    def load(self, task: str) -> bool:
+        """Loads a checker in one worker, so that a fault shows now. True if it takes groups."""
+        return self._workers[-1].load(task)
 
-    def judge(self, requests: Sequence[GradeRequest]) -> list[Reply]:
-        """Stops early, with that reply last, if a checker refuses to go on."""
+    def judge(self, requests: Sequence[Request]) -> list[Reply]:
+        """A reply for each request. A refusal is the last, and the rest are not judged."""
         size = max(1, min(_BATCH, len(requests) // (2 * len(self._workers))))
         batches = [requests[start : start + size] for start in range(0, len(requests), size)]
         replies = []
@@ -59,7 +63,7 @@ class Pool:
         for worker in self._workers:
             worker.stop()
 
-    def _judge_batch(self, requests: Sequence[GradeRequest]) -> list[Reply]:
+    def _judge_batch(self, requests: Sequence[Request]) -> list[Reply]:
         worker = self._idle.get()
         replies: list[Reply] = []
         try:
@@ -79,27 +83,29 @@ class _Worker:
         self._command = [*python, settings.model_dump_json(), str(root)]
         self._timeout = settings.timeout
         self._process: subprocess.Popen[bytes] | None = None
-        self._loaded: set[str] = set()
+        self._takes_groups: dict[str, bool] = {}
+        """For each checker that is loaded."""
 
-    def judge(self, requests: Sequence[GradeRequest]) -> list[Reply]:
-        """Fewer replies than requests if the last one ended this worker."""
-        for task in {request[0] for request in requests}:
+    def judge(self, requests: Sequence[Request]) -> list[Reply]:
+        """Gives fewer replies than requests if the last one ended this worker."""
+        for task in {request[0][0] for request in requests}:
             self.load(task)
-        return list(self._exchange(requests, self._timeout))
+        return list(self._exchange(requests))
 
-    def load(self, task: str) -> None:
+    def load(self, task: str) -> bool:
         if self._process is None or self._process.poll() is not None:
             self._start()
-        if task not in self._loaded:
-            (reply,) = self._exchange([[task]], LOAD_SECONDS)
+        if task not in self._takes_groups:
+            (reply,) = self._exchange([task])
             if "refusal" in reply:
                 raise InputError(reply["refusal"])
-            if reply:
+            if "takes_groups" not in reply:
                 raise JobError(f"The {task} grader did not start: {reply.get('error', 'timeout')}")
-            self._loaded.add(task)
+            self._takes_groups[task] = reply["takes_groups"]
+        return self._takes_groups[task]
 
     def kill(self) -> None:
-        """The whole group, with any process that a reward function started."""
+        """Kills the worker, and any process that a reward function started."""
         if process := self._process:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
@@ -114,7 +120,7 @@ class _Worker:
 
     def _start(self) -> None:
         self.stop()
-        self._loaded.clear()
+        self._takes_groups.clear()
         # Numerical libraries reserve memory for each thread, and sets are ordered by hash.
         env = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
         self._pipe, theirs = Pipe()
@@ -123,16 +129,20 @@ class _Worker:
                 [*self._command, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,  # checkers print, and may read
                 stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE if os.environ.get(API_KEY_VARIABLE) else None,
                 pass_fds=[theirs.fileno()],
                 env=os.environ | env,
                 start_new_session=True,
             )
+        if self._process.stderr:
+            Thread(target=_pass_on_without_key, args=[self._process.stderr], daemon=True).start()
 
-    def _exchange(self, requests: Sequence[Sequence[str]], seconds: float) -> Iterator[Reply]:
+    def _exchange(self, requests: Sequence[Request | str]) -> Iterator[Reply]:
         """Requests go out together, which saves waiting; each has its own deadline."""
         try:
             self._pipe.send_bytes(json.dumps(requests).encode())
-            for _ in requests:
+            for request in requests:
+                seconds = LOAD_SECONDS if isinstance(request, str) else self._timeout * len(request)
                 in_time = self._pipe.poll(seconds)
                 reply = json.loads(self._pipe.recv_bytes()) if in_time else {"timeout": True}
                 yield reply
@@ -141,3 +151,9 @@ class _Worker:
                     return
         except (EOFError, OSError):
             yield {"error": f"the grading process died with status {self.stop()}"}
+
+
+def _pass_on_without_key(stderr: IO[bytes]) -> None:
+    with stderr:
+        for line in stderr:
+            os.write(2, without_key(line.decode(errors="replace")).encode())

@@ -1,11 +1,14 @@
-"""Verdicts, counted by problem."""
+"""Tables of samples: their verdicts, and those counted by problem."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from fgrpo.formats.counts import COLUMNS, COUNTED, FAILURES
+from fgrpo.grading.grader import BLOCK, Grader
+from fgrpo.grading.verdict import FIELDS, Attempt
 from fgrpo.progress import Reporter
 from fgrpo.stats.passk import doubling_ks
 from fgrpo.stats.result import Counts, scores
@@ -18,8 +21,27 @@ class Key(NamedTuple):
     text_hash: str
 
 
+def grade_samples(
+    samples: pl.DataFrame, asked: Mapping[str, Attempt], grader: Grader
+) -> pl.DataFrame:
+    """The `FIELDS` of each stored sample's verdict. `asked` has an attempt for each problem.
+
+    If the grader takes groups, the samples must be whole blocks, in the order of their numbers.
+    """
+    rows = samples.select("problem_id", "text", pl.col("finish_reason") == "stop")
+    if grader.takes_groups:
+        rows = rows.with_columns(samples["sample"])
+    # Equal responses to a problem pass through Python once.
+    distinct = rows.group_by(rows.columns, maintain_order=True).len()
+    attempts = [asked[key].answered(text, end) for key, text, end, *_ in distinct.iter_rows()]
+    groups = rows.select("problem_id", pl.col("sample") // BLOCK).rows() if "sample" in rows else ()
+    verdicts = grader.grade_counted(attempts, distinct["len"].to_list(), groups)
+    found = pl.DataFrame([v[: len(FIELDS)] for v in verdicts], schema=FIELDS, orient="row")
+    return rows.join(distinct.hstack(found), on=rows.columns, maintain_order="left").select(*FIELDS)
+
+
 def tally(graded: pl.DataFrame) -> pl.DataFrame:
-    """From a row a sample, with the fields of `Key`, `stopped`, `correct` and `status`."""
+    """Counts by problem. Each row has the fields of `Key`, `stopped`, `correct` and `status`."""
     status = pl.col("status")
     failures = {"timeouts": status == "timeout", "errors": status == "error"}
     return added_up(graded.with_columns(n=1, cut_off=~pl.col("stopped"), **failures))
@@ -31,7 +53,7 @@ def added_up(*tallies: pl.DataFrame) -> pl.DataFrame:
 
 
 def counts_table(tallied: pl.DataFrame) -> pl.DataFrame:
-    """Without the optional columns that are empty."""
+    """The tally as it is stored, without the optional columns that are empty."""
     optional = [name for name in ("seed", "text_hash") if (tallied[name] != "").any()]
     return tallied.select(*COLUMNS, *optional, *FAILURES)
 

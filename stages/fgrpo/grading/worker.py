@@ -1,8 +1,6 @@
-"""A grading process: it receives requests as JSON lists, and sends a reply to each.
+"""A grading process. It receives lists of requests as JSON, and sends a reply to each.
 
-A request is `[task]`, to load that task's checker, or `[task, answer, metadata, response,
-context]`, where the context is the question and the `Thinking`, as JSON.
-In place of a task it may name a shaping function, as `file.py:name`.
+A request is the name of a checker to load, or a `pool.Request` for one that is loaded.
 """
 
 import faulthandler
@@ -19,8 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from fgrpo.config.grading import GraderSettings
-from fgrpo.errors import InputError
-from fgrpo.tasks.custom import shaping_checker
+from fgrpo.errors import InputError, without_key
+from fgrpo.tasks.custom import UserChecker
 from fgrpo.tasks.registry import TASKS
 from fgrpo.tasks.task import Checker, Gold
 from fgrpo.tasks.thinking import Thinking
@@ -37,46 +35,49 @@ def serve(settings: GraderSettings, root: Path, pool: Connection) -> None:
     checkers: dict[str, Checker] = {}
     with suppress(EOFError, OSError):
         while True:
-            for task, *item in json.loads(pool.recv_bytes()):
-                pool.send_bytes(json.dumps(_reply(task, item, checkers, settings, root)).encode())
+            for request in json.loads(pool.recv_bytes()):
+                pool.send_bytes(json.dumps(_reply(request, checkers, settings, root)).encode())
     # The pool is gone, and cannot end what a reward function has started.
     with suppress(ProcessLookupError):
         os.killpg(os.getpid(), signal.SIGKILL)
 
 
 def _reply(
-    task: str, item: list[str], checkers: dict[str, Checker], settings: GraderSettings, root: Path
+    request: Any, checkers: dict[str, Checker], settings: GraderSettings, root: Path
 ) -> dict[str, Any]:
     try:
-        if not item:
-            make = TASKS[task].make_checker if task in TASKS else None
-            checkers[task] = make(settings, root) if make else shaping_checker(task, root)
-            return {}
+        if isinstance(request, str):
+            make = TASKS[request].make_checker if request in TASKS else None
+            checker = checkers[request] = (
+                make(settings, root) if make else UserChecker(request, root)
+            )
+            return {"takes_groups": isinstance(checker, UserChecker) and checker.takes_groups}
         # The pool kills a worker at the deadline. If the pool itself was killed, this does it,
         # and also in the middle of a long C call.
-        faulthandler.dump_traceback_later(settings.timeout + _GRACE_SECONDS, file=1, exit=True)
-        return _judge(checkers[task], *item)
+        seconds = settings.timeout * len(request) + _GRACE_SECONDS
+        faulthandler.dump_traceback_later(seconds, file=1, exit=True)
+        return {"each": _judge(checkers[request[0][0]], request)}
     except InputError as error:
-        return {"refusal": str(error)}
+        return {"refusal": without_key(str(error))}
     except (Exception, SystemExit) as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
-        cause = f"{type(error).__name__}: {error}"[:MAX_EXTRACTED]
-        return {"error": _printable(f"{cause} ({Path(frame.filename).name}:{frame.lineno})")}
+        cause = _printable(without_key(f"{type(error).__name__}: {error}"))
+        return {"error": f"{cause} ({Path(frame.filename).name}:{frame.lineno})"}
     finally:
         faulthandler.cancel_dump_traceback_later()
 
 
-def _judge(
-    checker: Checker, answer: str, metadata: str, response: str, context: str
-) -> dict[str, Any]:
-    question, thinking = json.loads(context)
-    found = checker(response, Gold(answer, json.loads(metadata), question, Thinking(*thinking)))
-    extracted = found.extracted and _printable(found.extracted[:MAX_EXTRACTED])
-    return found._asdict() | {"extracted": extracted}
+def _judge(checker: Checker, items: list[list[str]]) -> list[dict[str, Any]]:
+    group = []
+    for _, answer, metadata, response, context in items:
+        question, thinking = json.loads(context)
+        group.append((response, Gold(answer, json.loads(metadata), question, Thinking(*thinking))))
+    found = checker.judge(group) if isinstance(checker, UserChecker) else [checker(*group[0])]
+    return [j._asdict() | {"extracted": j.extracted and _printable(j.extracted)} for j in found]
 
 
 def _printable(text: str) -> str:
-    return text.encode(errors="replace").decode()
+    return text[:MAX_EXTRACTED].encode(errors="replace").decode()
 
 
 if __name__ == "__main__":

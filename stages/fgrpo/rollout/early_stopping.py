@@ -11,7 +11,8 @@ import numpy as np
 import polars as pl
 
 from fgrpo.formats.pieces import ROW, Pieces
-from fgrpo.grading.grader import Grader
+from fgrpo.grading.grader import BLOCK, Grader
+from fgrpo.grading.tally import grade_samples
 from fgrpo.grading.verdict import FIELDS, STORED, Attempt
 from fgrpo.model.sequences import Indices, ranges
 from fgrpo.ranks import Ranks
@@ -33,7 +34,7 @@ class EarlyStopping:
         self, problems: Sequence[Attempt], r: int, n: int, grader: Grader, ranks: Ranks
     ) -> None:
         self._r, self._n, self._grader, self._ranks = r, n, grader, ranks
-        self._problems = problems
+        self._asked = {attempt.problem_id: attempt for attempt in problems}
         self._verdicts: list[pl.DataFrame] = []
         self.drawn = np.zeros(len(problems), dtype=np.int64)
 
@@ -41,6 +42,8 @@ class EarlyStopping:
         """Each round's samples must be in `pieces` before the next is asked for."""
         n, correct = self._n, np.zeros_like(self.drawn)
         while (sizes := round_sizes(self.drawn, correct, self._r, n)).any():
+            if self._grader.takes_groups:
+                sizes = np.minimum(sizes + -sizes % BLOCK, n - self.drawn)
             rows = ranges(np.arange(len(sizes)) * n + self.drawn, sizes)
             self.drawn += sizes
             yield Round(rows, later=int((n - self.drawn)[sizes > 0].sum()))
@@ -57,18 +60,17 @@ class EarlyStopping:
         return table.select(ROW, pl.struct(*FIELDS).alias(STORED))
 
     def _grade(self, pieces: Pieces, rows: Indices) -> pl.DataFrame:
-        """The ranks divide the pieces, and each gets all verdicts."""
-        files, wanted = self._ranks.once(lambda: pieces.files), pl.Series(rows).implode()
-        parts = []
-        for path in files[self._ranks.rank :: self._ranks.size]:
-            scan = pl.scan_parquet(path, glob=False).filter(pl.col(ROW).is_in(wanted))
-            if len(piece := scan.select(ROW, "text", "finish_reason").collect()):
-                parts.append(self._grade_piece(piece))
-        return pl.concat(part for own in self._ranks.gather(parts) for part in own).unique(ROW)
-
-    def _grade_piece(self, piece: pl.DataFrame) -> pl.DataFrame:
-        asked = piece.select(pl.col(ROW) // self._n, "text", pl.col("finish_reason") == "stop")
-        attempts = [self._problems[i].answered(text, end) for i, text, end in asked.iter_rows()]
-        verdicts = [verdict[: len(FIELDS)] for verdict in self._grader.grade(attempts)]
-        self._grader.require_health(finished=False)
-        return piece.select(ROW).hstack(pl.DataFrame(verdicts, schema=FIELDS, orient="row"))
+        """The ranks divide the pieces, or the problems if blocks must be whole. Each gets all."""
+        ranks, problems = self._ranks, rows // self._n
+        files, parts = ranks.once(lambda: pieces.files), []
+        shares = [[path] for path in files[ranks.rank :: ranks.size]]
+        if self._grader.takes_groups:
+            shares, rows = [files], rows[problems % ranks.size == ranks.rank]
+        wanted = pl.col(ROW).is_in(pl.Series(rows).implode())
+        for paths in shares:
+            scan = pl.scan_parquet(paths, glob=False).filter(wanted).drop("token_ids")
+            if len(piece := scan.unique(ROW).sort(ROW).collect()):
+                verdicts = grade_samples(piece, self._asked, self._grader)
+                parts.append(piece.select(ROW).hstack(verdicts))
+                self._grader.require_health(finished=False)
+        return pl.concat(part for own in ranks.gather(parts) for part in own).unique(ROW)

@@ -7,8 +7,8 @@ import requests
 from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 
-from fgrpo.config.runtime import API_KEY_VARIABLE, Server
-from fgrpo.errors import InputError, JobError
+from fgrpo.config.runtime import Server
+from fgrpo.errors import API_KEY_VARIABLE, InputError, JobError, without_key
 
 FIRST_PAUSE, LONGEST_PAUSE = 1.0, 60
 _PASSING = (408, 409, 425, 429, *range(500, 600))
@@ -20,8 +20,8 @@ class Refused(InputError):
 
 class Client:
     def __init__(self, server: Server) -> None:
-        self._server, self._key = server, os.environ.get(API_KEY_VARIABLE, "").strip()
-        if not (self._key.isascii() and self._key.isprintable()):
+        self._server, key = server, os.environ.get(API_KEY_VARIABLE, "").strip()
+        if not (key.isascii() and key.isprintable()):
             raise InputError(f"{API_KEY_VARIABLE} holds characters that no key has.")
         # Jitter, or the requests that failed together would come back together.
         retry = Retry(server.retries, allowed_methods=None, status_forcelist=_PASSING)
@@ -29,7 +29,7 @@ class Client:
         retry.backoff_max = retry.retry_after_max = LONGEST_PAUSE
         retry.raise_on_status, self.session = False, requests.Session()
         self.session.mount(server.url, HTTPAdapter(1, server.concurrency, retry))
-        self.session.headers.update({"Authorization": f"Bearer {self._key}"} if self._key else {})
+        self.session.headers.update({"Authorization": f"Bearer {key}"} if key else {})
 
     def call(self, path: str, body: dict[str, Any] | None = None) -> Any:
         """None if the reply broke off."""
@@ -43,7 +43,7 @@ class Client:
             return None
         except requests.RequestException as error:
             status, cause = 503, str(error)
-        cause = (cause.replace(self._key, "[key]") if self._key else cause)[:500]
+        cause = without_key(cause)[:500]
         if status in (401, 403):
             raise InputError(f"{url} answered {cause}\nSet {API_KEY_VARIABLE}.")
         if status not in _PASSING:

@@ -13,17 +13,20 @@ from fgrpo.tasks.thinking import reply_of
 from fgrpo.user_code import load_function
 
 Arguments = dict[str, Any]
+Group = Sequence[tuple[str, Gold]]
+"""Responses to one problem."""
 _OURS = ("response", "reply", "answer", "prompt", "metadata")
 
 
-def load_reward(reference: str, root: Path) -> Callable[[str, Gold], Any]:
-    """A batched function gets batches of one, so that each response has its own deadline."""
+def load_reward(reference: str, root: Path) -> tuple[Callable[[Group], list[Any]], bool]:
+    """A function from a group to its results, and whether that group may have several responses."""
     function = load_function(reference, root)
     parameters = inspect.signature(function).parameters
     named = {n: p for n, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     required = [name for name, p in named.items() if p.default is p.empty]
     takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     offer = next((_STYLES[n] for n in _STYLES if n in named), _ours if takes_all else None)
+    takes_groups = offer in (_trl, _verl_batch)
     fixed = offer(" ", Gold("", {})) if offer and offer is not _trl else required
     by_position = any(p.kind is p.POSITIONAL_ONLY for p in named.values())
     if not offer or by_position or not set(required) <= set(fixed):
@@ -33,22 +36,26 @@ def load_reward(reference: str, root: Path) -> Callable[[str, Gold], Any]:
             "names. TRL's `completions` and verl's `solution_str` work too."
         )
 
-    def reward(response: str, gold: Gold) -> Any:
-        offered = offer(response, gold)
-        given = {n: offered[column_key(n)] for n in named if column_key(n) in offered}
+    def reward(group: Group) -> list[Any]:
+        each = [offer(response, gold) for response, gold in group]
+        offered = {key: [one[key] for one in each] for key in each[0]} if takes_groups else each[0]
+        offered |= _TRAINER_HOOKS if offer is _trl else {}
+        by_key = {column_key(name): value for name, value in offered.items()}
+        given = {n: offered.get(n, by_key[column_key(n)]) for n in named if column_key(n) in by_key}
         if missing := [name for name in required if name not in given]:
             raise InputError(
                 f"{reference} asks for `{missing[0]}`. There is only: {', '.join(offered)}."
             )
         rest = {k: v for k, v in offered.items() if takes_all and k != "reply"}
         result = function(**rest | given)
-        if offer not in (_trl, _verl_batch):
-            return result
-        if not hasattr(result, "__len__") or isinstance(result, str | dict) or len(result) != 1:
+        if not takes_groups:
+            return [result]
+        listed = hasattr(result, "__len__") and not isinstance(result, str | dict)
+        if not listed or len(result) != len(group):
             raise InputError(f"{reference} must return a list with one reward a completion.")
-        return result[0]
+        return list(result)
 
-    return reward
+    return reward, takes_groups
 
 
 def _ours(response: str, gold: Gold) -> Arguments:
@@ -70,7 +77,7 @@ def _verl(response: str, gold: Gold) -> Arguments:
 
 
 def _verl_batch(response: str, gold: Gold) -> Arguments:
-    return {f"{name}s": [value] for name, value in _verl(response, gold).items()}
+    return {f"{name}s": value for name, value in _verl(response, gold).items()}
 
 
 def _trl(response: str, gold: Gold) -> Arguments:
@@ -78,19 +85,20 @@ def _trl(response: str, gold: Gold) -> Arguments:
     golds = dict.fromkeys(
         ("answer", "solution", "ground_truth") if gold.answer else (), gold.answer
     )
-    columns = golds | {k: v for k, v in gold.metadata.get("row", {}).items() if k != "prompt"}
+    row, names = gold.metadata.get("row", {}), gold.metadata.get("names", {})
+    columns = golds | {names.get(key, key): value for key, value in row.items() if key != "prompt"}
     columns["prompts"] = _Conversation.of(chat)
     columns["completions"] = _Conversation.of([{"role": "assistant", "content": response}])
     if "token_ids" in gold.metadata:
         columns["completion_ids"] = gold.metadata["token_ids"]
-    unused = {"trainer_state": None, "log_extra": _ignore, "log_metric": _ignore}
-    return {name: [value] for name, value in columns.items()} | unused
+    return columns
 
 
 def _ignore(*_: object, **__: object) -> None:
     pass
 
 
+_TRAINER_HOOKS = {"trainer_state": None, "log_extra": _ignore, "log_metric": _ignore}
 _STYLES: Mapping[str, Callable[[str, Gold], Arguments]] = {
     "response": _ours,
     "reply": _ours,
@@ -102,7 +110,7 @@ _STYLES: Mapping[str, Callable[[str, Gold], Arguments]] = {
 
 
 class _Row(dict[str, Any]):
-    """Its keys are column keys, and a column is also found as the file spells it."""
+    """A row in which a column is found by its key, and also as the file spells it."""
 
     def __missing__(self, name: str) -> Any:
         if name not in self:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fgrpo.config.grading import GraderSettings
 from fgrpo.config.train import Train
-from fgrpo.errors import InputError, suggest
+from fgrpo.errors import InputError, suggest, without_key
 from fgrpo.jobs.specs import TrainSpec
 from fgrpo.objective.surrogates import Surrogate
 from fgrpo.user_code import file_of, load_function
@@ -20,7 +20,7 @@ Range = tuple[float, float]
 
 
 class _Function:
-    """Called with copies of its tensors, and with those further arguments that it names."""
+    """A user's function. It gets copies of its tensors, and the further arguments that it names."""
 
     setting: str
     leading: tuple[str, ...]
@@ -47,7 +47,7 @@ class _Function:
         self._arguments = train.method_args
 
     def fault(self, text: str) -> InputError:
-        return InputError(f"train.{self.setting}: {self._reference} {text}")
+        return InputError(f"train.{self.setting}: {self._reference} {without_key(text)}")
 
     def _call(self, *leading: Tensor, **offered: Any) -> Any:
         named = {k: _copy(v) for k, v in (offered | self._arguments).items() if k in self.names}
@@ -79,7 +79,7 @@ class _Function:
 
 
 class OwnEstimator(_Function):
-    """It sees every group of a step, before any is skipped."""
+    """A user's advantage function. It sees every group of a step, before any is skipped."""
 
     setting, leading = "advantage", ("rewards",)
     offered = ("correct", "lengths", "mean_logp", "reward_range", "step")
@@ -92,7 +92,7 @@ class OwnEstimator(_Function):
         return advantages
 
     def check(self, group_size: int, reward_range: Range) -> None:
-        """On groups with no, one and only correct rollouts."""
+        """Tries the function on groups with no, one and only correct rollouts."""
         place = torch.arange(group_size).repeat(3, 1)
         correct = place < torch.tensor([[0], [1], [group_size]])
         rewards = torch.tensor(reward_range, dtype=torch.float64)[correct.long()]
@@ -102,7 +102,7 @@ class OwnEstimator(_Function):
 
 
 class OwnSurrogate(_Function):
-    """It sees one response at a time, so how responses are batched or merged cannot matter."""
+    """A user's objective. It sees one response at a time, so that batching cannot matter."""
 
     setting, leading = "surrogate", ("logp", "old_logp", "advantages")
     offered = ("clip_low", "clip_high")
@@ -127,7 +127,7 @@ class OwnSurrogate(_Function):
         return Surrogate(torch.cat(values) + 0 * logp, torch.cat(clipped))
 
     def check(self, clip_range: Range) -> None:
-        """On responses of one and of three tokens, with ratios of 1 and far from it."""
+        """Tries the function on responses of one and three tokens, at ratios of 1 and others."""
         sizes, advantages = [1, 3] * 3, torch.tensor([1.0, -1.0, 0.0]).repeat_interleave(4)
         start = torch.tensor([-1.0, -0.5, -1.0, -2.0] * 3)
 
@@ -159,7 +159,7 @@ class OwnMethod(NamedTuple):
 
 
 def load_own_method(spec: TrainSpec, root: Path) -> OwnMethod:
-    """Tries each function on a small tensor."""
+    """Loads a run's own functions, and tries each on a small tensor."""
     train, (wrong, correct) = spec.train, (spec.judging or GraderSettings()).reward_range
     estimator = surrogate = None
     if reference := train.own_functions.get("advantage"):

@@ -13,7 +13,7 @@ from fgrpo.jobs.store.checkpoints import fetch_checkpoint
 from fgrpo.model.source import locate
 from fgrpo.objective.regularisers import matched_lr_factor
 from fgrpo.train.checkpoint import STATE, Checkpointer
-from fgrpo.train.collect import Batch, collect
+from fgrpo.train.collect import collect
 from fgrpo.train.continuation import continue_earlier
 from fgrpo.train.graded_sampler import GradedSampler
 from fgrpo.train.learner import Learner
@@ -21,8 +21,6 @@ from fgrpo.train.own_method import OwnMethod, load_own_method
 from fgrpo.train.retention import Retention
 from fgrpo.train.schedule import learning_rate, total_steps
 from fgrpo.train.tracking import Tracker
-
-_IDLE_STEPS = 5
 
 
 def run(spec: TrainSpec, job: Job) -> Details:
@@ -34,6 +32,7 @@ def run(spec: TrainSpec, job: Job) -> Details:
             shaping = {} if role else spec.shaping
             grader = Grader(judging, job.runtime, job.root, train.cut_off == "grade", shaping)
             stack.enter_context(grader).load(problem.task for problem in problems)
+            grader.try_out(problems)
             return grader, problems
 
         training = load("", spec.judging)
@@ -73,7 +72,7 @@ def _train(
     own: OwnMethod,
 ) -> Details:
     train, retention = spec.train, Retention(spec, job, len(graded.problems))
-    last, idle, dtype = retention.kept[-1], 0, train.checkpoint_dtype
+    last, dtype = retention.kept[-1], train.checkpoint_dtype
     peak_lr = train.lr * (matched_lr_factor(train.match_gamma) if train.match_gamma else 1)
     stateless = job.ranks.once(lambda: continue_earlier(job, retention.kept, dtype))
     checkpointer = Checkpointer(job, learner.optimizer)
@@ -98,8 +97,7 @@ def _train(
         }
 
         tracker.add(step, metrics | scores, batch, speed)
-        idle = 0 if any(batch.active) else idle + 1
-        _warn(job, step, batch, metrics, never_active=idle == step == min(last, _IDLE_STEPS))
+        tracker.warn(step, last, metrics, batch)
         if retention.due(step):
             retention.write(step, learner.save)
         # Also with each checkpoint, so that a run can be made to end there.
@@ -117,20 +115,3 @@ def _train(
         checkpointer.save(last, job.output("run") / STATE)
     retention.prune()
     return learner.engine.sampler.describe() | {"steps": last} | retention.describe()
-
-
-def _warn(job: Job, step: int, batch: Batch, metrics: dict[str, float], never_active: bool) -> None:
-    if metrics["skipped_updates"]:
-        job.report.note(f"Step {step}: skipped an update whose gradient was not finite.")
-    if batch.train.dynamic_sampling and sum(batch.active) < batch.train.prompts:
-        job.report.note(
-            f"Step {step}: only {sum(batch.active)} of {len(batch.active)} groups have mixed "
-            "rewards, and it trains on those. train.dynamic_sampling limits the search."
-        )
-    if never_active:
-        job.report.note(
-            f"Warning: no group has had mixed rewards in {step} steps, so the reward teaches "
-            f"nothing. The mean reward is {metrics['reward']:g}, and {metrics['cut_off_rate']:.0%} "
-            "of responses are cut off. Check the golds, train.max_new_tokens and the problems' "
-            "difficulty."
-        )

@@ -1,6 +1,7 @@
 """Where a run's steps go as they come: its log, TensorBoard, Weights & Biases, and the user."""
 
 import secrets
+from collections import defaultdict
 from contextlib import ExitStack
 from typing import Any
 
@@ -13,6 +14,8 @@ from fgrpo.train.board import Board
 from fgrpo.train.collect import Batch
 from fgrpo.train.log import Metrics, RunLog
 
+_PATIENCE = 5
+"""The steps after which a reward that has not varied is named."""
 _SHOWN = ("reward", "entropy", "active_groups")
 
 
@@ -24,6 +27,8 @@ class Tracker:
         self._wandb: Any = None
         self._shown = (*_SHOWN, *(f"pass@1/{data}" for data in spec.train.eval_data))
         self._log: RunLog | None = None
+        self._mixed: dict[str, list[bool]] = defaultdict(list)
+        """For each reward and step, whether it has varied within any group."""
         self.figures: dict[str, float] = {}
         """The latest value of each metric on the progress line."""
 
@@ -48,6 +53,29 @@ class Tracker:
             if self._wandb:
                 self._wandb.log(
                     {k: v for k, v in line["metrics"].items() if v is not None}, step=step
+                )
+
+    def warn(self, step: int, last: int, metrics: Metrics, batch: Batch) -> None:
+        """Tells the user of a step that taught less than it should have."""
+        note, judging = self._job.report.note, self._spec.judging
+        if metrics["skipped_updates"]:
+            note(f"Step {step}: skipped an update whose gradient was not finite.")
+        if batch.train.dynamic_sampling and sum(batch.active) < batch.train.prompts:
+            note(
+                f"Step {step}: only {sum(batch.active)} of {len(batch.active)} groups have mixed "
+                "rewards, and it trains on those. train.dynamic_sampling limits the search."
+            )
+        rewards = {f"the reward {(judging and judging.reward) or ''}".strip(): batch.rewards}
+        for name, entry in self._spec.shaping.items():
+            rewards[f"the shaping function {name} ({entry.reward})"] = batch.shaping[name]
+        for name, values in rewards.items() if step <= _PATIENCE else ():
+            (mixed := self._mixed[name]).append(bool((values.amax(-1) > values.amin(-1)).any()))
+            if len(mixed) == min(last, _PATIENCE) and not any(mixed):
+                note(
+                    f"Warning: {name} never varies within a group in the first {step} steps, "
+                    f"so it teaches nothing. Its mean is {values.mean():g}, and "
+                    f"{metrics['cut_off_rate']:.0%} of responses are cut off. Check what it "
+                    "expects of a response, train.max_new_tokens and the problems' difficulty."
                 )
 
     def flush(self) -> None:
