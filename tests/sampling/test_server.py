@@ -9,17 +9,19 @@ from unittest.mock import Mock
 import numpy as np
 import polars as pl
 import pytest
+import torch
+from transformers import AutoModelForCausalLM
 
 from fgrpo.config.rollout import Sampling
 from fgrpo.config.runtime import Server
 from fgrpo.errors import InputError, JobError
-from fgrpo.model.codec import Codec
+from fgrpo.model.codec import Codec, load_codec
 from fgrpo.sampling import server_client
 from fgrpo.sampling.sampler import SampleRequest
 from fgrpo.sampling.server_sampler import ServerSampler
 from fgrpo.sampling.stopping import StopStrings
 from fgrpo.seeds import sample_seeds
-from job_runs import details, do
+from job_runs import details, do, last_checkpoint
 from model_folders import byte_tokenizer
 from tiny_models import Notes
 
@@ -49,7 +51,8 @@ class Handler(BaseHTTPRequestHandler):
             server.peak = max(server.peak, server.busy)
         if server.peak >= server.gathers:
             server.gathered.set()
-        server.gathered.wait(30)
+        if number > 1:  # the first request, which checks the weights, comes alone
+            server.gathered.wait(30)
         time.sleep(0.01)  # room for one too many
         with server.lock:
             server.busy -= 1
@@ -98,11 +101,11 @@ def test_failures_are_retried_and_short_replies_topped_up(lab, server):
 
 def test_a_server_that_stays_down_ends_the_job_and_it_resumes(lab, server):
     folder, settings = lab(), server.settings | {"runtime.sample_batch": 64}
-    server.answer = lambda number, body: (200, choices(body)) if number <= 20 else (500, {})
+    server.answer = lambda number, body: (200, choices(body)) if number <= 21 else (500, {})
     with pytest.raises(JobError, match="failed 9 times, last with: 500"):
         do(folder, ROLLOUT, settings)
     server.answer = lambda number, body: (200, choices(body, token_ids=[5, 7, 0]))
-    assert do(folder, ROLLOUT)[0] == "Resuming with 320 of 768 samples."
+    assert do(folder, ROLLOUT)[1] == "Resuming with 320 of 768 samples."
     assert (samples(folder)["text"] == "DR").sum() == 768 - 320
 
 
@@ -129,6 +132,50 @@ def test_a_wrong_key_model_or_address_is_named(lab, server, monkeypatch):
         with pytest.raises(InputError, match=f"{where}.url: must") as failure:
             do(folder, ROLLOUT, {f"{where}.url": url})
         assert "secret" not in str(failure.value)
+
+
+def serving(weights, dtype, ids=True):
+    """Answers as a server that holds these weights would."""
+    model = AutoModelForCausalLM.from_pretrained(weights, dtype=dtype)
+    codec, lock = load_codec(weights, False), threading.Lock()
+
+    def answer(_, body):
+        with lock:
+            torch.manual_seed(body["seed"])
+            out = model.generate(
+                torch.tensor([body["prompt"]]),
+                **{"do_sample": True, "top_k": 0, "max_new_tokens": body["max_tokens"]},
+                **{"return_dict_in_generate": True, "output_scores": True},
+            )
+        logprobs = model.compute_transition_scores(out.sequences, out.scores, normalize_logits=True)
+        tokens = out.sequences[0, len(body["prompt"]) :].tolist()
+        choice = {"text": codec.decode([np.array(tokens)])[0], "token_ids": tokens if ids else None}
+        choice["finish_reason"] = "stop" if tokens[-1] in codec.stop_ids else "length"
+        return 200, {"choices": [choice | {"logprobs": {"token_logprobs": logprobs[0].tolist()}}]}
+
+    return answer
+
+
+@pytest.mark.parametrize(("dtype", "ids"), [(torch.float32, False), (torch.bfloat16, True)])
+def test_a_server_that_holds_the_policy_adds_to_its_samples(lab, server, dtype, ids):
+    do(folder := lab(), ROLLOUT, {"rollout.n": 1})
+    own = samples(folder)
+    server.answer = serving(folder / "artifacts/weights/base-tiny", dtype, ids)
+    assert "Warning" not in str(do(folder, ROLLOUT, server.settings | {"rollout.n": 2}))
+    assert "unchecked_server" not in details(folder, ROLLOUT)
+    assert samples(folder).filter(sample=0).equals(own)
+
+
+def test_the_samples_of_another_model_never_mix_with_the_policys(lab, server):
+    do(folder := lab(), "train@fgrpo-0", {"train.lr": 1e-3})
+    do(folder, ROLLOUT, {"rollout.n": 1})
+    own = samples(folder)
+    server.answer = serving(last_checkpoint(folder), torch.float32)
+    notes = do(folder, ROLLOUT, server.settings | {"rollout.n": 2})
+    assert "holds other or quantised weights" in notes[0]
+    assert details(folder, ROLLOUT)["unchecked_server"].startswith("http://127.0.0.1:")
+    assert details(folder, ROLLOUT)["sampler"] == "server"
+    assert len(server.bodies) == 16 + 2 * len(own)
 
 
 def draw(server, n, stop=None, limit=50, **settings):

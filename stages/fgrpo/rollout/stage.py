@@ -3,9 +3,11 @@
 The shards are cut at fixed sample numbers, so the files do not depend on who sampled what.
 """
 
+from dataclasses import replace
+
 import polars as pl
 
-from fgrpo.files import files_under, remove
+from fgrpo.files import digest, files_under, remove
 from fgrpo.formats.pieces import ROW
 from fgrpo.formats.problems import Prompt, read_problems, read_prompts, read_table
 from fgrpo.grading.grader import Grader
@@ -17,6 +19,7 @@ from fgrpo.model.codec import load_codec
 from fgrpo.model.source import locate
 from fgrpo.rollout.early_stopping import EarlyStopping
 from fgrpo.rollout.loop import SamplingLoop
+from fgrpo.sampling.server_check import why_unchecked
 
 SHARD_TOKENS = 2**20
 """Rows times max_new_tokens, which bounds the memory that reading a shard takes."""
@@ -25,12 +28,20 @@ SHARD_TOKENS = 2**20
 def run(spec: RolloutSpec, job: Job) -> Details:
     problems, settings = read_prompts(job.input("prompts")), spec.rollout
     # The policy is in the seed because the tests take runs' samples to be independent.
-    loop = SamplingLoop(
-        job, problems, settings.n, settings, ("rollout", settings.seed, spec.policy)
-    )
+    wanted = (problems, settings.n, settings, ("rollout", settings.seed, spec.policy))
+    loop, label = SamplingLoop(job, *wanted), {}
     job.ranks.once(lambda: _take_earlier(job, problems, settings.n, loop))
     server = job.runtime.servers.get(spec.policy)
     folder = locate(job.input("weights"), job.root, with_weights=not server)
+    if server and len(loop.pieces.missing(loop.total)):
+        limit = settings.max_new_tokens
+        if cause := why_unchecked(server, folder, problems, limit, job.runtime, job.report):
+            job.report.note(
+                f"Warning: the server may not hold {spec.policy}: {cause}. Its samples are kept "
+                "apart, and count only while --server or runtime.servers names it."
+            )
+            apart = replace(job, work=job.scratch / digest(f"{server.url} {server.model}")[:16])
+            loop, label = SamplingLoop(apart, *wanted), {"unchecked_server": server.url}
     thinking = load_codec(folder, job.runtime.trust_remote_code).thinking(problems)
     if r := settings.stop_after_correct:
         golds = read_problems(job.input("prompts"), job.input("golds"))
@@ -55,7 +66,7 @@ def run(spec: RolloutSpec, job: Job) -> Details:
         shard = job.output("rollouts") / f"shard-{number:05}.parquet"
         part = kept.slice(first, rows)
         loop.pieces.join(part.with_columns(column.gather(part[ROW] // settings.n)), shard)
-    return details
+    return details | label
 
 
 def _take_earlier(job: Job, problems: list[Prompt], n: int, loop: SamplingLoop) -> None:
