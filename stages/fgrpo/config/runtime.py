@@ -1,5 +1,6 @@
 """The `runtime` section."""
 
+from math import prod
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
@@ -7,6 +8,9 @@ from pydantic import Field, JsonValue, field_validator, model_validator
 
 from fgrpo.config.base import NonNegative, Positive, PositiveInt, Settings, Text
 from fgrpo.errors import API_KEY_VARIABLE
+
+API_KEY_VARIABLE = "FGRPO_API_KEY"
+VLLM_PARALLELISM = ("tensor_parallel_size", "pipeline_parallel_size")
 
 
 class Server(Settings):
@@ -105,10 +109,11 @@ class Runtime(Settings):
     """Tokens in one training pass. By default 4,096 on a CPU, and what the free memory allows on
     a GPU."""
     activation_checkpointing: bool | None = None
-    """Recompute each layer in the backward pass, to save memory. By default only where a GPU's
-    memory is short."""
+    """Recompute each layer in the backward pass, to save memory. By default only in passes that
+    would not fit a GPU otherwise."""
     sample_batch: PositiveInt | None = None
-    """Samples that decode at once: by default 64 for torch, 2,048 for triton and 4,096 for vLLM."""
+    """The most samples that decode at once: by default 64 for torch, 2,048 for triton and 4,096
+    for vLLM. Where memory is short, fewer do."""
     share_prompt: bool = True
     """Let a group's responses share one pass over their prompt; `false` forces the plain path."""
     max_logprob_gap: Positive | None = None
@@ -125,8 +130,18 @@ class Runtime(Settings):
     verdicts are mostly missing always fails."""
     checkpoint_seconds: NonNegative = 300.0
     """The most training time that a kill can cost, beyond the current step."""
+    """The share of responses on which the grader may fail before the job does."""
+    checkpoint_seconds: NonNegative | None = None
+    """Seconds between saves of the state from which a killed run resumes. By default 300, or
+    longer where saving would take over 2.5% of the time."""
     wandb: Text | None = None
     """A Weights & Biases project that gets every step's metrics. Needs the `wandb` extra."""
+
+    @property
+    def vllm_gpus(self) -> int:
+        """The GPUs that one vLLM engine is split over."""
+        sizes = (self.vllm.get(name) for name in VLLM_PARALLELISM)
+        return prod(size for size in sizes if isinstance(size, int) and size > 0)
 
     @model_validator(mode="after")
     def _check_device(self) -> Self:

@@ -1,23 +1,33 @@
 """Resume state: trained weights, optimiser and step. Any number of ranks reads any other's.
 
-It is all safetensors and JSON. torch.distributed.checkpoint's own format would be a pickle.
+Each rank writes its rows of each tensor to one safetensors file, while training goes on. A state
+counts only once its index is there, which is written last.
 """
 
 import json
 import time
-import warnings
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any, Self
 
+import psutil
+import torch
+from safetensors import safe_open
 from safetensors.torch import save_file
+from torch import Tensor
 
 from fgrpo import layout
-from fgrpo.files import files_under, flush, remove, to_json, write_text
+from fgrpo.files import atomic, files_under, remove, to_json, write_text
 from fgrpo.jobs.specs.job import Job
 from fgrpo.train.optimizer import Optimizer
 
 STATE = "state"
 """The folder in a finished run, from which a longer one continues."""
 _INDEX = "state.json"
+_USUAL_SECONDS, _MOST_SHARE_OF_TIME = 300.0, 0.025
+_POLL_SECONDS = 0.05
 
 
 def state_folder(job: Job, step: int) -> Path:
@@ -31,57 +41,104 @@ def whole_states(folder: Path) -> dict[int, Path]:
 class Checkpointer:
     def __init__(self, job: Job, optimizer: Optimizer) -> None:
         self._job, self._optimizer = job, optimizer
-        self._saved_at = time.monotonic()
+        self._saved_at, self._last_pause = time.monotonic(), 0.0
+        self._thread = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        """A job that fails or is interrupted still finishes the state that it was writing."""
+        if self._job.ranks.size == 1:  # a rank may be waiting for the one that failed
+            self._thread.shutdown()
+        if not failure:
+            self.wait()
 
     def due(self) -> bool:
-        seconds = self._job.runtime.checkpoint_seconds
-        return self._job.ranks.once(lambda: time.monotonic() - self._saved_at >= seconds)
+        if not (busy := bool(self._writing and not self._writing.done())):
+            self.wait()
+        if (seconds := self._job.runtime.checkpoint_seconds) is None:
+            seconds = max(_USUAL_SECONDS, self._last_pause / _MOST_SHARE_OF_TIME)
+        else:
+            busy = False
+        return all(
+            self._job.ranks.gather(not busy and time.monotonic() - self._saved_at >= seconds)
+        )
 
     def save(self, step: int, folder: Path | None = None) -> None:
-        """The state before this one is kept, in case this one is damaged."""
-        job, tensors = self._job, self._optimizer.tensors()
-        target = folder or state_folder(job, step)
-        job.ranks.once(lambda: self._make_room(target))
-        if job.ranks.size == 1:
-            save_file({k: v.contiguous() for k, v in tensors.items()}, target / "0.safetensors")
-        else:
-            import torch.distributed.checkpoint as dcp
-
-            writer = dcp.HuggingFaceStorageWriter(str(target), save_distributed=True)
-            dcp.save(tensors, storage_writer=writer, process_group=job.ranks.group)
-        job.ranks.once(lambda: self._seal(target, step))
+        """Copies the state to host memory, and writes it in the background."""
+        job, began = self._job, time.monotonic()
+        target, tensors = folder or state_folder(job, step), self._own_rows()
+        self.wait()
+        job.ranks.once(lambda: remove(target))
+        # With no room for a copy, or no training left, the tensors are written where they lie.
+        needed = job.ranks.size * sum(tensor.nbytes for tensor in tensors.values())
+        if copied := not folder and 2 * needed < psutil.virtual_memory().available:
+            tensors = {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()}
+        index = {"step": step, "updates": self._optimizer.updates}
+        self._writing = self._thread.submit(self._write, tensors, target, index)
+        if not copied:
+            self.wait()
         self._saved_at = time.monotonic()
+        self._last_pause = self._saved_at - began
+
+    def wait(self) -> None:
+        """Waits for the state that is being written, and raises what went wrong with it."""
+        if writing := self._writing:
+            self._writing = None
+            writing.result()
 
     def restore(self) -> int:
-        """The number of steps already done."""
+        """Loads the newest state, and gives the number of steps already done."""
         job = self._job
         if (folder := job.ranks.once(self._newest_whole)) is None:
             return 0
-        import torch.distributed.checkpoint as dcp
-
         folder = job.scratch / STATE / folder.name  # another node may mount it elsewhere
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            dcp.load(
-                self._optimizer.tensors(),
-                storage_reader=dcp.HuggingFaceStorageReader(str(folder)),
-                process_group=job.ranks.group,
-                no_dist=job.ranks.size == 1,
-            )
+        with ExitStack() as stack:
+            paths = sorted(folder.glob("*.safetensors"), key=lambda p: (len(p.name), p.name))
+            files = [stack.enter_context(safe_open(path, "pt")) for path in paths]
+            names = [set(file.keys()) for file in files]
+            for name, tensor in self._optimizer.tensors().items():
+                holders = (file for file, own in zip(files, names, strict=True) if name in own)
+                self._read(tensor, [file.get_tensor(name) for file in holders])
         index = json.loads((folder / _INDEX).read_bytes())
         self._optimizer.updates = index["updates"]
         job.report.note(f"Resuming after step {index['step']}.")
         return int(index["step"])
 
-    def _make_room(self, target: Path) -> None:
-        saved = list(layout.by_step(self._job.scratch / STATE).values())
-        for folder in (*saved[:-1], target):
-            remove(folder)
-        target.mkdir(parents=True)
+    def _own_rows(self) -> dict[str, Tensor]:
+        """This rank's rows of each sharded tensor. The first rank takes the other tensors."""
+        tensors, first = self._optimizer.tensors(), self._job.ranks.first
+        return {
+            name: _local(tensor).contiguous()
+            for name, tensor in tensors.items()
+            if first or _local(tensor) is not tensor
+        }
 
-    def _seal(self, folder: Path, step: int) -> None:
-        flush(folder)
-        index = {"step": step, "updates": self._optimizer.updates, "files": _sizes(folder)}
-        write_text(folder / _INDEX, to_json(index))
+    def _write(self, tensors: dict[str, Tensor], target: Path, index: dict[str, int]) -> None:
+        """The state before this one is kept, in case this one is damaged."""
+        ranks, saved = self._job.ranks, layout.by_step(self._job.scratch / STATE).values()
+        for folder in [folder for folder in saved if ranks.first and folder != target][:-1]:
+            remove(folder)
+        files = [target / f"{rank}.safetensors" for rank in range(ranks.size)]
+        with atomic(files[ranks.rank]) as partial:
+            save_file(tensors, partial)
+        if ranks.first:
+            while not all(file.exists() for file in files):
+                time.sleep(_POLL_SECONDS)
+            write_text(target / _INDEX, to_json(index | {"files": _sizes(target)}))
+
+    def _read(self, tensor: Tensor, pieces: Sequence[Tensor]) -> None:
+        """Fills this rank's rows of `tensor` from the pieces, which lie end to end."""
+        own, ranks = _local(tensor), self._job.ranks
+        start = 0 if own is tensor else -(-len(tensor) // ranks.size) * ranks.rank  # as FSDP cuts
+        own, pieces = torch.atleast_1d(own), [torch.atleast_1d(piece) for piece in pieces]
+        for piece in pieces:
+            rows = piece[start : start + len(own)]
+            own[: len(rows)] = rows
+            own, start = own[len(rows) :], max(0, start - len(piece))
+        assert not len(own)
 
     def _newest_whole(self) -> Path | None:
         for step, folder in reversed(layout.by_step(self._job.scratch / STATE).items()):
@@ -91,6 +148,11 @@ class Checkpointer:
                 self._job.report.note(f"The checkpoint of step {step} is damaged; going back.")
             remove(folder)
         return None
+
+
+def _local(tensor: Any) -> Tensor:
+    local: Tensor = tensor.to_local() if hasattr(tensor, "to_local") else tensor
+    return local
 
 
 def _sizes(folder: Path) -> dict[str, int]:

@@ -46,7 +46,8 @@ def run(spec: TrainSpec, job: Job) -> Details:
             data: GradedSampler(engine, *pair, train.sampling, train.eval_samples, job.ranks)
             for data, pair in held_out.items()
         }
-        return _train(spec, job, learner, graded, tests, tracker, own)
+        checkpointer = stack.enter_context(Checkpointer(job, learner.optimizer))
+        return _train(spec, job, learner, graded, tests, tracker, own, checkpointer)
 
 
 def _start_weights(spec: TrainSpec, job: Job) -> Path:
@@ -70,12 +71,12 @@ def _train(
     tests: dict[str, GradedSampler],
     tracker: Tracker,
     own: OwnMethod,
+    checkpointer: Checkpointer,
 ) -> Details:
     train, retention = spec.train, Retention(spec, job, len(graded.problems))
     last, dtype = retention.kept[-1], train.checkpoint_dtype
     peak_lr = train.lr * (matched_lr_factor(train.match_gamma) if train.match_gamma else 1)
     stateless = job.ranks.once(lambda: continue_earlier(job, retention.kept, dtype))
-    checkpointer = Checkpointer(job, learner.optimizer)
     done = last if stateless else checkpointer.restore()
     if done and not stateless:
         learner.refresh_sampler()
@@ -113,5 +114,6 @@ def _train(
     tracker.export()
     if train.keep_optimizer and not stateless:
         checkpointer.save(last, job.output("run") / STATE)
+    checkpointer.wait()
     retention.prune()
     return learner.engine.sampler.describe() | {"steps": last} | retention.describe()

@@ -36,25 +36,24 @@ def warm_start(settings: WarmStart, job: Job) -> Details:
     prompts = codec.encode_prompts(problems)
     solutions = codec.encode([problem.answer + _STOP for problem in problems])
     optimizer = Optimizer(lm.module)
-    checkpointer = Checkpointer(job, optimizer)
-    done = checkpointer.restore()
-
-    job.report.progress(done, settings.steps, {})
-    for step in range(done + 1, settings.steps + 1):
-        began = time.perf_counter()
-        chosen = batch_indices(len(problems), settings.batch, settings.seed, step)
-        episodes = [Episode(prompts[i], solutions[i]) for i in chosen]
-        tokens = sum(len(episode.response) for episode in episodes)
-        total, budget = 0.0, job.runtime.micro_batch_tokens or PASS_TOKENS
-        for part in micro_batches(episodes, budget, lm.shares_prompt):
-            loss = -response_logprobs(lm, episodes[part], temperature=1.0).sum() / tokens
-            loss.backward()
-            total += loss.item()
-        optimizer.step(settings.lr)
-        figures = {"loss": total, "tokens/s": tokens / (time.perf_counter() - began)}
-        if checkpointer.due():
-            checkpointer.save(step)
-        job.report.progress(step, settings.steps, figures)
+    with Checkpointer(job, optimizer) as checkpointer:
+        done = checkpointer.restore()
+        job.report.progress(done, settings.steps, {})
+        for step in range(done + 1, settings.steps + 1):
+            began = time.perf_counter()
+            chosen = batch_indices(len(problems), settings.batch, settings.seed, step)
+            episodes = [Episode(prompts[i], solutions[i]) for i in chosen]
+            tokens = sum(len(episode.response) for episode in episodes)
+            total, budget = 0.0, job.runtime.micro_batch_tokens or PASS_TOKENS
+            for part in micro_batches(episodes, budget, lm.shares_prompt):
+                loss = -response_logprobs(lm, episodes[part], temperature=1.0).sum() / tokens
+                loss.backward()
+                total += loss.item()
+            optimizer.step(settings.lr)
+            figures = {"loss": total, "tokens/s": tokens / (time.perf_counter() - began)}
+            if checkpointer.due():
+                checkpointer.save(step)
+            job.report.progress(step, settings.steps, figures)
 
     remove(job.output("weights"))
     module.save_pretrained(job.output("weights"))

@@ -56,4 +56,3 @@ compare:
 
 runtime:
   processes: 0  # one a GPU
-  checkpoint_seconds: 1800

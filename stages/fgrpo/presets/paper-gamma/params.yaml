@@ -79,4 +79,3 @@ compare:
 
 runtime:
   processes: 0  # one a GPU
-  checkpoint_seconds: 1800

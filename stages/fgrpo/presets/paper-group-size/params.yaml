@@ -57,4 +57,3 @@ drift: {deepscaler: {}}
 
 runtime:
   processes: 0  # one a GPU
-  checkpoint_seconds: 1800

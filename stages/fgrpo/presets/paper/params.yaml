@@ -97,4 +97,3 @@ simulate: {paper: {}}  # the categorical simulation's whole sweep
 
 runtime:
   processes: 0  # one a GPU
-  checkpoint_seconds: 1800
