@@ -9,7 +9,6 @@ from pydantic import Field, JsonValue, field_validator, model_validator
 from fgrpo.config.base import NonNegative, Positive, PositiveInt, Settings, Text
 from fgrpo.errors import API_KEY_VARIABLE
 
-API_KEY_VARIABLE = "FGRPO_API_KEY"
 VLLM_PARALLELISM = ("tensor_parallel_size", "pipeline_parallel_size")
 
 
@@ -128,9 +127,6 @@ class Runtime(Settings):
     max_error_rate: Annotated[float, Field(ge=0, le=1)] = 0.05
     """The share of responses on which the grader may fail before the job does. A job whose
     verdicts are mostly missing always fails."""
-    checkpoint_seconds: NonNegative = 300.0
-    """The most training time that a kill can cost, beyond the current step."""
-    """The share of responses on which the grader may fail before the job does."""
     checkpoint_seconds: NonNegative | None = None
     """Seconds between saves of the state from which a killed run resumes. By default 300, or
     longer where saving would take over 2.5% of the time."""

@@ -22,6 +22,7 @@ from fgrpo.formats.pieces import ROW, Pieces
 from fgrpo.formats.problems import Prompt
 from fgrpo.jobs.specs.job import Details, Job
 from fgrpo.model.sequences import Indices, Tokens
+from fgrpo.sampling.dealing import dealt, run_length
 from fgrpo.sampling.engine import Engine
 from fgrpo.sampling.registry import open_sampler
 from fgrpo.sampling.sampler import Finished, SampleRequest
@@ -99,7 +100,8 @@ class SamplingLoop:
         # The ranks of one tensor-parallel engine must all be asked the same.
         replica, place = divmod(job.ranks.rank, engine.sampler.ranks)
         replicas = job.ranks.size // engine.sampler.ranks
-        own = np.array_split(missing, replicas)[replica]
+        run = run_length(self._prompts, self._sampling.max_new_tokens, self._n)
+        own = missing[dealt(len(missing), run, replica, replicas)]
         requests = self._requests(engine, own)
         job.report.progress(total - later - len(missing), total, {})
         began, left, tokens = time.perf_counter(), len(own), 0

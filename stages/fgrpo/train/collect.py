@@ -132,17 +132,16 @@ class Batch:
 
 
 def collect(graded: GradedSampler, train: Train, seed: int, step: int) -> Batch:
-    """The ranks divide the prompts, and each gets the whole batch."""
+    """Samples and grades a step's groups. Every rank gets the whole batch."""
     chosen: list[int] = []
     parts: list[GradedSamples] = []
     for refill in range((train.dynamic_sampling or 0) + 1):
         order = derive_seed("refill", seed, refill) if refill else seed
-        places = range(len(chosen), len(chosen) + train.prompts)[graded.ranks.share(train.prompts)]
+        places = range(len(chosen), len(chosen) + train.prompts)
         chosen += batch_indices(len(graded.problems), train.prompts, order, step)
         # By place and not by problem, since a small data set repeats within a batch.
         seeds = group_seeds(train.group_size, ("train", seed, step), places)
-        own = graded.answer([chosen[i] for i in places], seeds) if places else None
-        parts += filter(None, graded.ranks.gather(own))
+        parts.append(graded.answer([chosen[i] for i in places], seeds))
         wrong, correct = graded.grader.settings.reward_range
         batch = Batch(
             train,

@@ -1,15 +1,19 @@
 """Sampling and grading a fixed set of problems."""
 
 import json
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
+
+import numpy as np
 
 from fgrpo.config.rollout import Sampling
 from fgrpo.formats.problems import Problem
 from fgrpo.grading.grader import BLOCK, Grader
 from fgrpo.grading.verdict import Attempt, Verdict
+from fgrpo.model.sequences import Indices
 from fgrpo.ranks import Ranks
+from fgrpo.sampling.dealing import dealt, run_length
 from fgrpo.sampling.engine import Engine
 from fgrpo.sampling.sampler import Finished, Samples
 from fgrpo.seeds import Seeds, group_seeds
@@ -39,17 +43,39 @@ class GradedSampler:
         self.grader, self.problems = grader, problems
         self.prompts = engine.encode_prompts(problems, sampling.max_new_tokens)
         self._thread = ThreadPoolExecutor(1)
+        self._run = run_length(self.prompts, sampling.max_new_tokens, n) if ranks.size > 1 else n
+        """The samples of a problem that go to one rank together."""
 
     def answer(self, chosen: Sequence[int], seeds: Seeds, group: int = 0) -> GradedSamples:
-        """n samples of each chosen problem. Those that finish are graded while the rest decode.
+        """n samples of each chosen problem. The ranks share the work, and each gets them all.
 
         A reward that takes groups gets `group` of a problem's samples at a time; by default all.
         """
+        rank, size, run = self.ranks.rank, self.ranks.size, self._run
+        own = np.repeat(chosen, self._n // run)[rank::size].tolist()
         requests = [
-            self._engine.request(self.problems[i], self.prompts[i], own)
-            for i, own in zip(chosen, seeds, strict=True)
+            self._engine.request(self.problems[i], self.prompts[i], part)
+            for i, part in zip(own, seeds.reshape(-1, run)[rank::size], strict=True)
         ]
-        problems, n = [self.problems[i] for i in chosen], self._n
+        stream: Iterable[Finished] = (
+            self._engine.sampler.stream(requests, self._sampling) if own else ()
+        )
+        if self.grader.takes_groups and run < self._n:  # so each rank grades whole groups
+            places = dealt(seeds.size, run, rank, size)
+            drawn = self.ranks.gather([Finished(places[k], samples) for k, samples in stream])
+            every = Finished.in_order([part for parts in drawn for part in parts]).samples
+            own, run = list(chosen[rank::size]), self._n
+            places = dealt(seeds.size, run, rank, size)
+            stream = [Finished(np.arange(len(places)), every.take(places))]
+        graded = self.ranks.gather(self._graded(stream, own, run, group) if own else None)
+        places = np.concatenate([dealt(seeds.size, run, one, size) for one in range(size)])
+        return _in_order(list(filter(None, graded)), places)
+
+    def _graded(
+        self, stream: Iterable[Finished], chosen: Sequence[int], n: int, group: int
+    ) -> GradedSamples:
+        """The n samples of each chosen problem. Those that finish are graded as the rest decode."""
+        problems = [self.problems[i] for i in chosen]
         asked = list(map(Attempt.of, problems, self._engine.codec.thinking(problems)))
         if self.grader.shaping:
             pairs = zip(asked, problems, strict=True)
@@ -74,7 +100,7 @@ class GradedSampler:
 
         parts, pending = [], []
         try:
-            for part in self._engine.sampler.stream(requests, self._sampling):
+            for part in stream:
                 parts.append(part)
                 pending.append(self._thread.submit(grade, part))
             for future in pending:
@@ -88,13 +114,23 @@ class GradedSampler:
         return GradedSamples(samples, texts, [verdicts[k] for k in order])
 
     def pass_at_1(self, *identity: str | int) -> float:
-        """pass@1 over all problems, which the ranks divide. `identity` seeds the samples."""
-        own = range(len(self.problems))[self.ranks.share(len(self.problems))]
-        size = _BATCHES_AT_ONCE * max(1, self._engine.sampler.batch_rows // self._n)
-        correct = 0
-        for start in range(0, len(own), size):
-            chosen = own[start : start + size]
+        """The share of correct samples over all problems. `identity` seeds them."""
+        rows = _BATCHES_AT_ONCE * min(self.ranks.gather(self._engine.sampler.batch_rows))
+        size, correct = self.ranks.size * max(1, rows // self._n), 0
+        for start in range(0, len(self.problems), size):
+            chosen = range(len(self.problems))[start : start + size]
             verdicts = self.answer(chosen, group_seeds(self._n, identity, chosen), BLOCK).verdicts
             correct += sum(verdict.correct for verdict in verdicts)
         self.grader.require_health(finished=True)
-        return sum(self.ranks.gather(correct)) / (self._n * len(self.problems))
+        return correct / (self._n * len(self.problems))
+
+
+def _in_order(parts: Sequence[GradedSamples], places: Indices) -> GradedSamples:
+    """Joins the ranks' parts, whose samples belong at these places."""
+    if len(parts) == 1:
+        return parts[0]
+    order = places.argsort()
+    texts = [text for part in parts for text in part.texts]
+    verdicts = [verdict for part in parts for verdict in part.verdicts]
+    samples, rows = Samples.join([part.samples for part in parts]).take(order), order.tolist()
+    return GradedSamples(samples, [texts[i] for i in rows], [verdicts[i] for i in rows])
