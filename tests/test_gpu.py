@@ -16,7 +16,6 @@ from fgrpo.jobs.specs.job import Job
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.scoring import MAX_LOGPROB_GAP
 from fgrpo.model.sequences import Episode
-from fgrpo.model.shape import Shape
 from fgrpo.model.sharding import allow_recomputing
 from fgrpo.sampling.gpu.sampler import TritonSampler
 from fgrpo.sampling.sampler import SampleRequest
@@ -82,6 +81,21 @@ def test_in_bfloat16_it_follows_new_weights_and_gives_its_cache_back():
         sampler.load_weights(stock.state_dict().items())
 
 
+def test_a_real_shortage_while_sampling_gives_the_same_samples():
+    stock = varied(**SHAPE)[1].cuda()
+    requests, sampling = requests_of((200, 65), 1000), Sampling(max_new_tokens=800)
+    roomy = TritonSampler(stock, STOPS)
+    expected = roomy.sample(requests, sampling)
+    roomy.close()
+    room = torch.cuda.memory_reserved() + 2**28  # which the driver does not know of
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
+    try:
+        found = TritonSampler(stock, STOPS).sample(requests, sampling)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert np.mean(list(map(np.array_equal, found.tokens, expected.tokens))) >= 0.95
+
+
 def gradient(lm, groups, budget):
     lm.module.zero_grad()
     MiniBatch(Loss(lm, settings()), groups).backward(budget)
@@ -98,7 +112,7 @@ def test_flash_passes_give_the_plain_gradient_with_no_wait_or_recompiling(archit
     lm.compiles, groups = compiles, make_groups((70, 1, 130, 9), longest=300)
     plain = gradient(LanguageModel(stock, share_prompt=False), groups, 10_000)
     gradient(lm, make_groups(), 10_000)
-    for budget, lm.recomputes in [(10_000, False), (400, True)]:
+    for budget, lm.recompute_above in [(10_000, np.inf), (400, 0)]:
         torch.cuda.set_sync_debug_mode("error")
         try:
             with torch.compiler.set_stance("fail_on_recompile"):
@@ -114,7 +128,7 @@ def test_a_real_shortage_of_memory_loses_nothing(tmp_path):
     expected = gradient(lm, groups, 10**6)
     job = Job(None, tmp_path, tmp_path, Runtime(micro_batch_tokens=10**6), Notes())
     allow_recomputing(lm)
-    planner, found = PassPlanner(lm, Shape(2, 256, 8192, 4, 2, 64, 1000), job, False), []
+    planner, found = PassPlanner(lm, job), []
     planner.plan(longest=550)
     torch.cuda.empty_cache()
     room = torch.cuda.memory_reserved() + 2**30

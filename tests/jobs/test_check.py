@@ -16,7 +16,7 @@ from fgrpo.errors import InputError
 from fgrpo.jobs.check import gpu
 from fgrpo.jobs.check.estimates import Estimate
 from fgrpo.jobs.check.machine import survey
-from fgrpo.jobs.check.memory import for_training
+from fgrpo.jobs.check.memory import ModelJob
 from fgrpo.jobs.check.published import SHAPES
 from fgrpo.jobs.check.review import check_disk, check_memory
 from fgrpo.jobs.scaffold import create_workspace
@@ -185,7 +185,7 @@ def test_the_least_memory_is_what_the_trainer_holds(model, rank):
     held = sum({tensor.data_ptr(): tensor.nbytes for tensor in tensors}.values())
     gradients = sum(p.nbytes for p in learner.optimizer.parameters.values())
     shape = read_shape(model)
-    assert for_training(shape, train, 8, survey(CPU)).least == held + gradients
+    assert ModelJob(shape, model, survey(CPU), 8, 8, 1, 2, train).memory().least == held + gradients
     assert shape.parameters == sum(
         t.numel() for t in load_file(model / "model.safetensors").values()
     )

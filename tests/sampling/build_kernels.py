@@ -10,20 +10,11 @@ from unittest.mock import patch
 
 import torch
 import triton
-from transformers import AutoConfig, AutoModelForCausalLM
 from triton.backends.compiler import GPUTarget
 
 from fgrpo.config.rollout import Sampling
 from fgrpo.sampling.gpu.runner import Runner
-
-SHAPES = {
-    "1.5b": {"hidden_size": 1536, "intermediate_size": 8960, "num_attention_heads": 12},
-    "7b": {"hidden_size": 3584, "intermediate_size": 18944, "num_attention_heads": 28},
-}
-SHAPES["1.5b"] |= {"num_key_value_heads": 2, "vocab_size": 151936}
-SHAPES["7b"] |= {"num_key_value_heads": 4, "vocab_size": 152064}
-SHAPES["maze"] = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2}
-SHAPES["maze"] |= {"num_key_value_heads": 2, "vocab_size": 8}
+from paper_card import config_of, meta_model
 
 
 class AbsentCard:
@@ -33,18 +24,17 @@ class AbsentCard:
         self.get_current_stream = lambda device: 0
 
 
-def build(shape, capability, dtype):
-    triton.runtime.driver.set_active(AbsentCard(capability))
+def build(shape, capability, dtype, only=None):
+    triton.runtime.driver.set_active(AbsentCard(int(capability)))
     built, launch = {}, triton.JITFunction.run
 
     def only_compile(kernel, *args, warmup, **options):
-        compiled = launch(kernel, *args, warmup=True, **options)
-        built[compiled.hash] = compiled
+        if only in (None, kernel.__name__):
+            compiled = launch(kernel, *args, warmup=True, **options)
+            built[compiled.hash] = compiled
 
-    config = AutoConfig.for_model("qwen2", num_hidden_layers=28, **SHAPES[shape])
-    with torch.device("meta"):
-        module = AutoModelForCausalLM.from_config(config, dtype=dtype)
-    runner = Runner(module, [0], 2048, config.max_position_embeddings, programs=264)
+    module = meta_model(config_of(shape, num_hidden_layers=2), getattr(torch, dtype))
+    runner = Runner(module, [0], 2048, module.config.max_position_embeddings, programs=264)
     with torch.no_grad(), patch.object(triton.JITFunction, "run", only_compile):
         runner._step(8, Sampling(temperature=0.7, top_k=5, top_p=0.9))
         runner._step(2048, Sampling())
@@ -52,7 +42,6 @@ def build(shape, capability, dtype):
 
 
 def rows(target):
-    shape, capability, dtype = target.split()
     return [
         {
             "kernel": kernel.name,
@@ -61,7 +50,7 @@ def rows(target):
             "tensor_cores": "mma" in kernel.asm["ptx"],
             "wide_copies": "cp.async.cg" in kernel.asm["ptx"],
         }
-        for kernel in build(shape, int(capability), dtype)
+        for kernel in build(*target.split())
     ]
 
 

@@ -55,8 +55,8 @@ def test_auto_goes_by_model_and_work(config, options, expected, tmp_path, monkey
     monkeypatch.setitem(sys.modules, "vllm", SimpleNamespace(__spec__=ModuleSpec("vllm", None)))
     config = {"model_type": "qwen2", "num_attention_heads": 4, "vocab_size": 150_000} | config
     (tmp_path / "config.json").write_text(json.dumps(config))
-    assert candidates(work(tmp_path, OnGpu, **options)) == expected.split()
-    assert candidates(work(tmp_path, **options)) == [options.get("sampler", "torch")]
+    assert candidates(work(tmp_path, OnGpu, **options).demand) == expected.split()
+    assert candidates(work(tmp_path, **options).demand) == [options.get("sampler", "torch")]
 
 
 def wrong_gate(x):
@@ -82,6 +82,22 @@ def test_a_bad_kernel_is_passed_over_by_auto_and_fails_when_named(
     (note,) = auto.report.notes
     assert cause in note
     assert note.endswith("Using the torch sampler.")
+
+
+class OtherRankFails(Ranks):
+    def gather(self, value):
+        self.group.append(value)
+        return (
+            [value, "The triton sampler cannot run: no C compiler"]
+            if len(self.group) == 2
+            else [value] * 2
+        )
+
+
+def test_a_rank_whose_sampler_works_falls_back_with_one_whose_sampler_does_not(tmp_path):
+    auto = replace(work(save_model(tmp_path), OnGpu), ranks=OtherRankFails(0, 2, []))
+    assert open_sampler(auto).sampler.describe()["sampler"] == "shared_prompt"
+    assert "no C compiler" in auto.report.notes[0]
 
 
 def test_a_named_sampler_says_what_it_lacks(tmp_path, monkeypatch):

@@ -8,6 +8,8 @@ import torch
 
 from fgrpo.config.rollout import Sampling
 from fgrpo.errors import JobError
+from fgrpo.model.language_model import LanguageModel
+from fgrpo.model.lora import Adapters
 from fgrpo.sampling.drawing import Drawing
 from fgrpo.sampling.gpu.kernels.draw import draw
 from fgrpo.sampling.gpu.kernels.truncate import truncate
@@ -81,6 +83,57 @@ def test_the_other_architectures_with_split_rows(architecture):
     }
     sampling = Sampling(top_k=6, top_p=0.95, max_new_tokens=3)
     both(architecture, requests_of((131, 2), 1), sampling, shape=shape, rows=2, programs=8)
+
+
+@pytest.mark.parametrize(
+    "shape", [{"head_dim": 128}, pytest.param({"head_dim": 256}, marks=pytest.mark.full)]
+)
+def test_large_heads_are_read_in_tiles_smaller_than_a_page(shape):
+    shape = SMALL | shape | {"num_hidden_layers": 1}
+    both("llama", requests_of((100, 33), 1), Sampling(max_new_tokens=2), shape=shape, programs=4)
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+def test_running_out_of_memory_changes_no_sample(failing, monkeypatch):
+    calls, start = [], Runner.start
+
+    def short_once(self, round_, sampling, cache, prefill):
+        calls.append(len(cache))
+        log = start(self, round_, sampling, cache, prefill)
+        if len(calls) == failing + 1:
+            raise torch.OutOfMemoryError
+        return log
+
+    monkeypatch.setattr(Runner, "start", short_once)
+    shape = SMALL | {"num_hidden_layers": 1}
+    both("llama", requests_of((5, 2), 1), Sampling(max_new_tokens=10), stops=(), shape=shape)
+    assert calls[failing + 1] < calls[failing]
+
+
+def test_the_torch_sampler_halves_a_batch_that_runs_out_of_memory():
+    (roomy, _), (tight, _), sampling = varied(), varied(), Sampling(max_new_tokens=6)
+
+    def three_rows(_, inputs):
+        if len(inputs[0]) > 3:
+            raise torch.OutOfMemoryError
+
+    tight.head.register_forward_pre_hook(three_rows)
+    ours, theirs = (TorchSampler(lm, STOPS, 16) for lm in (tight, roomy))
+    assert_same_samples(*(one.sample(requests_of((5, 2), 11), sampling) for one in (ours, theirs)))
+    assert ours.batch_rows <= 5
+
+
+def test_it_samples_from_the_trainers_frozen_weights_and_adapters():
+    module, requests = varied("qwen2", **SMALL)[1], requests_of((4,), 2)
+    Adapters(module, rank=2, alpha=6, seed=0)
+    lm, sampling = LanguageModel(module), Sampling(max_new_tokens=2)
+    sampler = TritonSampler(module, STOPS)
+    assert sampler.follows(lm)
+    for _ in range(2):
+        for parameter in (p for p in module.parameters() if p.requires_grad):
+            parameter.data.normal_(std=0.2)
+        expected = TorchSampler(lm, STOPS, 64).sample(requests, sampling)
+        assert_same_samples(sampler.sample(requests, sampling), expected)
 
 
 def test_it_takes_new_weights_after_giving_its_cache_back():

@@ -107,7 +107,7 @@ def test_on_the_fallback_path(architecture, options, budget):
 def test_with_activation_checkpointing():
     lm, stock = tiny()
     allow_recomputing(lm)
-    lm.recomputes = True
+    lm.recompute_above = 0
     check_gradients(lm, stock, settings(), 10_000, make_groups())
 
 

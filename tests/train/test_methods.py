@@ -106,7 +106,7 @@ def distributions(model, episode):
 def test_gradients_equal_a_plain_implementation(options, budget):
     (lm, stock), start, train = tiny(), tiny()[1], settings(**options)
     allow_recomputing(lm)
-    lm.recomputes, lm.logits_at_once = True, 5 * VOCAB
+    lm.recompute_above, lm.logits_at_once = 0, 5 * VOCAB
     rows = [row for group in make_groups() for row in group]
     old = old_logprobs(stock, [rows])
     sampled = [logp + 0.3 * torch.randn_like(logp) for logp in old]

@@ -18,9 +18,10 @@ from fgrpo.model.sharding import allow_recomputing
 from fgrpo.model.varlen import Varlen
 from fgrpo.ranks import ALONE, Ranks
 from fgrpo.sampling.kv_cache import SharedCache
+from fgrpo.train.footprint import Footprint
 from fgrpo.train.loss import Loss
 from fgrpo.train.optimizer import Optimizer
-from fgrpo.train.passes import PassPlanner, fit_passes, repays_compiling
+from fgrpo.train.passes import PassPlanner, repays_compiling
 from fgrpo.train.update import MiniBatch
 from groups import make_groups, settings, take_step
 from tiny_models import VOCAB, Notes, tiny, tokens
@@ -111,7 +112,7 @@ def test_compiled_passes_give_the_same_gradient_and_compile_once(
 
     lone = [[(Episode(*(tokens(np.random.default_rng(0), n) for n in (1, 1))), 1.0)]]
     for groups, budget in [(make_groups((9, 4, 30), 40), 90), (make_groups(), 1), (lone, 5)]:
-        fast.recomputes = not fast.recomputes
+        fast.recompute_above = 0 if fast.recompute_above else np.inf
         for lm in (eager, fast):
             lm.module.zero_grad()
             with torch.compiler.set_stance("fail_on_recompile"):
@@ -122,7 +123,7 @@ def test_compiled_passes_give_the_same_gradient_and_compile_once(
 def planner(lm, folder, ranks=ALONE):
     job = Job(None, folder, folder, Runtime(micro_batch_tokens=200), Notes(), ranks=ranks)
     allow_recomputing(lm)
-    found = PassPlanner(lm, SMALL, job, compile_it=False)
+    found = PassPlanner(lm, job)
     found.plan(longest=16)
     return found, job.report.notes
 
@@ -142,7 +143,7 @@ def short_of_memory(lm, fits):
 
 def test_running_out_of_memory_retries_smaller_and_loses_nothing(tmp_path):
     (roomy, _), (tight, _), train = tiny(), tiny(), settings(mini_batch_prompts=2)
-    short_of_memory(tight, lambda length: tight.recomputes and length <= 16)
+    short_of_memory(tight, lambda length: tight.recompute_above == 0 and length <= 16)
     passes, notes = planner(tight, tmp_path)
     figures = [
         take_step(lm, Optimizer(lm.module), make_groups(), train, 1e-3, how)
@@ -154,7 +155,7 @@ def test_running_out_of_memory_retries_smaller_and_loses_nothing(tmp_path):
     assert notes[0] == "Out of memory; going on with 100 tokens a pass."
     assert notes[-1] == "Out of memory; going on with activation checkpointing."
     passes.plan(longest=16)
-    assert (passes.tokens, tight.recomputes) == (16, True)
+    assert (passes.tokens, tight.recompute_above) == (16, 0)
 
     short_of_memory(tight, lambda length: False)
     with pytest.raises(torch.OutOfMemoryError):
@@ -171,15 +172,47 @@ def test_ranks_start_again_with_smaller_passes(tmp_path):
 
 
 def test_passes_follow_the_free_memory():
-    roomy, tight = (fit_passes(SMALL, int(free * 1e9), 2, longest=1152) for free in (110, 12))
-    assert (roomy.recompute, tight.recompute) == (False, True)
-    assert roomy.tokens > 16_000
-    assert fit_passes(LARGE, int(45e9), 2, longest=9216).recompute
-    assert fit_passes(SMALL, int(12e9), 2, 1152, tokens=512)[:2] == (512, False)
-    assert not fit_passes(SMALL, int(12e9), 2, 1152, recompute=False).recompute
-    for free in np.geomspace(4e9, 2e11, 20).astype(int):
-        tokens, recompute, logits = fit_passes(LARGE, free, 2, longest=1024)
-        assert tokens * LARGE.activation_bytes(2, recompute) + 16 * logits < free
+    def fit(free, shape=SMALL, **settings):
+        return Footprint(shape, 2, False, 0).fit(Runtime(**settings), int(free))
+
+    roomy, tight = fit(110e9), fit(12e9)
+    assert 16_000 < roomy.tokens <= roomy.recompute_above
+    assert tight.tokens > tight.recompute_above
+    assert fit(12e9, micro_batch_tokens=512)[:2] == (512, tight.recompute_above)
+    assert fit(12e9, activation_checkpointing=False)[:2] == (tight.recompute_above, np.inf)
+    for free in np.geomspace(4e9, 2e11, 20):
+        passes = fit(free, LARGE)
+        assert Footprint(LARGE, 2, False, 0).pass_bytes(passes, passes.tokens) < free
+
+
+def test_only_the_pass_with_a_long_response_is_recomputed():
+    lm, rng, runs = tiny()[0], np.random.default_rng(0), []
+    allow_recomputing(lm)
+    lm.recompute_above = 50
+    mlp = lm.module.model.layers[0].mlp
+    mlp.register_forward_pre_hook(lambda _, inputs: runs.append(len(inputs[0])))
+    groups = [[(Episode(tokens(rng, 1), tokens(rng, n)), 1.0)] for n in (30, 90, 40)]
+    MiniBatch(Loss(lm, settings()), groups).backward(50)
+    assert runs == [30, 90, 90, 40]
+
+
+def test_nothing_is_compiled_after_the_first_updates(tmp_path, monkeypatch):
+    graphs = []
+    monkeypatch.setattr(compiling, "BACKEND", lambda graph, _: graphs.append(graph) or graph)
+    compiling.compiled.cache_clear()
+    torch.compiler.reset()
+    lm = tiny()[0]
+    passes = PassPlanner(lm, Job(None, tmp_path, tmp_path, Runtime(), Notes()), compile_it=True)
+
+    def compiled_after_a_step(**options):
+        passes.plan(longest=16)
+        take_step(lm, Optimizer(lm.module), make_groups(), settings(**options), 0, passes.retrying)
+        return len(graphs)
+
+    early = [compiled_after_a_step() for _ in range(3)]
+    # These need the blocks without gradients, and a log-softmax with entropy.
+    assert early == [compiled_after_a_step(mini_batch_prompts=1, entropy_bonus=0.1)] * 3 != [0] * 3
+    compiling.compiled.cache_clear()
 
 
 def test_only_a_long_job_is_compiled():

@@ -4,6 +4,8 @@ It sees all tokens as one row. Everything but attention acts on each token alone
 of prompts and responses matters only to the `Attend` that comes with the call.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -37,6 +39,17 @@ def install(module: Any) -> None:
     """Each block keeps its place as a module, which is where FSDP and checkpointing act."""
     for block in module.base_model.layers:
         block.forward = partial(run_block, block)
+
+
+@contextmanager
+def stock_blocks(module: Any) -> Iterator[None]:
+    """Within this, the model runs transformers' own forward pass again."""
+    replaced = {b: vars(b).pop("forward") for b in module.base_model.layers if "forward" in vars(b)}
+    try:
+        yield
+    finally:
+        for block, forward in replaced.items():
+            block.forward = forward
 
 
 def run_block(

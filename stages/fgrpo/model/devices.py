@@ -44,7 +44,7 @@ def choose_dtype(runtime: Runtime) -> torch.dtype:
     if runtime.dtype != "auto":
         return torch.bfloat16 if runtime.dtype == "bfloat16" else torch.float32
     # On a CPU without bfloat16 units, bfloat16 is slower by orders of magnitude.
-    native = choose_device(runtime).type == "cuda" and torch.cuda.is_bf16_supported(False)
+    native = choose_device(runtime).type != "cpu" and torch.cuda.is_bf16_supported(False)
     return torch.bfloat16 if native else torch.float32
 
 
@@ -56,7 +56,7 @@ def upload(values: NDArray[Any], device: torch.device) -> Tensor:
 
 
 def free_bytes(gpu: torch.device) -> int:
-    """With what torch holds and does not use."""
+    """The memory that torch can still allocate, counting what it has cached."""
     unused = torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
     return torch.cuda.mem_get_info(gpu)[0] + unused
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from math import inf
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from transformers import PreTrainedModel
 
 from fgrpo.model import decoder
 from fgrpo.model.attention import Attend
+from fgrpo.model.shape import shape_of
 
 LOGITS_AT_ONCE = 2**25
 """What scoring holds, unless a GPU has room for more."""
@@ -30,8 +32,10 @@ class LanguageModel:
         self.shares_prompt = share_prompt and self.obstacle is None
         if self.shares_prompt:
             decoder.install(module)
-        self.recomputes = self.compiles = False
-        """Whether scoring recomputes the blocks for the gradient, and runs them compiled."""
+        self.shape = shape_of(module.config.to_dict())
+        self.recompute_above: float = inf
+        """A pass of more tokens recomputes its blocks for the gradient, to save memory."""
+        self.compiles = False
         self.logits_at_once = LOGITS_AT_ONCE
         self.vocab_size: int = module.config.get_text_config().vocab_size
         self.head: Callable[[Tensor], Tensor] = module.get_output_embeddings()

@@ -21,7 +21,7 @@ def load_model(folder: Path, runtime: Runtime, report: Reporter) -> LanguageMode
 
 
 def load_module(folder: Path, runtime: Runtime, dtype: torch.dtype | None = None) -> Any:
-    """On the CPU, and by default in the dtype of the arithmetic."""
+    """Loads a checkpoint onto the CPU, by default in the compute dtype."""
     transformers_logging.disable_progress_bar()
     with reading(folder):
         loaded: Any = AutoModelForCausalLM.from_pretrained(
@@ -43,9 +43,10 @@ def prepare_model(module: Any, runtime: Runtime, report: Reporter | None = None)
     torch.backends.cuda.enable_cudnn_sdp(False)
     if runtime.threads:
         torch.set_num_threads(runtime.threads)
-    if choose_device(runtime).type == "cpu" and not runtime.compile:
+    dtype = choose_dtype(runtime)
+    if choose_device(runtime).type == "cpu" and dtype == torch.float32 and not runtime.compile:
         linear.install(module)
-    lm = LanguageModel(module, choose_dtype(runtime), runtime.share_prompt)
+    lm = LanguageModel(module, dtype, runtime.share_prompt)
     if report and lm.obstacle and runtime.share_prompt:
         report.note(f"Using the slower plain path, because {lm.obstacle}.")
     return lm

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
 from fgrpo.errors import import_extra
 from fgrpo.model.sharding import whole
@@ -27,6 +29,11 @@ class Adapters:
         peft.get_peft_model(module, self._config)
         kind = peft.tuners.lora.LoraLayer
         self._layers = {name: m for name, m in module.named_modules() if isinstance(m, kind)}
+        # peft would widen every layer's input to float32, and keep that copy for the gradient.
+        for layer in self._layers.values():
+            layer.cast_input_dtype_enabled = False
+            for side in (layer.lora_A[_NAME], layer.lora_B[_NAME]):
+                side.forward = partial(_linear_in_dtype_of_input, side)
 
     @contextmanager
     def off(self) -> Iterator[None]:
@@ -65,6 +72,17 @@ class Adapters:
         self._config.target_modules = sorted(self._config.target_modules)
         self._config.base_model_name_or_path = None
         self._config.save_pretrained(folder)
+
+
+def adapter_of(layer: Any) -> tuple[Tensor, Tensor, float] | None:
+    """The A, B and scale with which a layer adds `scale * B @ A` to its weight, if it does."""
+    if not hasattr(layer, "lora_A"):
+        return None
+    return layer.lora_A[_NAME].weight, layer.lora_B[_NAME].weight, layer.scaling[_NAME]
+
+
+def _linear_in_dtype_of_input(layer: Any, x: Tensor) -> Tensor:
+    return linear(x, layer.weight.to(x.dtype))
 
 
 def _rounded_at_random(weight: Tensor, name: str) -> Tensor:

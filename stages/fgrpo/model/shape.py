@@ -1,7 +1,7 @@
 """A model's dimensions, read without loading it."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -42,11 +42,16 @@ class Shape:
         attention = 2 * (self.heads + self.kv_heads) * self.head_size
         return rank * self.layers * (7 * self.width + attention + 3 * self.mlp)
 
-    def activation_bytes(self, value_bytes: int, recomputed: bool) -> int:
-        """What a training pass holds for each token."""
-        attention = (self.heads + self.kv_heads) * self.head_size
-        layer = 16 * self.width + (4 * attention + 4 * self.mlp) * value_bytes
-        return self.layers * (4 * self.width if recomputed else layer) + 2 * layer
+    def forward_bytes(self, value_bytes: int) -> int:
+        """What a pass without gradients holds for each token, at its peak."""
+        return (6 * self.width + 3 * self.mlp) * value_bytes
+
+    @property
+    def attention_tokens(self) -> int:
+        """The context at which attention takes as much arithmetic as the linear layers."""
+        queries = self.heads * self.head_size
+        weights = self.width * (2 * queries + 2 * self.kv_heads * self.head_size + 3 * self.mlp)
+        return max(1, weights // max(1, 2 * queries))
 
     @property
     def cached_values(self) -> int:
@@ -55,9 +60,15 @@ class Shape:
 
 
 def read_shape(folder: Path) -> Shape:
-    config = _read_json(folder / "config.json")
+    shape = shape_of(_read_json(folder / "config.json"))
+    if missing_weights(folder):
+        return shape
+    return replace(shape, counted=sum(map(_count, _weight_files(folder))))
+
+
+def shape_of(config: dict[str, Any]) -> Shape:
     if isinstance(text_config := config.get("text_config"), dict):
-        config |= text_config
+        config = config | text_config
 
     def number(*names: str) -> int:
         return next((config[name] for name in names if isinstance(config.get(name), int)), 0)
@@ -73,7 +84,6 @@ def read_shape(folder: Path) -> Shape:
         vocabulary=number("vocab_size"),
         tied=bool(config.get("tie_word_embeddings", True)),
         context=number("max_position_embeddings", "n_positions") or None,
-        counted=None if missing_weights(folder) else sum(map(_count, _weight_files(folder))),
     )
 
 

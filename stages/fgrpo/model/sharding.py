@@ -1,6 +1,6 @@
 """Fitting a model's training into memory: FSDP2 across ranks, and activation checkpointing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -23,7 +23,7 @@ def recomputed(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def allow_recomputing(lm: LanguageModel) -> None:
-    """Gives `lm.recomputes` its effect. transformers' own switch would turn dropout on."""
+    """Gives `lm.recompute_above` its effect. transformers' own switch would turn dropout on."""
     for block in _blocks(lm.module):
         block.forward = partial(_run_block, lm, block.forward)
 
@@ -57,11 +57,21 @@ def shard(lm: LanguageModel, device: torch.device, size: int) -> None:
     lm.run = run
 
 
+def average_over_ranks(tensors: Sequence[Tensor]) -> None:
+    """Replaces each tensor by the mean of its copies on all ranks, in one exchange."""
+    flat = torch.cat([tensor.flatten() for tensor in tensors])
+    torch.distributed.all_reduce(flat)
+    flat /= torch.distributed.get_world_size()
+    for tensor, mean in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+        tensor.copy_(mean.view_as(tensor))
+
+
 def _blocks(module: Any) -> list[nn.Module]:
     return [m for m in module.modules() if type(m).__name__ in (module._no_split_modules or ())]
 
 
 def _run_block(lm: LanguageModel, forward: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    if lm.recomputes and torch.is_grad_enabled():
+    hidden = args[0] if args else options["hidden_states"]
+    if hidden.shape[:-1].numel() > lm.recompute_above and torch.is_grad_enabled():
         return recomputed(partial(forward, **options), *args)
     return forward(*args, **options)

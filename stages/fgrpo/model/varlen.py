@@ -48,4 +48,4 @@ class Varlen:
 
 def has_flash(device: torch.device, dtype: torch.dtype, head_size: int) -> bool:
     suits = dtype == torch.bfloat16 and head_size % 8 == 0 and head_size <= _LARGEST_HEAD
-    return suits and device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    return suits and device.type != "cpu" and torch.cuda.get_device_capability(device) >= (8, 0)

@@ -1,7 +1,7 @@
 """Which sampler a job gets.
 
 A sampler is a name in `Runtime.sampler` and a module, `NAME_sampler`, with two functions:
-`fit(work)`, and `start(work, codec)`, which raises `SamplerError` if it cannot do the work.
+`fit(demand)`, and `start(work, codec)`, which raises `SamplerError` if it cannot do the work.
 """
 
 from collections.abc import Hashable, Iterator
@@ -17,17 +17,17 @@ from fgrpo.files import files_under
 from fgrpo.model.codec import load_codec
 from fgrpo.model.devices import free_memory
 from fgrpo.sampling.engine import Engine
-from fgrpo.sampling.workload import SamplerError, Workload
+from fgrpo.sampling.workload import Demand, SamplerError, Workload
 
 _NAMES = [name for name in get_args(Runtime.model_fields["sampler"].annotation) if name != "auto"]
 _kept: dict[Hashable, Engine] | None = None
 
 
-def candidates(work: Workload) -> list[str]:
-    """In the order in which they are tried."""
-    if work.server or work.runtime.sampler != "auto":
-        return ["server" if work.server else work.runtime.sampler]
-    fits = {name: _module(name).fit(work) for name in _NAMES}
+def candidates(demand: Demand) -> list[str]:
+    """The samplers that suit a job, in the order in which they are tried."""
+    if demand.runtime.sampler != "auto":
+        return [demand.runtime.sampler]
+    fits = {name: _module(name).fit(demand) for name in _NAMES}
     return sorted((name for name in fits if fits[name]), key=lambda name: -fits[name])
 
 
@@ -36,7 +36,7 @@ def open_sampler(work: Workload) -> Engine:
         release_engines()
         return _open(work)
     files = tuple((file, file.stat().st_mtime_ns) for file in files_under(work.folder.resolve()))
-    key = (files, work.runtime.model_dump_json(), work.sampling, *candidates(work))
+    key = (files, work.runtime.model_dump_json(), work.sampling, *candidates(work.demand))
     if key not in _kept:
         release_engines()
         _kept[key] = _open(work)
@@ -62,17 +62,26 @@ def release_engines() -> None:
 
 
 def _open(work: Workload) -> Engine:
-    codec, names = load_codec(work.folder, work.runtime.trust_remote_code), candidates(work)
+    """All ranks take the same sampler, since starting one can need them all."""
+    codec = load_codec(work.folder, work.runtime.trust_remote_code)
+    offered = work.ranks.gather(["server"] if work.server else candidates(work.demand))
+    names = [name for name in offered[0] if all(name in own for own in offered)]
     while True:
-        name = names.pop(0)
+        name, sampler, cause = names.pop(0), None, None
         work.report.phase(f"Starting the {name} sampler")
         try:
-            return Engine(codec, _module(name).start(work, codec), work.report)
+            sampler = _module(name).start(work, codec)
         except SamplerError as error:
-            failure = f"The {name} sampler cannot run: {error}"
+            cause = f"The {name} sampler cannot run: {error}"
             if not names:
-                raise JobError(f"{failure}\nSet runtime.sampler to auto or torch.") from error
-            work.report.note(f"{failure}\nUsing the {names[0]} sampler.")
+                raise JobError(f"{cause}\nSet runtime.sampler to auto or torch.") from error
+        if causes := list(filter(None, work.ranks.gather(cause))):
+            work.report.note(f"{causes[0]}\nUsing the {names[0]} sampler.")
+        elif sampler:
+            return Engine(codec, sampler, work.report)
+        if sampler:
+            sampler.close()
+            del sampler
         free_memory()
 
 

@@ -10,6 +10,7 @@ from transformers import GenerationConfig, LogitsProcessorList
 
 from fgrpo.config.rollout import Sampling
 from fgrpo.model.codec import Codec
+from fgrpo.model.devices import free_memory
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.loading import load_model
 from fgrpo.sampling.drawing import Drawing
@@ -23,12 +24,12 @@ from fgrpo.sampling.sampler import (
     in_batches,
     stop_check,
 )
-from fgrpo.sampling.workload import Fit, Workload
+from fgrpo.sampling.workload import Demand, Fit, Workload
 
 BATCH_ROWS = 64
 
 
-def fit(work: Workload) -> Fit:
+def fit(demand: Demand) -> Fit:
     return Fit.FALLBACK
 
 
@@ -42,15 +43,8 @@ class TorchSampler(Sampler):
         self._lm, self._stop_ids, self.batch_rows = lm, sorted(stop_ids), batch_rows
 
     def stream(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Iterator[Finished]:
-        lm = self._lm
         for numbers, batch in in_batches(requests, self.batch_rows):
-            # Inference mode is quicker, but under it autocast would cast each weight at each token.
-            with torch.no_grad() if lm.mixed else torch.inference_mode(), lm.autocast():
-                if lm.shares_prompt:
-                    samples = self._shared(batch, sampling)
-                else:
-                    samples = Samples.join([self._plain(request, sampling) for request in batch])
-            yield Finished(numbers, samples)
+            yield Finished(numbers, self._within_memory(batch, sampling))
 
     def follows(self, lm: LanguageModel) -> bool:
         return lm is self._lm
@@ -60,6 +54,23 @@ class TorchSampler(Sampler):
 
     def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> None:
         copy_weights(self._lm.module, weights)
+
+    def _within_memory(self, batch: Sequence[SampleRequest], sampling: Sampling) -> Samples:
+        """A batch that runs out of memory is drawn in halves, and so are all later ones."""
+        lm, rows = self._lm, sum(len(request.seeds) for request in batch)
+        try:
+            if rows <= self.batch_rows:
+                # Inference mode is quicker, but autocast would cast each weight at each token.
+                with torch.no_grad() if lm.mixed else torch.inference_mode(), lm.autocast():
+                    if lm.shares_prompt:
+                        return self._shared(batch, sampling)
+                    return Samples.join([self._plain(request, sampling) for request in batch])
+        except torch.OutOfMemoryError:
+            if rows == 1:
+                raise
+            self.batch_rows = rows // 2
+        free_memory()
+        return self.sample(batch, sampling)
 
     def _shared(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Samples:
         lm = self._lm

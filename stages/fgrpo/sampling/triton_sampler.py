@@ -10,23 +10,27 @@ from fgrpo.model.codec import Codec, load_config
 from fgrpo.model.decoder import obstacle_to_sharing
 from fgrpo.model.devices import choose_device
 from fgrpo.model.loading import load_module
+from fgrpo.sampling.gpu.budget import ROWS
 from fgrpo.sampling.sampler import Sampler
-from fgrpo.sampling.workload import Fit, SamplerError, Workload
+from fgrpo.sampling.workload import Demand, Fit, SamplerError, Workload
 
 
-def fit(work: Workload) -> Fit:
-    return Fit.GOOD if work.on_gpu and not _obstacle(work) else Fit.NONE
+def fit(demand: Demand) -> Fit:
+    return Fit.GOOD if demand.on_gpu and not _obstacle(demand) else Fit.NONE
 
 
 def start(work: Workload, codec: Codec) -> Sampler:
-    if obstacle := _obstacle(work):
+    if obstacle := _obstacle(work.demand):
         raise InputError(f"runtime.sampler is triton, but {obstacle}. Set it to auto.")
     runtime = work.runtime
-    module = load_module(work.folder, runtime).requires_grad_(False).to(choose_device(runtime))
+    if work.trained and not work.trained.mixed:  # its weights are in the compute dtype already
+        module = work.trained.module
+    else:
+        module = load_module(work.folder, runtime).requires_grad_(False).to(choose_device(runtime))
     work.report.phase("Building and checking the kernels")
     try:
         from fgrpo.sampling.gpu import self_check
-        from fgrpo.sampling.gpu.sampler import ROWS, TritonSampler
+        from fgrpo.sampling.gpu.sampler import TritonSampler
 
         sampler = TritonSampler(module, codec.stop_ids, runtime.sample_batch or ROWS)
         self_check.check(sampler, codec.encode([self_check.TEXT])[0], work.sampling)
@@ -39,9 +43,10 @@ def start(work: Workload, codec: Codec) -> Sampler:
     return sampler
 
 
-def _obstacle(work: Workload) -> str | None:
+def _obstacle(demand: Demand) -> str | None:
     if not find_spec("triton"):
         return "Triton is not installed"
-    if not work.on_gpu and os.environ.get("TRITON_INTERPRET") != "1":
+    if not demand.on_gpu and os.environ.get("TRITON_INTERPRET") != "1":
         return "it needs a GPU, or TRITON_INTERPRET=1"
-    return obstacle_to_sharing(load_config(work.folder, work.runtime.trust_remote_code))
+    folder, trusted = demand.folder, demand.runtime.trust_remote_code
+    return obstacle_to_sharing(load_config(folder, trusted)) if folder else None

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
+from fgrpo.config.runtime import VLLM_PARALLELISM
 from fgrpo.errors import InputError
 from fgrpo.model.devices import choose_device, choose_dtype
 from fgrpo.sampling.workload import Workload
 
 OWNER_VARIABLE = "FGRPO_VLLM_OWNER"
-PARALLEL = ("tensor_parallel_size", "pipeline_parallel_size")
-_SHARE_OF_FREE_MEMORY = 0.85
+SHARE_OF_FREE_MEMORY = 0.85
 
 
 def has_own_process(work: Workload) -> bool:
@@ -29,7 +29,7 @@ def engine_options(work: Workload) -> dict[str, Any]:
             raise InputError("With vLLM, choose the GPU by CUDA_VISIBLE_DEVICES.")
         torch.cuda.empty_cache()
         free, total = torch.cuda.mem_get_info()  # a trainer has taken its part by now
-        defaults["gpu_memory_utilization"] = _SHARE_OF_FREE_MEMORY * free / total
+        defaults["gpu_memory_utilization"] = SHARE_OF_FREE_MEMORY * free / total
     else:
         # On a CPU, a seeded request crashes the engine if its prompt is cut into chunks.
         defaults |= {"enforce_eager": True, "enable_chunked_prefill": False}
@@ -49,7 +49,8 @@ def engine_options(work: Workload) -> dict[str, Any]:
     if taken := sorted(set(fixed) & set(runtime.vllm)):
         raise InputError(f"runtime.vllm.{taken[0]} is set by fgrpo.")
     # An engine that is to be given new weights is never split over devices.
-    options = defaults | runtime.vllm | fixed | dict.fromkeys(PARALLEL if work.reloading else (), 1)
+    whole = dict.fromkeys(VLLM_PARALLELISM if work.reloading else (), 1)
+    options = defaults | runtime.vllm | fixed | whole
     if work.ranks.size > 1 and options.get("pipeline_parallel_size", 1) != 1:
         raise InputError(
             "vLLM does not run pipeline parallelism under several processes. Use "

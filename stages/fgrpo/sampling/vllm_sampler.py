@@ -17,8 +17,8 @@ from fgrpo.model.codec import Codec
 from fgrpo.model.devices import choose_device, choose_dtype, free_memory
 from fgrpo.sampling.sampler import Finished, Sampler, SampleRequest, Samples
 from fgrpo.sampling.stopping import StopStrings
-from fgrpo.sampling.vllm_options import PARALLEL, engine_options, set_environment
-from fgrpo.sampling.workload import Fit, SamplerError, Workload
+from fgrpo.sampling.vllm_options import engine_options, set_environment
+from fgrpo.sampling.workload import Demand, Fit, SamplerError, Workload
 from fgrpo.seeds import signed
 
 BATCH_ROWS = 4096
@@ -28,19 +28,21 @@ _LARGE_MODEL, _LONG_RESPONSE, _LONG_JOB = 3e9, 2048, 2e7
 """From here on arithmetic and the cache take the time, and not vLLM's work for each request."""
 
 
-def fit(work: Workload) -> Fit:
-    if not (work.on_gpu and find_spec("vllm")) or work.shape.parameters < _LEAST_PARAMETERS:
+def fit(demand: Demand) -> Fit:
+    parameters, tokens = demand.shape.parameters, demand.samples * demand.max_new_tokens
+    if not (demand.on_gpu and find_spec("vllm")) or parameters < _LEAST_PARAMETERS:
         return Fit.NONE
-    heavy = work.shape.parameters >= _LARGE_MODEL and work.sampling.max_new_tokens >= _LONG_RESPONSE
-    if _is_asked_for(work) or (heavy and work.most_tokens >= _LONG_JOB):
+    heavy = parameters >= _LARGE_MODEL and demand.max_new_tokens >= _LONG_RESPONSE
+    # vLLM needs its own copy of the weights, where the other samplers read LoRA's frozen ones.
+    if _is_asked_for(demand) or (heavy and tokens >= _LONG_JOB and not demand.adapters):
         return Fit.BEST
-    return Fit.FAIR if work.most_tokens >= _LEAST_TOKENS else Fit.NONE
+    return Fit.FAIR if tokens >= _LEAST_TOKENS else Fit.NONE
 
 
-def _is_asked_for(work: Workload) -> bool:
-    """By options that no other sampler has."""
-    options = work.runtime.vllm
-    parallel = not work.reloading and any(options.get(name, 1) != 1 for name in PARALLEL)
+def _is_asked_for(demand: Demand) -> bool:
+    """Whether the settings name an option that no other sampler has."""
+    options = demand.runtime.vllm
+    parallel = not demand.reloading and demand.runtime.vllm_gpus > 1
     return parallel or "quantization" in options or "cpu_offload_gb" in options
 
 

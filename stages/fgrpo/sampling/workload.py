@@ -26,6 +26,22 @@ class Fit(IntEnum):
 
 
 @dataclass(frozen=True)
+class Demand:
+    """What decides which sampler suits a job. The checks know it before the job starts."""
+
+    shape: Shape
+    folder: Path | None
+    """The model's, if it has been downloaded."""
+    runtime: Runtime
+    on_gpu: bool
+    max_new_tokens: int
+    samples: int
+    """For one rank, in the whole job."""
+    reloading: bool = False
+    adapters: bool = False
+
+
+@dataclass(frozen=True)
 class Workload:
     folder: Path
     """The model's."""
@@ -39,6 +55,8 @@ class Workload:
     ranks: Ranks = ALONE
     reloading: bool = False
     """Whether it will be given other weights."""
+    adapters: bool = False
+    """Whether those differ only by LoRA adapters."""
     server: Server | None = None
     trained: LanguageModel | None = None
     """A model in training, which a sampler may use in place of a copy."""
@@ -49,9 +67,10 @@ class Workload:
 
     @property
     def on_gpu(self) -> bool:
-        return choose_device(self.runtime).type == "cuda"
+        return choose_device(self.runtime).type != "cpu"
 
     @property
-    def most_tokens(self) -> int:
-        """For one rank."""
-        return self.samples * self.sampling.max_new_tokens // self.ranks.size
+    def demand(self) -> Demand:
+        sizes = self.sampling.max_new_tokens, self.samples // self.ranks.size
+        where = self.shape, self.folder, self.runtime, self.on_gpu
+        return Demand(*where, *sizes, self.reloading, self.adapters)

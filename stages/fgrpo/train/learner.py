@@ -1,6 +1,7 @@
 """The model in training, with all that follows its weights: optimiser, sampler and reference."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from fgrpo.model.lora import Adapters
 from fgrpo.model.scoring import MAX_LOGPROB_GAP, response_logprobs
 from fgrpo.model.sequences import Episode
 from fgrpo.model.sharding import allow_recomputing, shard, whole
-from fgrpo.sampling.registry import open_sampler, release_engines
+from fgrpo.sampling.registry import candidates, open_sampler, release_engines
 from fgrpo.sampling.workload import Workload
 from fgrpo.seeds import derive_seed
 from fgrpo.train.loss import Loss
@@ -29,16 +30,27 @@ from fgrpo.train.passes import PassPlanner, repays_compiling
 from fgrpo.train.update import StepGroups, update
 
 
+def shards_weights(train: Train, ranks: int, sampler: str) -> bool:
+    """LoRA's frozen weights stay whole on each rank, so that its sampler can read them too."""
+    return ranks > 1 and (not train.lora_rank or sampler == "vllm")
+
+
 class Learner:
     def __init__(self, folder: Path, train: Train, seed: int, job: Job, steps: int = 0) -> None:
         """`steps` is the job's length, where `train` gives it in epochs."""
         release_engines()
         job.report.phase("Loading the model")
         self._train, self._job, runtime = train, job, job.runtime
-        alone, steps = job.ranks.size == 1, steps or train.steps or 1
+        steps, ranks, lora = steps or train.steps or 1, job.ranks, bool(train.lora_rank)
+        samples = steps * train.prompts * train.group_size
+        fixed = (folder, runtime, job.report, train.sampling, samples, job.root, ranks)
+        work = Workload(*fixed, reloading=True, adapters=lora)
+        self._sharded = shards_weights(
+            train, ranks.size, ranks.once(lambda: candidates(work.demand)[0])
+        )
         # At a learning rate of 1e-6, bfloat16 weights would round the update away. LoRA's frozen
         # weights need no such care, unless FSDP puts them in one buffer with the adapters.
-        module = load_module(folder, runtime, None if train.lora_rank and alone else torch.float32)
+        module = load_module(folder, runtime, None if lora and not self._sharded else torch.float32)
         self._adapters = None
         if train.lora_rank:
             lora_seed = derive_seed("lora", seed)
@@ -47,23 +59,22 @@ class Learner:
         self._start = None
         if train.kl_penalty and not train.lora_rank:
             self._start = self._place(load_module(folder, runtime).requires_grad_(False))
+        betas, replicated = (train.beta1, train.beta2), ranks.size > 1 and not self._sharded
         self.optimizer = Optimizer(
-            module, (train.beta1, train.beta2), train.weight_decay, train.max_grad_norm
+            module, betas, train.weight_decay, train.max_grad_norm, replicated
         )
-        samples = steps * train.prompts * train.group_size
-        fixed = (folder, runtime, job.report, train.sampling, samples, job.root, job.ranks)
         # Ranks decode unequally long, so they cannot sample from weights that they share.
-        work = Workload(*fixed, reloading=True, trained=self.lm if alone else None)
-        worth_it = work.on_gpu and repays_compiling(work.shape, train, steps, job.ranks.size)
+        self.engine = open_sampler(replace(work, trained=None if self._sharded else self.lm))
+        worth_it = work.on_gpu and repays_compiling(work.shape, train, steps, ranks.size)
         compile_it = worth_it if runtime.compile is None else runtime.compile
-        self.passes = PassPlanner(self.lm, work.shape, job, compile_it)
-        self.engine = open_sampler(work)
+        self.passes = PassPlanner(
+            self.lm, job, compile_it, self._sharded, self.engine.sampler.sleep
+        )
 
     def update(
         self, step: StepGroups, lr: float, own: OwnSurrogate | None = None
     ) -> dict[str, float]:
         runtime, train, ranks = self._job.runtime, self._train, self._job.ranks
-        self.engine.sampler.sleep()
         lengths = (len(e.prompt) + len(e.response) for group in step.groups for e, _ in group)
         self.passes.plan(max(lengths, default=0))
         loss = Loss(self.lm, train, self._start_logprobs if train.kl_penalty else None, own)
@@ -110,7 +121,7 @@ class Learner:
         job, device = self._job, choose_device(self._job.runtime)
         lm = prepare_model(module, job.runtime, job.report)
         allow_recomputing(lm)
-        if job.ranks.size > 1:
+        if self._sharded:
             shard(lm, device, job.ranks.size)
         else:
             module.to(device)

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from fgrpo.model.sharding import whole
+from fgrpo.model.sharding import average_over_ranks, whole
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -17,7 +17,10 @@ class Optimizer:
         betas: tuple[float, float] = (0.9, 0.999),
         weight_decay: float = 0.01,
         max_grad_norm: float = 1.0,
+        replicated: bool = False,
     ) -> None:
+        """`replicated` says that each of several ranks holds all of `module`."""
+        self._replicated = replicated
         self.parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
         self._max_grad_norm = max_grad_norm
         self._adam = torch.optim.AdamW(
@@ -34,6 +37,8 @@ class Optimizer:
             # AdamW passes over a missing gradient, but momentum and decay must still act.
             if parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
+        if self._replicated:
+            average_over_ranks([p.grad for p in self.parameters.values() if p.grad is not None])
         total = nn.utils.clip_grad_norm_(self.parameters.values(), self._max_grad_norm)
         if math.isfinite(norm := whole(total).item()):
             self._adam.param_groups[0]["lr"] = lr

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch._dynamo.exc import TorchDynamoException
@@ -15,41 +14,11 @@ from fgrpo.model.devices import free_bytes, free_memory
 from fgrpo.model.language_model import LOGITS_AT_ONCE, LanguageModel
 from fgrpo.model.sequences import PASS_TOKENS
 from fgrpo.model.shape import Shape
+from fgrpo.train.footprint import Footprint, Passes
 
-_FULL_PASS_VALUES = 2**25
-"""Tokens times width. A larger pass is no faster."""
-_MOST_LOGITS, _BYTES_A_LOGIT = 2**29, 16
-_SHARE_OF_FREE_MEMORY = 0.85
 _COMPILE_FROM_FLOP, _COMPILE_FROM_STEPS = 3e16, 2000
 """Compiling takes about half a minute, and saves about a quarter of each update."""
 _COMPILING_UPDATES = 3
-
-
-class Passes(NamedTuple):
-    tokens: int
-    recompute: bool
-    logits: int = LOGITS_AT_ONCE
-
-
-def fit_passes(
-    shape: Shape,
-    free: int,
-    value_bytes: int,
-    longest: int,
-    tokens: int | None = None,
-    recompute: bool | None = None,
-) -> Passes:
-    """The fastest passes within `free` bytes. `longest` is one prompt with its response."""
-    usable = int(_SHARE_OF_FREE_MEMORY * free)
-    logits = max(LOGITS_AT_ONCE, min(_MOST_LOGITS, usable // 8 // _BYTES_A_LOGIT))
-    full = _FULL_PASS_VALUES // shape.width
-
-    def fitting(recomputed: bool) -> int:
-        return (usable - _BYTES_A_LOGIT * logits) // shape.activation_bytes(value_bytes, recomputed)
-
-    if recompute is None:  # it costs a third more arithmetic, which is better than small passes
-        recompute = fitting(False) < max(longest, tokens or full // 4)
-    return Passes(tokens or max(1, min(full, fitting(recompute))), recompute, logits)
 
 
 def repays_compiling(shape: Shape, train: Train, steps: int, ranks: int) -> bool:
@@ -62,8 +31,19 @@ def repays_compiling(shape: Shape, train: Train, steps: int, ranks: int) -> bool
 class PassPlanner:
     """Follows the free memory, and remembers what did not fit, also over a restart."""
 
-    def __init__(self, lm: LanguageModel, shape: Shape, job: Job, compile_it: bool) -> None:
-        self._lm, self._shape, self._job = lm, shape, job
+    def __init__(
+        self,
+        lm: LanguageModel,
+        job: Job,
+        compile_it: bool = False,
+        sharded: bool = False,
+        release: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`release` makes the sampler give back its memory."""
+        self._lm, self._job, self._release = lm, job, release
+        trained = sum(p.numel() for p in lm.module.parameters() if p.requires_grad)
+        shards = job.ranks.size if sharded else 1
+        self._footprint = Footprint(lm.shape, lm.dtype.itemsize, lm.mixed, trained, shards)
         self._folder = job.scratch / "passes"
         saved = [json.loads(path.read_bytes()) for path in self._folder.glob("*.json")]
         limits = [one for one in saved if one["runtime"] == self._settings()]
@@ -73,18 +53,22 @@ class PassPlanner:
         self.tokens, self._longest, self._updates = PASS_TOKENS, 0, 0
 
     def plan(self, longest: int) -> None:
-        """Call it before each update, once the sampler has given back its memory."""
-        lm, runtime, self._longest = self._lm, self._job.runtime, longest
+        """Sizes the next update's passes. `longest` is its longest prompt with its response."""
+        lm, self._longest = self._lm, longest
         self._updates += longest > 0
-        asked = runtime.micro_batch_tokens, runtime.activation_checkpointing
-        passes = Passes(asked[0] or PASS_TOKENS, bool(asked[1]))
-        if lm.device.type == "cuda":
-            free = min(self._job.ranks.gather(free_bytes(lm.device))) - self._coming_bytes()
-            passes = fit_passes(self._shape, free, lm.dtype.itemsize, longest, *asked)
-            if not (lm.shares_prompt or asked[0]):  # the plain path holds all of a pass's logits
-                passes = passes._replace(tokens=min(passes.tokens, passes.logits // lm.vocab_size))
+        passes = self._fit()
+        # Freeing the sampler's cache and taking it again is slow, so it stays where there is room.
+        ran_out = self._most_tokens < passes.tokens or self._must_recompute
+        if ran_out or not self._footprint.is_ample(passes, longest):
+            self._release()
+            passes = self._fit()
+        if lm.device.type != "cpu" and not (
+            lm.shares_prompt or self._job.runtime.micro_batch_tokens
+        ):
+            # The plain path holds all of a pass's logits.
+            passes = passes._replace(tokens=min(passes.tokens, passes.logits // lm.vocab_size))
         self.tokens, lm.logits_at_once = min(passes.tokens, self._most_tokens), passes.logits
-        lm.recomputes = passes.recompute or self._must_recompute
+        lm.recompute_above = 0 if self._must_recompute else passes.recompute_above
 
     def retrying(self, work: Callable[[int], None]) -> None:
         """Calls `work` with the tokens of a pass, until it gets through."""
@@ -110,22 +94,20 @@ class PassPlanner:
             self._lm.module.zero_grad()
             free_memory()
 
-    def _coming_bytes(self) -> int:
-        """Gradients, and weights in the dtype of the arithmetic, which a pass adds."""
-        lm, shape, ranks = self._lm, self._shape, self._job.ranks.size
-        gradients = 4 * sum(p.numel() for p in lm.module.parameters() if p.requires_grad) // ranks
-        if ranks > 1:  # the embeddings and their gradient are whole during a pass
-            return gradients + shape.embeddings * (lm.dtype.itemsize + 4)
-        return gradients + lm.mixed * shape.parameters * lm.dtype.itemsize
+    def _fit(self) -> Passes:
+        device, job = self._lm.device, self._job
+        free = None if device.type == "cpu" else min(job.ranks.gather(free_bytes(device)))
+        return self._footprint.fit(job.runtime, free)
 
     def _use_less_memory(self) -> str | None:
         lm = self._lm
+        self._release()
         lm.logits_at_once = max(LOGITS_AT_ONCE, lm.logits_at_once // 2)
         if self.tokens > max(1, self._longest):  # a response is never cut
             self.tokens = self._most_tokens = max(self._longest, self.tokens // 2, 1)
             return f"Out of memory; going on with {self.tokens:,} tokens a pass."
-        if not lm.recomputes and self._job.runtime.activation_checkpointing is None:
-            lm.recomputes = self._must_recompute = True
+        if lm.recompute_above and self._job.runtime.activation_checkpointing is None:
+            lm.recompute_above, self._must_recompute = 0, True
             return "Out of memory; going on with activation checkpointing."
         return None
 

@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fgrpo.model.devices import upload
 from fgrpo.model.scoring import response_logprobs
-from fgrpo.model.sequences import Episode, micro_batches
+from fgrpo.model.sequences import Episode, Indices, ranges
 from fgrpo.objective.aggregation import Totals
 from fgrpo.ranks import ALONE, Ranks
+from fgrpo.train.balance import balanced_passes
 from fgrpo.train.loss import FIGURES, Loss, Row, needs_every_response
 from fgrpo.train.optimizer import Optimizer
 
@@ -50,37 +52,41 @@ class MiniBatch:
         # Sorting keeps groups together, and puts prompts of like length in one micro-batch.
         self._rows = _distinct(sorted(rows, key=lambda row: len(row[0].prompt)))
         self._episodes = [row.episode for row in self._rows]
-        self._starts = np.cumsum([0] + [len(episode.response) for episode in self._episodes])
+        self._lengths = np.array([len(e.response) for e in self._episodes], dtype=np.int64)
         self._old_logp: Tensor | None = None
         self.sums = torch.zeros(len(FIGURES), dtype=torch.float64, device=loss.lm.device)
 
     def record_old_policy(self, tokens: int) -> None:
         """Call before the weights move. Without it, the ratio is taken to start at 1."""
-        self._old_logp = torch.zeros(self._starts[-1], device=self._lm.device)
+        self._old_logp = torch.zeros(int(self._lengths.sum()), device=self._lm.device)
         for part in self._parts(tokens):
-            episodes = self._episodes[part] if part else [_FILLER]
+            episodes = [self._episodes[i] for i in part] or [_FILLER]
             with torch.no_grad():
                 logp = response_logprobs(self._lm, episodes, self._loss.train.temperature)
             if part:
-                self._old_logp[self._span(part)] = logp
+                self._old_logp[self._places(part)] = logp
 
     def backward(self, tokens: int) -> None:
         """Accumulates the loss's gradient, in passes of at most so many tokens."""
         self.sums.zero_()
         for part in self._parts(tokens):
-            rows = self._rows[part] if part else [Row(_FILLER, 0.0, copies=0)]
-            old = self._old_logp[self._span(part)] if part and self._old_logp is not None else None
-            loss, sums = self._loss(rows, old, self.totals if part else Totals(1, 1))
-            (loss * self._ranks.size).backward()  # FSDP averages the ranks' gradients
+            rows, known = [self._rows[i] for i in part], self._old_logp
+            old = known[self._places(part)] if part and known is not None else None
+            totals = self.totals if part else Totals(1, 1)
+            loss, sums = self._loss(rows or [Row(_FILLER, 0.0, copies=0)], old, totals)
+            (loss * self._ranks.size).backward()  # the ranks' gradients are averaged
             self.sums += sums
 
-    def _parts(self, tokens: int) -> list[slice | None]:
-        parts = micro_batches(self._episodes, tokens, self._lm.shares_prompt)
-        padding = [None] * (-len(parts) % self._ranks.size)
-        return [*parts, *padding][self._ranks.rank :: self._ranks.size]
+    def _parts(self, tokens: int) -> list[list[int]]:
+        """The rows of each of this rank's passes."""
+        lm, ranks = self._lm, self._ranks
+        passes = balanced_passes(self._episodes, tokens, lm.shares_prompt, lm.shape, ranks.size)
+        return passes[ranks.rank :: ranks.size]
 
-    def _span(self, part: slice) -> slice:
-        return slice(self._starts[part.start], self._starts[part.stop])
+    def _places(self, part: list[int]) -> Tensor:
+        """Where these rows' tokens lie among those of all rows."""
+        starts: Indices = self._lengths.cumsum() - self._lengths
+        return upload(ranges(starts[part], self._lengths[part]), self._lm.device)
 
 
 def _distinct(rows: Group) -> list[Row]:

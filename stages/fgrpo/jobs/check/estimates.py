@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from fgrpo.config.data import Dataset
 from fgrpo.config.train import Train
-from fgrpo.jobs.check import memory
 from fgrpo.jobs.check.facts import Facts, data_of
 from fgrpo.jobs.check.machine import Machine
+from fgrpo.jobs.check.memory import ModelJob
 from fgrpo.jobs.specs import RolloutSpec, Spec, StartSpec, TrainSpec
 from fgrpo.model.shape import Shape, missing_weights
 
@@ -28,6 +28,9 @@ class Estimate(NamedTuple):
     least_disk: int = 0
     passing_disk: int = 0
     """Beyond `disk`, and free again when the job is done."""
+    sampler: str | None = None
+    remedy: str | None = None
+    """For a job that cannot fit its device, a setting with which it would."""
 
 
 def estimate(job: Spec, facts: Facts, machine: Machine) -> Estimate:
@@ -40,28 +43,42 @@ def estimate(job: Spec, facts: Facts, machine: Machine) -> Estimate:
     if isinstance(job, StartSpec):
         return row._replace(disk=_start_bytes(job, shape, facts))
     if isinstance(job, TrainSpec):
-        return _training(row, job, shape, facts, machine)
+        return _training(row, job.train, _trainer(job.train, shape, facts, machine), facts)
     if isinstance(job, RolloutSpec):
         # A compressed token takes at most its share of the vocabulary's bits, as id and as text.
         each = _SAMPLE_BYTES + work.max_new_tokens * 2 * log2(max(2, shape.vocabulary)) / 8
         row = row._replace(disk=work.samples and round(COPIES * work.samples * each))
         if job.policy in machine.runtime.servers:
             return row
-    length = facts.prompt_tokens(data_of(job)[0]) + work.max_new_tokens
-    least, expected = memory.for_sampling(shape, length, work.samples or 1, machine)
-    return row._replace(memory=expected, least_memory=least)
+    data = data_of(job)[0]
+    problems = facts.count(data) or 1
+    sizes = (
+        facts.prompt_tokens(data),
+        work.max_new_tokens,
+        problems,
+        -(-(work.samples or 1) // problems),
+    )
+    return _with_memory(row, ModelJob(shape, facts.folder(model), machine, *sizes))
 
 
-def _training(
-    row: Estimate, job: TrainSpec, shape: Shape, facts: Facts, machine: Machine
-) -> Estimate:
-    train = job.train
-    least, expected = memory.for_training(shape, train, facts.prompt_tokens(train.data), machine)
-    row = row._replace(memory=expected, least_memory=least)
+def _trainer(train: Train, shape: Shape, facts: Facts, machine: Machine) -> ModelJob:
+    sizes = facts.prompt_tokens(train.data), train.max_new_tokens, train.prompts, train.group_size
+    steps = max(facts.checkpoints(train), default=1)
+    return ModelJob(shape, facts.folder(train.model), machine, *sizes, train, steps)
+
+
+def _with_memory(row: Estimate, job: ModelJob) -> Estimate:
+    least, expected = job.memory()
+    remedy = job.remedy() if least > (job.machine.memory or least) else None
+    return row._replace(memory=expected, least_memory=least, sampler=job.sampler, remedy=remedy)
+
+
+def _training(row: Estimate, train: Train, trainer: ModelJob, facts: Facts) -> Estimate:
+    row = _with_memory(row, trainer)
     if not (kept := facts.checkpoints(train)):
         return row._replace(disk=None)
-    trained = memory.trained_parameters(shape, train)
-    checkpoint = shape.parameters * _stored_bytes(train, machine)
+    trained = trainer.trained_parameters
+    checkpoint = _checkpoint_bytes(train, trainer)
     checkpoint += 4 * trained if train.lora_rank else 0
     state = 12 * trained
     outputs = len(kept) * checkpoint + state * train.keep_optimizer
@@ -70,8 +87,9 @@ def _training(
     return row._replace(disk=COPIES * outputs, least_disk=outputs, passing_disk=passing)
 
 
-def _stored_bytes(train: Train, machine: Machine) -> int:
-    return 2 if train.checkpoint_dtype == "bfloat16" else memory.weight_bytes(train, machine)
+def _checkpoint_bytes(train: Train, trainer: ModelJob) -> int:
+    each = 2 if train.checkpoint_dtype == "bfloat16" else trainer.weight_bytes
+    return each * trainer.shape.parameters
 
 
 def _start_bytes(job: StartSpec, shape: Shape, facts: Facts) -> int:
@@ -85,7 +103,7 @@ def _bytes_without_model(job: Spec, facts: Facts, machine: Machine) -> int | Non
     if job.stage == "select":  # the cache has these weights already
         train = facts.params.all_runs[job.parts.run]
         shape = facts.shape(train.model)
-        return shape.parameters * _stored_bytes(train, machine) if shape else None
+        return _checkpoint_bytes(train, _trainer(train, shape, facts, machine)) if shape else None
     if job.stage == "prepare":
         each = _PROBLEM_BYTES if isinstance(facts.params.data[job.key], Dataset) else _PLAIN_BYTES
         return (problems := facts.count(job.key)) and COPIES * each * problems

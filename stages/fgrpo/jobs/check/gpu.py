@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -15,7 +16,7 @@ from fgrpo.errors import InputError
 from fgrpo.formats.problems import Prompt
 from fgrpo.jobs.check.findings import size
 from fgrpo.jobs.check.machine import Machine
-from fgrpo.jobs.check.memory import for_training
+from fgrpo.jobs.check.memory import ModelJob
 from fgrpo.jobs.specs import Spec
 from fgrpo.jobs.specs.job import Job
 from fgrpo.model.codec import load_codec
@@ -49,7 +50,8 @@ def run_checks(
     folder: Path, train: Train, machine: Machine, report: Reporter
 ) -> Iterator[CheckResult]:
     shape, runtime = read_shape(folder), machine.runtime
-    least = for_training(shape, train, 0, machine).least
+    job = ModelJob(shape, folder, machine, 1, train.max_new_tokens, 1, train.group_size, train)
+    least = job.memory().least
     if least > (machine.memory or 0):
         raise InputError(
             f"Training this model needs at least {size(least)}, and the checks use one device "
@@ -70,7 +72,8 @@ def run_checks(
         yield _sampling_speed(engine, prompts, train)
         yield _sleep(learner, shape, machine)
         yield _weight_update(learner, prompts, runtime)
-        yield from _training(learner, prompts[0], train, shape, machine)
+        expected = replace(job, prompt_tokens=len(prompts[0])).memory().expected
+        yield from _training(learner, prompts[0], train, expected, machine)
 
 
 def _bfloat16(folder: Path, shape: Shape, machine: Machine, report: Reporter) -> CheckResult:
@@ -127,12 +130,11 @@ def _weight_update(learner: Learner, prompts: list[Tokens], runtime: Runtime) ->
 
 
 def _training(
-    learner: Learner, prompt: Tokens, train: Train, shape: Shape, machine: Machine
+    learner: Learner, prompt: Tokens, train: Train, expected: int, machine: Machine
 ) -> Iterator[CheckResult]:
     """One group, with every response as long as it may be."""
     responses = np.random.default_rng(0).choice(prompt, (train.group_size, train.max_new_tokens))
     group = [(Episode(prompt, response), 1.0) for response in responses]
-    learner.engine.sampler.sleep()
     torch.cuda.empty_cache()
     learner.passes.plan(len(prompt) + train.max_new_tokens)
     began, loss, step = time.perf_counter(), Loss(learner.lm, train), StepGroups([group])
@@ -148,7 +150,6 @@ def _training(
     if not machine.gpu:
         yield CheckResult("peak memory", "not run", None, "needs a GPU")
         return
-    expected = for_training(shape, train, len(prompt), machine).expected
     detail = f"{size(used)} of {size(machine.memory or 0)}; the estimate is {size(expected)}"
     yield CheckResult("peak memory", "measured", used, detail)
 

@@ -1,12 +1,11 @@
 """Checks of the models and the data, and that every prompt leaves room for its response."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from fgrpo.errors import InputError
 from fgrpo.jobs.check.facts import Facts, data_of
 from fgrpo.jobs.check.findings import Finding, amount
-from fgrpo.jobs.check.machine import Machine
 from fgrpo.jobs.specs import Spec
 from fgrpo.model.codec import Codec, load_codec
 from fgrpo.model.shape import missing_weights
@@ -26,16 +25,17 @@ def check_data(jobs: Sequence[Spec], facts: Facts) -> Iterator[Finding]:
         yield Finding("unchecked", "data", text)
 
 
-def check_models(jobs: Sequence[Spec], facts: Facts, machine: Machine) -> Iterator[Finding]:
+def check_models(jobs: Sequence[Spec], facts: Facts, on_vllm: Container[str]) -> Iterator[Finding]:
+    """`on_vllm` has the names of the jobs that will sample with vLLM."""
     for name in facts.params.models:
         if own := [job for job in jobs if facts.model_of(job) == name]:
             try:
-                yield from _check_model(name, own, facts, machine)
+                yield from _check_model(name, own, facts, any(j.name in on_vllm for j in own))
             except InputError as error:
                 yield Finding("error", f"models.{name}", str(error))
 
 
-def _check_model(name: str, jobs: list[Spec], facts: Facts, machine: Machine) -> Iterator[Finding]:
+def _check_model(name: str, jobs: list[Spec], facts: Facts, vllm: bool) -> Iterator[Finding]:
     subject, shape, folder = f"models.{name}", facts.shape(name), facts.folder(name)
     if folder and not shape:
         return  # `facts` has the fault
@@ -54,7 +54,7 @@ def _check_model(name: str, jobs: list[Spec], facts: Facts, machine: Machine) ->
         text = f"{described}; not {state} yet, so its files and the prompts' lengths are not read"
         yield Finding("unchecked", subject, text)
     context = codec.context_length if codec else shape and shape.context
-    held = machine.runtime.vllm.get("max_model_len") if machine.vllm else None
+    held = facts.params.runtime.vllm.get("max_model_len") if vllm else None
     if isinstance(held, int) and 0 < held < (context or held + 1):
         context = held
     if context:

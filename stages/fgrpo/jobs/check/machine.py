@@ -20,8 +20,6 @@ class Machine:
     """On this node."""
     value_bytes: int
     """Of the arithmetic."""
-    vllm: bool
-    """Whether the settings ask for it."""
     memory: int | None
     """For one process. None where the settings ask for devices that are not here."""
     name: str
@@ -29,11 +27,6 @@ class Machine:
     @property
     def ranks(self) -> int:
         return self.processes * self.runtime.nodes
-
-    @property
-    def paged(self) -> bool:
-        """Whether the sampler has its own copy of the weights, and takes what memory is left."""
-        return self.vllm or (self.gpu and self.runtime.sampler != "torch")
 
     def findings(self) -> Iterator[Finding]:
         if self.memory is None:
@@ -57,10 +50,9 @@ def survey(runtime: Runtime) -> Machine:
     on_a_cluster = bool(runtime.slurm) and runtime.device != "cpu"
     gpu = runtime.device.startswith("cuda") or on_a_cluster or gpus > 0
     processes, index = runtime.processes or gpus or 1, int(runtime.device.partition(":")[2] or 0)
-    vllm = runtime.sampler == "vllm" or (runtime.sampler == "auto" and gpu and bool(runtime.vllm))
     if gpu and index + processes > gpus:
         value_bytes = 4 if runtime.dtype == "float32" else 2
-        return Machine(runtime, True, processes, value_bytes, vllm, None, "")
+        return Machine(runtime, True, processes, value_bytes, None, "")
     if gpu:
         cards = map(torch.cuda.get_device_properties, range(index, index + processes))
         memory, name = min((card.total_memory, card.name) for card in cards)
@@ -68,4 +60,4 @@ def survey(runtime: Runtime) -> Machine:
         total = psutil.virtual_memory().total + psutil.swap_memory().total
         memory, name = total // processes, "CPU"
     value_bytes = choose_dtype(runtime).itemsize
-    return Machine(runtime, gpu, processes, value_bytes, vllm, memory, name)
+    return Machine(runtime, gpu, processes, value_bytes, memory, name)

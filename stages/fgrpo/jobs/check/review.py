@@ -18,7 +18,8 @@ _TOO_LONG_FOR_A_CPU = 100 * LONG
 def review(jobs: Sequence[Spec], facts: Facts) -> tuple[list[Estimate], list[Finding]]:
     machine = survey(facts.params.runtime)
     estimates = [estimate(job, facts, machine) for job in jobs]
-    findings = [*check_models(jobs, facts, machine), *check_data(jobs, facts), *facts.faults]
+    on_vllm = {row.job for row in estimates if row.sampler == "vllm"}
+    findings = [*check_models(jobs, facts, on_vllm), *check_data(jobs, facts), *facts.faults]
     if any(row.memory != 0 for row in estimates):
         findings += [*machine.findings(), *check_memory(estimates, machine)]
         if not machine.gpu and facts.effort(jobs) > _TOO_LONG_FOR_A_CPU:
@@ -39,18 +40,19 @@ def check_memory(estimates: Sequence[Estimate], machine: Machine) -> Iterator[Fi
     heaviest = max(estimates, key=lambda row: row.least_memory)
     largest = max(estimates, key=lambda row: row.memory or 0)
     if heaviest.least_memory > machine.memory:
+        remedy = f"It fits with {heaviest.remedy}." if heaviest.remedy else "Use a smaller model."
         yield Finding(
             "error",
             "memory",
             f"{heaviest.job} needs at least {size(heaviest.least_memory)} a device, {there}. "
-            "Use more devices, train.lora_rank or a smaller model.",
+            + remedy,
         )
     elif largest.memory and largest.memory > machine.memory:
         yield Finding(
             "warning",
             "memory",
             f"{largest.job} may need {size(largest.memory)} a device, {there}. If it runs out, "
-            "lower runtime.sample_batch or runtime.micro_batch_tokens.",
+            "lower max_new_tokens, runtime.sample_batch or runtime.micro_batch_tokens.",
         )
 
 

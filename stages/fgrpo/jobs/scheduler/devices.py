@@ -64,7 +64,7 @@ class Devices:
         if job.distributed and (runtime.nodes > 1 or (runtime.processes != 1 and not gpus)):
             return (0, gpus) if gpus else (self._cores, 0)
         if gpus:
-            return 0, min(gpus, (runtime.processes or gpus) if job.distributed else 1)
+            return 0, min(gpus, gpus_a_node(job, runtime) or gpus)
         return min(self._cores, runtime.threads or self._cores), 0
 
 
@@ -72,6 +72,15 @@ def loads_model(job: Spec, runtime: Runtime) -> bool:
     if isinstance(job, StartSpec):
         return bool(job.model.warm_start)
     return job.uses_model and getattr(job, "policy", None) not in runtime.servers
+
+
+def gpus_a_node(job: Spec, runtime: Runtime) -> int:
+    """The GPUs that a job with a model needs on each of its nodes. 0 stands for all."""
+    if job.distributed and (runtime.processes != 1 or runtime.nodes > 1):
+        return runtime.processes
+    # A lone process lets vLLM start its own, unless it is to be given new weights.
+    split = job.samples and job.stage not in ("train", "validate")
+    return runtime.vllm_gpus if split and runtime.sampler in ("auto", "vllm") else 1
 
 
 def usable_cores() -> int:

@@ -10,7 +10,7 @@ from fgrpo.config.runtime import Runtime
 from fgrpo.errors import import_extra
 from fgrpo.jobs.run.events import ENDINGS, EventFile, Relay
 from fgrpo.jobs.run.launch import DEVICES_VARIABLE, join
-from fgrpo.jobs.scheduler.devices import loads_model
+from fgrpo.jobs.scheduler.devices import gpus_a_node, loads_model
 from fgrpo.jobs.scheduler.worker import attempt
 from fgrpo.jobs.specs import Spec
 
@@ -21,7 +21,10 @@ def resources(job: Spec, runtime: Runtime) -> dict[str, Any]:
     assert slurm
     model = loads_model(job, runtime)
     nodes, ranks = (runtime.nodes, runtime.processes) if model and job.distributed else (1, 1)
-    gpu, cpus = model and runtime.device != "cpu", ranks * _cpus(runtime)
+    gpu = model and runtime.device != "cpu"
+    gpus = gpus_a_node(job, runtime)
+    processes = gpus if gpu else ranks
+    cpus = processes * _cpus(runtime)
     options = {name: value for name, value in slurm.options.items() if value is not False}
     return {
         "job_name": job.name,
@@ -30,8 +33,8 @@ def resources(job: Spec, runtime: Runtime) -> dict[str, Any]:
         "nodes": nodes,
         "ntasks_per_node": 1,
         "cpus_per_task": cpus,
-        "gres": ":".join(filter(None, ["gpu", slurm.gpu, str(ranks)])) if gpu else None,
-        "mem": slurm.memory_gb and f"{ranks * slurm.memory_gb}G",
+        "gres": ":".join(filter(None, ["gpu", slurm.gpu, str(gpus)])) if gpu else None,
+        "mem": slurm.memory_gb and f"{processes * slurm.memory_gb}G",
         "stderr_to_stdout": True,
         "srun_args": ["--kill-on-bad-exit=1", f"--cpus-per-task={cpus}"],
         "additional_parameters": {"requeue": True} | options,

@@ -56,5 +56,5 @@ runtime:
   device: auto
   threads: 1  # a model this small gains little from more, and stalls on a busy machine
   micro_batch_tokens: 4096
-  sample_batch: 16384  # for a pretrained model, start from 64
+  sample_batch: 16384  # for mazes; remove this line for a pretrained model
   checkpoint_seconds: 5

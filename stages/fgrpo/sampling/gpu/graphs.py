@@ -14,11 +14,22 @@ def graph_rows(rows: int) -> int:
     return next((size for size in _SIZES if size >= rows), -(-rows // _LARGE_STEP) * _LARGE_STEP)
 
 
+def full_graph_rows(rows: int) -> int:
+    """The largest graph within so many rows, or the smallest of all."""
+    if rows >= _SIZES[-1]:
+        return rows // _LARGE_STEP * _LARGE_STEP
+    return max((size for size in _SIZES if size <= rows), default=_SIZES[0])
+
+
 class Graphs:
     def __init__(self, device: torch.device) -> None:
         # Not torch's shared one: deleting any graph frees the cuBLAS workspace of its stream.
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._pool: Any = None
+
+    def rows(self, busy: int) -> int:
+        """The rows of the graph for so many samples. The interpreter is slow even on idle ones."""
+        return graph_rows(busy) if self._stream else busy
 
     def capture(self, step: Callable[[], None]) -> Callable[[], None]:
         """`step` is run. It must keep nothing that it allocates: all graphs share that memory."""

@@ -14,14 +14,12 @@ from fgrpo.model.devices import upload
 from fgrpo.model.sequences import Indices, runs_within
 from fgrpo.sampling.gpu.forward import Forward
 from fgrpo.sampling.gpu.graphs import Graphs, graph_rows
-from fgrpo.sampling.gpu.kernels.attention import MOST_SPLITS, Layout
+from fgrpo.sampling.gpu.kernels.attention import MOST_SPLITS, Layout, warps_for
 from fgrpo.sampling.gpu.kernels.draw import draw
 from fgrpo.sampling.gpu.kernels.truncate import truncate
 from fgrpo.sampling.gpu.pages import pages_for
 from fgrpo.sampling.gpu.rounds import IDLE, STEPS, Drawn, Round
 
-PREFILL_TOKENS = 8192
-"""In one pass, for a model of width 4,096. A narrower one takes more."""
 _IDLE_ROW = np.array([IDLE, 0, 0, 0, 0])[:, None]
 """A row's state: its sample, seed, next token, prompt's length and response's length."""
 
@@ -33,8 +31,8 @@ class Runner:
         """`programs` is how many the device runs at once."""
         self._forward, self._programs = Forward(module), programs
         self._config, self._device = module.config, module.device
-        self._graphs, rows = Graphs(self._device), graph_rows(rows)
-        self._steps: dict[tuple[int, Sampling], Callable[[], None]] = {}
+        self.drop_graphs()
+        rows = graph_rows(rows)
         # The graphs hold the addresses of these.
         zeros = partial(torch.zeros, device=self._device, dtype=torch.long)
         self._state, self._queue = zeros(len(_IDLE_ROW), rows), zeros(len(_IDLE_ROW), rows + 1)
@@ -46,18 +44,28 @@ class Runner:
             np.isin(np.arange(module.config.vocab_size), [*stop_ids]), self._device
         )
 
+    def drop_graphs(self) -> None:
+        """Frees the graphs' memory. They are captured again as they are needed."""
+        self._graphs = Graphs(self._device)
+        self._steps: dict[tuple[int, Sampling], Callable[[], None]] = {}
+
     @torch.no_grad()
-    def start(self, round_: Round, sampling: Sampling, cache: Tensor) -> Tensor:
-        """Queues the round's work, and does not wait. `finish` takes what this returns."""
-        # The interpreter is slow even on idle rows.
-        rows = graph_rows(round_.rows) if cache.is_cuda else round_.rows
+    def read_adapters(self) -> None:
+        self._forward.read_adapters()
+
+    @torch.no_grad()
+    def start(self, round_: Round, sampling: Sampling, cache: Tensor, prefill: int) -> Tensor:
+        """Queues the round's work, and does not wait. `finish` takes what this returns.
+
+        `prefill` is the most tokens in one forward pass.
+        """
+        rows = self._graphs.rows(round_.rows)
         own = (round_.seeds, round_.tokens, round_.prompt_lengths, round_.lengths)
         samples = np.stack([np.arange(len(round_.seeds)), *own])
         if (rows, sampling) not in self._steps:
             self._seat(samples[:, :0], 0)  # capturing runs the step, which must find no work
             self._steps[rows, sampling] = self._graphs.capture(partial(self._step, rows, sampling))
-        budget = PREFILL_TOKENS * 4096 // self._config.hidden_size
-        for part in runs_within(budget, [len(prefill.tokens) for prefill in round_.prefills]):
+        for part in runs_within(prefill, [len(one.tokens) for one in round_.prefills]):
             self._forward.prefill(round_.prefills[part], cache)
 
         self._seat(samples, round_.rows)
@@ -79,10 +87,18 @@ class Runner:
         numbers = (samples, positions, tokens, values[:, 3], values[:, 4])
         return Drawn(*(x[:STEPS] for x in numbers)), samples[STEPS]
 
+    def kernel_variant(self, rows: int) -> tuple[int, bool]:
+        """What tells the attention kernel for so many samples from its other builds."""
+        rows = self._graphs.rows(rows)
+        return warps_for(rows), self._splits(rows) > 1
+
+    def _splits(self, rows: int) -> int:
+        programs: int = rows * self._config.num_key_value_heads
+        return min(MOST_SPLITS, max(1, self._programs // programs))
+
     def _step(self, rows: int, sampling: Sampling) -> None:
         state = self._state[:, :rows]
         samples, seeds, tokens, prompt_lengths, lengths = state
-        programs = rows * self._config.num_key_value_heads
         at = Layout(
             samples,
             prompt_lengths,
@@ -92,7 +108,7 @@ class Runner:
             self._row_pages,
             self._cache_address,
             layers=self._config.num_hidden_layers,
-            splits=min(MOST_SPLITS, max(1, self._programs // programs)),
+            splits=self._splits(rows),
         )
         logits = self._forward.logits(tokens, at)
         truncate(logits, sampling)

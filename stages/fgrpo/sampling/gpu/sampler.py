@@ -1,7 +1,7 @@
 """The sampler itself: it owns the cache, and passes rounds between the scheduler and the runner."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from math import inf, prod
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,21 @@ from torch import Tensor
 
 from fgrpo.config.rollout import Sampling
 from fgrpo.errors import JobError
-from fgrpo.sampling.gpu.pages import PAGE, pages_for
+from fgrpo.model.devices import free_bytes, free_memory
+from fgrpo.model.language_model import LanguageModel
+from fgrpo.model.shape import shape_of
+from fgrpo.sampling.gpu.budget import ROWS, Budget, fit_sampling, least_pages
+from fgrpo.sampling.gpu.pages import PAGE
 from fgrpo.sampling.gpu.runner import Runner
-from fgrpo.sampling.gpu.scheduler import RESERVE, Scheduler
+from fgrpo.sampling.gpu.scheduler import Scheduler
 from fgrpo.sampling.sampler import NOT_FINITE, Finished, Sampler, SampleRequest, copy_weights
 
-ROWS = 2048
-SHARE_OF_FREE_MEMORY = 0.85
-_SMALL_CACHE = 1 / 16
-"""Up to this share of the card, a cache comes from and goes back to torch's own free memory."""
-_CPU_CACHE_BYTES = 2**30
+_CPU_BYTES = 2**30
+_SHRINK_TO = 0.7
+_NO_ROOM = (
+    "The GPU has no room for one prompt with its response. Lower max_new_tokens, or free some of "
+    "its memory."
+)
 
 
 class TritonSampler(Sampler):
@@ -31,40 +36,45 @@ class TritonSampler(Sampler):
         most_pages: int | None = None,
         programs: int | None = None,
     ) -> None:
-        """`module` is on its device, in the dtype of the arithmetic, and serves nothing else."""
+        """`module` is on its device, in the compute dtype. A trainer may share it."""
         self.module, self._stop_ids, self._most_pages = module.eval(), stop_ids, most_pages
         self.batch_rows = self.piece_rows = rows
-        weight = next(module.parameters())
         # Triton and graphs use the current GPU, whichever one their tensors are on.
-        self._on_its_device = torch.cuda.device_of(weight)
-        card = torch.cuda.get_device_properties(module.device) if weight.is_cuda else None
+        self._on_its_device = torch.cuda.device_of(next(module.parameters()))
+        self._on_gpu, self._shape = module.device.type != "cpu", shape_of(module.config.to_dict())
+        card = torch.cuda.get_device_properties(module.device) if self._on_gpu else None
         programs = programs or (2 * card.multi_processor_count if card else 1)
-        self._small_bytes = _SMALL_CACHE * card.total_memory if card else inf
-        config, size = module.config, module.base_model.layers[0].self_attn.head_dim
-        self._page = (config.num_hidden_layers, 2, config.num_key_value_heads, PAGE, size)
-        self._page_bytes = prod(self._page) * module.dtype.itemsize
-        self._runner = Runner(module, stop_ids, rows, config.max_position_embeddings, programs)
+        context = module.config.max_position_embeddings
+        self.runner = Runner(module, stop_ids, rows, context, programs)
         self._cache: Tensor | None = None
-        self._asked_pages = 0
+        self._share = 1.0
+        """Of the free memory. It falls whenever memory runs out."""
 
     def stream(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Iterator[Finished]:
-        with self._on_its_device:
-            cache = self._cache_for(requests, sampling.max_new_tokens)
-        scheduler = Scheduler(
-            requests, sampling.max_new_tokens, self._stop_ids, self.batch_rows, len(cache)
-        )
-        finished = None
-        while round_ := scheduler.plan():
-            with self._on_its_device:
-                log = self._runner.start(round_, sampling, cache)
-            if finished:  # now, so that the caller works while the device does
-                yield finished
-            drawn, successors = self._runner.finish(log)
-            if not np.isfinite(drawn.logprobs[drawn.samples >= 0]).all():
-                raise JobError(NOT_FINITE)
-            finished = scheduler.absorb(drawn, successors)
-        if finished:
-            yield finished
+        prompts, limit = np.array([len(r.prompt) for r in requests]), sampling.max_new_tokens
+        rows = min(self.batch_rows, sum(len(request.seeds) for request in requests))
+        fit = partial(fit_sampling, self._shape, self.module.dtype.itemsize, prompts, limit)
+        budget, least = fit(rows, self._share * self._free_bytes()), least_pages(prompts, limit)
+        scheduler = Scheduler(requests, limit, self._stop_ids, budget.rows, least)
+        while True:
+            try:
+                yield from self._rounds(scheduler, sampling, budget, least)
+                return
+            except torch.OutOfMemoryError:
+                failed = budget
+            self._cache = None
+            self.runner.drop_graphs()
+            free_memory()
+            free = self._free_bytes()
+            while (budget := fit(failed.rows, self._share * free)).bytes > 0.9 * failed.bytes:
+                if budget == fit(failed.rows, 0):
+                    break
+                self._share *= _SHRINK_TO
+            if budget.bytes >= failed.bytes:
+                raise JobError(_NO_ROOM)
+
+    def follows(self, lm: LanguageModel) -> bool:
+        return lm.module is self.module
 
     def describe(self) -> dict[str, object]:
         dtype = str(self.module.dtype).removeprefix("torch.")
@@ -74,37 +84,53 @@ class TritonSampler(Sampler):
         copy_weights(self.module, weights)
 
     def sleep(self) -> None:
-        """The weights stay, since the graphs hold their addresses."""
-        held = 0 if self._cache is None else self._cache.nbytes
-        self._cache, self._asked_pages = None, 0
-        if held > self._small_bytes:
+        """Frees the cache. The weights stay, since the graphs hold their addresses."""
+        if self._cache is not None:
+            self._cache = None
+            # Left with torch, its block would be split, and one lasting tensor would pin it all.
             torch.cuda.empty_cache()
 
     def close(self) -> None:
         self.sleep()
 
-    def _cache_for(self, requests: Sequence[SampleRequest], limit: int) -> Tensor:
-        """As many pages as the work can use, or as fit."""
-        prompts = np.sort(pages_for(np.array([len(request.prompt) - 1 for request in requests])))
-        rows = min(self.batch_rows, sum(len(request.seeds) for request in requests))
-        useful = int((prompts[-2 * rows :].sum() + rows * pages_for(limit)) / (1 - RESERVE)) + 1
-        if self._cache is None or useful > self._asked_pages:
-            self.sleep()
-            pages = min(useful, self._most_pages or self._pages_that_fit(useful))
-            like = {"dtype": self.module.dtype, "device": self.module.device}
-            self._cache, self._asked_pages = torch.empty(pages, *self._page, **like), useful
-        if len(self._cache) < (least := prompts[-1] + pages_for(limit)):
-            raise JobError(
-                f"One prompt and its response need {least * self._page_bytes / 1e9:.2g} GB of "
-                "cache, and less is free. Lower max_new_tokens, or free some of the GPU's memory."
-            )
+    def _rounds(
+        self, scheduler: Scheduler, sampling: Sampling, budget: Budget, least: int
+    ) -> Iterator[Finished]:
+        """Runs the scheduler's remaining rounds. One that runs out of memory has drawn nothing."""
+        with self._on_its_device:
+            cache = self._cache_of(min(budget.pages, self._most_pages or budget.pages), least)
+            self.runner.read_adapters()
+        scheduler.use_empty_cache(budget.rows, len(cache))
+        finished = None
+        while round_ := scheduler.plan():
+            try:
+                with self._on_its_device:
+                    log = self.runner.start(round_, sampling, cache, budget.prefill_tokens)
+            except torch.OutOfMemoryError:
+                yield from [finished] if finished else []
+                raise
+            if finished:  # now, so that the caller works while the device does
+                yield finished
+            drawn, successors = self.runner.finish(log)
+            if not np.isfinite(drawn.logprobs[drawn.samples >= 0]).all():
+                raise JobError(NOT_FINITE)
+            finished = scheduler.absorb(drawn, successors)
+        if finished:
+            yield finished
+
+    def _cache_of(self, pages: int, least: int) -> Tensor:
+        """The cache, which is kept if it has nearly so many pages."""
+        if pages < least:
+            raise JobError(_NO_ROOM)
+        if self._cache is None or len(self._cache) < max(least, 0.9 * pages):
+            self._cache, shape = None, self._shape
+            torch.cuda.empty_cache()
+            size = (pages, shape.layers, 2, shape.kv_heads, PAGE, shape.head_size)
+            self._cache = torch.empty(size, dtype=self.module.dtype, device=self.module.device)
         return self._cache
 
-    def _pages_that_fit(self, wanted: int) -> int:
-        if self.module.device.type != "cuda":
-            return int(_CPU_CACHE_BYTES // self._page_bytes)
-        free = torch.cuda.mem_get_info()[0]
-        if wanted * self._page_bytes > min(self._small_bytes, SHARE_OF_FREE_MEMORY * free):
-            torch.cuda.empty_cache()
-            free = torch.cuda.mem_get_info()[0]
-        return int(SHARE_OF_FREE_MEMORY * free / self._page_bytes)
+    def _free_bytes(self) -> int:
+        """The memory that sampling may use, with that of its present cache."""
+        if not self._on_gpu:
+            return _CPU_BYTES
+        return free_bytes(self.module.device) + (0 if self._cache is None else self._cache.nbytes)

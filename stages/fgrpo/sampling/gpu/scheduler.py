@@ -30,7 +30,7 @@ class Scheduler:
         pages: int,
     ) -> None:
         """`pages` must hold the longest prompt with one response of `limit` tokens."""
-        self._limit, self._stop_ids, self._rows = limit, np.array([*stop_ids]), rows
+        self._limit, self._stop_ids = limit, np.array([*stop_ids])
         self._prompts = [request.prompt for request in requests]
         self._prompt_lengths = np.array([len(prompt) - 1 for prompt in self._prompts])
         self._first_tokens = np.array([prompt[-1] for prompt in self._prompts], dtype=np.int32)
@@ -46,10 +46,14 @@ class Scheduler:
         self._logprobs = np.zeros((records, limit), dtype=np.float32)
         self._entropies = np.zeros(records)
         self._round = np.arange(0)
+        self.use_empty_cache(rows, pages)
 
-        self.pool = PagePool(pages)
-        self._prompt_table = PageTable(self.pool, len(requests), self._prompt_lengths.max())
-        self._table = PageTable(self.pool, records, limit)
+    def use_empty_cache(self, rows: int, pages: int) -> None:
+        """Goes on with a new cache, and no more rows than before. No sample loses a token."""
+        self._status[self._status == _RUNNING] = _WAITING
+        self._rows, self.pool = rows, PagePool(pages)
+        self._prompt_table = PageTable(self.pool, len(self._prompts), self._prompt_lengths.max())
+        self._table = PageTable(self.pool, len(self._status), self._limit)
 
     def plan(self) -> Round | None:
         """None once every sample has ended."""

@@ -14,6 +14,8 @@ from torch import Tensor
 from fgrpo.sampling.gpu.pages import PAGE
 
 MOST_SPLITS = 16
+_TILE_BYTES = 2**14
+"""Of the keys that a program reads at once. More would overflow a T4's shared memory."""
 
 
 class Layout(NamedTuple):
@@ -31,6 +33,10 @@ class Layout(NamedTuple):
     layers: int
     splits: int
     """Programs that share a row's pages. With few rows, one each would leave the card idle."""
+
+
+def warps_for(rows: int) -> int:
+    return 4 if rows <= 256 else 2
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, layer: int, scale: float, at: Layout) -> Tensor:
@@ -51,10 +57,11 @@ def attend(q: Tensor, k: Tensor, v: Tensor, layer: int, scale: float, at: Layout
         COPIES=heads // kv_heads,
         SIZE=size,
         PAGE=PAGE,
+        TILE=max(16, min(PAGE, _TILE_BYTES // (block * q.element_size()))),
         COPIES_BLOCK=max(16, triton.next_power_of_2(heads // kv_heads)),
         BLOCK=block,
         SPLIT=split,
-        num_warps=4 if rows <= 256 else 2,
+        num_warps=warps_for(rows),
         num_stages=2,
     )
     if split:
@@ -88,6 +95,7 @@ def _attend(
     COPIES: tl.constexpr,
     SIZE: tl.constexpr,
     PAGE: tl.constexpr,
+    TILE: tl.constexpr,
     COPIES_BLOCK: tl.constexpr,
     BLOCK: tl.constexpr,
     SPLIT: tl.constexpr,
@@ -99,7 +107,7 @@ def _attend(
     prompt_length = tl.load(prompt_lengths + row).to(tl.int32)
     length = tl.load(lengths + row).to(tl.int32)
 
-    d, copy, slot = tl.arange(0, BLOCK), tl.arange(0, COPIES_BLOCK), tl.arange(0, PAGE)
+    d, copy, slot = tl.arange(0, BLOCK), tl.arange(0, COPIES_BLOCK), tl.arange(0, TILE)
     real, swapped = d < SIZE, (d + SIZE // 2) % SIZE
     asked = (copy < COPIES)[:, None] & real[None, :]
     cos = tl.load(cosines + row * SIZE + d, real, 0.0)
@@ -128,15 +136,17 @@ def _attend(
     mass = tl.full([COPIES_BLOCK], 1.0, tl.float32)
     total = tl.zeros([COPIES_BLOCK, BLOCK], tl.float32) + v.to(tl.float32)[None, :]
 
-    shared = (prompt_length + PAGE - 1) // PAGE
-    pages = tl.where(sample >= 0, shared + (length + PAGE - 1) // PAGE, 0)
+    shared = (prompt_length + TILE - 1) // TILE
+    tiles = tl.where(sample >= 0, shared + (length + TILE - 1) // TILE, 0)
     splits = tl.num_programs(2)
-    for i in range(pages * split // splits, pages * (split + 1) // splits):
+    for i in range(tiles * split // splits, tiles * (split + 1) // splits):
         in_prompt = i < shared
-        page = tl.load(prompt_pages + sample * TABLE_STRIDE + i, in_prompt, 0)
-        page += tl.load(own_pages + i - shared, i >= shared, 0)
-        filled = slot < tl.where(in_prompt, prompt_length - i * PAGE, length - (i - shared) * PAGE)
-        at = cache + page.to(tl.int64) * PAGE_STRIDE + slot[:, None] * SIZE + d[None, :]
+        first = tl.where(in_prompt, i, i - shared) * TILE
+        page = tl.load(prompt_pages + sample * TABLE_STRIDE + first // PAGE, in_prompt, 0)
+        page += tl.load(own_pages + first // PAGE, i >= shared, 0)
+        filled = first + slot < tl.where(in_prompt, prompt_length, length)
+        at = cache + page.to(tl.int64) * PAGE_STRIDE + first % PAGE * SIZE
+        at += slot[:, None] * SIZE + d[None, :]
         old_keys = tl.load(at, filled[:, None] & real[None, :], 0.0)
         old_values = tl.load(at + TO_VALUES, filled[:, None] & real[None, :], 0.0)
         scores = tl.dot(q, tl.trans(old_keys), input_precision="ieee") * SCALE
