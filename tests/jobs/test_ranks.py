@@ -24,7 +24,8 @@ SMALL = {"train.lr": 1e-4, "runtime.micro_batch_tokens": 200}
     "settings",
     [
         # A mini-batch of one group leaves a rank idle, or both where the group is uniform.
-        {"train.mini_batch_prompts": 1, "train.prompts": 7, "train.steps": 2},
+        {"train.mini_batch_prompts": 1, "train.prompts": 7, "train.steps": 2}
+        | {"train.max_new_tokens": 128},  # with room for long responses, a group is dealt out
         {"train.kl_penalty": 0.1, "train.entropy_bonus": 0.01, "runtime.share_prompt": False},
         {"train.lora_rank": 4, "train.kl_penalty": 0.1, "runtime.activation_checkpointing": True}
         | {"train.prompts": 1, "train.dynamic_sampling": 30, "train.lr": 3e-4},
@@ -36,6 +37,24 @@ def test_two_ranks_give_the_update_of_one_process(lab, settings):
     do(one, TRAIN, SMALL | settings)
     do(two, TRAIN, SMALL | settings | TWO)
     assert details(two, TRAIN)["processes"] == 2
+    assert_same_training(one, two)
+
+
+BY_RANK_IN_GROUP = """
+def reward(completions, **_):
+    order = sorted(map(str, completions))
+    return [order.index(str(one)) / len(order) for one in completions]
+"""
+
+
+def test_a_reward_gets_whole_groups_whichever_ranks_sampled_them(lab):
+    one, two = lab(), lab()
+    settings = SMALL | {"train.max_new_tokens": 128, "train.prompts": 3}
+    settings |= {"data.maze_train.shaping": {"place": {"reward": "own.py:reward"}}}
+    for folder, runtime in ((one, {}), (two, TWO)):
+        (folder / "own.py").write_text(BY_RANK_IN_GROUP)
+        do(folder, TRAIN, settings | runtime)
+    assert steps(one)["shaping_place"].equals(steps(two)["shaping_place"])
     assert_same_training(one, two)
 
 
