@@ -100,6 +100,38 @@ def qwen(folder):
     return write_rows(folder / "test.jsonl", rows)
 
 
+def nemo_gym(folder):
+    rows = []
+    for i, j, text, gold, said, ok in SAMPLES:
+        draft = {"type": "reasoning", "content": [{"type": "reasoning_text", "text": gold}]}
+        parts = [{"type": "output_text", "text": said}]
+        output = [draft, {"type": "message", "role": "assistant", "content": parts}]
+        asked = [{"role": "developer", "content": "Be brief."}, {"role": "user", "content": text}]
+        row = {"responses_create_params": {"input": asked if j else text}, "_ng_task_index": i}
+        rows.append(row | {"response": {"output": output}, "expected_answer": gold, "reward": ok})
+    return write_rows(folder / "rollouts.jsonl", rows)
+
+
+def nested(column, sample):
+    def make(folder):
+        rows = [
+            {"question": text, "answer": gold, "n": 2, "acc": sum(oks) / 2}
+            | {column: [sample(*one) | {"id": 0} for one in zip(said, oks, strict=True)]}
+            for _, text, gold, said, oks in ROWS
+        ]
+        return write_rows(folder / "nested.jsonl", rows)
+
+    return make
+
+
+NESTED = [
+    nested("samples", lambda said, ok: {"response": said, "answer": "?", "correct": bool(ok)}),
+    nested("outputs", lambda said, ok: {"text": said, "type": "sampled", "score": ok}),
+    nested("responses", lambda said, ok: {"role": "assistant", "content": said, "reward": ok}),
+    nested("rollouts", lambda said, ok: {"message": {"content": said}, "passed": bool(ok)}),
+]
+
+
 def batch(folder, **changes):
     rows = []
     for i, _, _, said, _ in ROWS:
@@ -130,7 +162,9 @@ def problems(tmp_path_factory):
     return write_rows(tmp_path_factory.mktemp("problems") / "p.jsonl", rows)
 
 
-@pytest.mark.parametrize("make", [inspect_json, inspect_eval, nemo, lighteval, lm_eval, verl, qwen])
+@pytest.mark.parametrize(
+    "make", [inspect_json, inspect_eval, nemo, lighteval, lm_eval, verl, qwen, nemo_gym, *NESTED]
+)
 def test_own_verdicts_and_regrading_agree(tmp_path, regrade, problems, make):
     path = make(tmp_path)
     own = read_results([path], Scoring())
@@ -174,8 +208,9 @@ def test_a_batch_is_graded_by_its_custom_ids(tmp_path, regrade, problems):
     said = {"type": "message", "content": [{"type": "output_text", "text": "45"}]}
     body = {"model": "m", "output": [{"type": "reasoning"}, said]}
     assert regrade(batch(tmp_path, response={"body": body}), problems)["correct"][2] == 1
-    with pytest.raises(InputError, match="line 3: the request failed"):
-        regrade(batch(tmp_path, response=None, error={"code": "batch_expired"}), problems)
+    expired, said = batch(tmp_path, response=None, error={"code": "batch_expired"}), Notes()
+    assert regrade(expired, problems, said)["problem_id"].to_list() == ["t0", "t1"]
+    assert "line 3: the request failed" in said.notes[0]
 
 
 def test_evalplus_gives_base_and_plus(tmp_path):

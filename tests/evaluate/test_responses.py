@@ -32,7 +32,14 @@ def test_counts_verdicts_and_pass_at_k(tmp_path):
         "benchmark,problem_id,n,correct,cut_off,timeouts,errors\n"
         "responses,007,2,1,1,0,0\nresponses,7,2,1,0,0,0\n"
     )
-    assert pl.read_ndjson(tmp_path / "v.jsonl")["correct"].to_list() == [True, True, False, False]
+    assert pl.read_ndjson(tmp_path / "v.jsonl")[
+        "problem_id", "response", "gold", "correct"
+    ].rows() == [
+        ("007", r"\boxed{0.5}", "1/2", True),
+        ("7", "25", r"25\%", True),
+        ("7", "26", r"25\%", False),
+        ("007", "0.5", "1/2", False),
+    ]
     assert rows("compare", "c.csv", "c.csv", cwd=tmp_path)[0]["delta"] == 0
 
 
@@ -66,25 +73,3 @@ def test_a_failing_grader_fails_the_command_and_leaves_no_output(tmp_path):
         "ZeroDivisionError" in fgrpo("eval", *args, "--out", "c.csv", cwd=tmp_path, status=1).stderr
     )
     assert {path.name for path in tmp_path.iterdir()} == {"r.py", "r.jsonl"}
-
-
-@pytest.mark.parametrize(
-    ("row", "listed", "message"),
-    [
-        ({"problem_id": "a", "answer": "1", "response": None}, False, "a response is missing"),
-        ({"problem_id": "a", "answer": "1", "response": []}, False, "a response is missing"),
-        ({"problem_id": "a", "answer": "2", "response": "x"}, False, "but earlier '1'"),
-        ({"problem_id": "b", "answer": "", "response": "x"}, False, "empty gold"),
-        ({"answer": "1", "response": "x"}, False, "no column called problem_id"),
-        ({"problem_id": "z", "response": "x"}, True, "problem z is not in"),
-        ({"problem_id": "twice", "response": "x"}, True, "problem twice has two golds"),
-    ],
-)
-def test_a_bad_row_is_named(tmp_path, row, listed, message):
-    file = write_rows(
-        tmp_path / "r.jsonl", [{"problem_id": "a", "answer": "1", "response": ""}, row]
-    )
-    (tmp_path / "p.csv").write_text("problem_id,problem,answer\na,q,1\ntwice,r,1\ntwice,r,2\n")
-    settings = ProblemSettings(file=str(tmp_path / "p.csv") if listed else None)
-    with grader() as judge, pytest.raises(InputError, match=f"r.jsonl, line 2: .*{message}"):
-        grade_responses(Responses(file, settings, "b"), judge, None, Notes())

@@ -138,9 +138,8 @@ def test_partial_rewards_need_a_threshold(tmp_path):
     [
         ([{"id": "x", "response": "r"}], "grade the file with `fgrpo eval`"),
         ([{"correct": 1}], "no column called problem_id"),
-        ([{"id": "x", "correct": 1}, {"id": "x", "correct": None}], "line 2: 'correct' is empty"),
-        ([{"id": "x", "correct": 1}, {"correct": 1}], "line 2: the row does not say"),
-        ([{"id": "x", "score": []}], "an empty list"),
+        ([{"id": "x", "correct": [1, None, None]}], "line 1: 'correct' is empty. With 2 such"),
+        ([{"id": "x", "score": []}], "is empty"),
         ([{"id": "x", "sample": 0, "correct": 1}] * 2, "sample 0 of its problem is listed twice"),
         ([{"input": "q", "score": 1, "step": step} for step in (5, 10)], "step is 10, but 5"),
         ([{"id": "x", "problem": text, "correct": 1} for text in "pq"], "have the id x"),
@@ -151,6 +150,20 @@ def test_partial_rewards_need_a_threshold(tmp_path):
 def test_what_cannot_be_counted_is_refused(tmp_path, rows, message):
     with pytest.raises(InputError, match=message):
         compared(read(tmp_path, rows), read(tmp_path, rows))
+
+
+@pytest.mark.parametrize(
+    "bad", [{"id": "x", "correct": None}, {"id": "x", "correct": "?"}, {"correct": 0}, [0]]
+)
+def test_one_bad_row_is_left_out_with_a_warning(tmp_path, bad):
+    found = read(tmp_path, [{"id": "x", "correct": 1}, bad, {"id": "x", "correct": 1}])
+    assert [(count.n, count.correct) for count in found.counts] == [(2, 2)]
+    assert "line 2" in found.warnings[0]
+
+
+def test_an_id_counts_for_more_than_a_column_that_may_be_the_models_answer(tmp_path):
+    rows = [{"id": "x", "problem": "q", "answer": said, "correct": said == 1} for said in (1, 2)]
+    assert [count.n for count in read(tmp_path, rows).counts] == [2]
 
 
 def test_a_setting_is_the_same_however_its_number_is_spelt(tmp_path):

@@ -1,109 +1,163 @@
 """The gold that a logged sample is graded against: its own, or one from a file of problems."""
 
-import json
+import re
+from collections import defaultdict
 from pathlib import Path
+from string import ascii_uppercase
 from typing import NamedTuple
 
 from fgrpo.config.data import ProblemSettings
 from fgrpo.errors import InputError
-from fgrpo.formats.problems import text_hash
-from fgrpo.formats.record import Record, make_record
+from fgrpo.formats.problems import Chat, question_of, text_hash
+from fgrpo.formats.record import Record
+from fgrpo.formats.samples.files import BadRow, gold_mark
 from fgrpo.formats.samples.layouts import Logged
+from fgrpo.formats.samples.messages import listed, messages_in
 from fgrpo.formats.text import Warn
-from fgrpo.prepare.cleaning import lacks_gold
 from fgrpo.prepare.reading import check_spelling, read_gold, read_row
 from fgrpo.prepare.sources import read_rows
-from fgrpo.tasks.columns import ANSWER_COLUMNS
+from fgrpo.tasks import choice
+from fgrpo.tasks.columns import ANSWER_COLUMNS, PROBLEM_COLUMNS
+from fgrpo.tasks.task import Gold
 
 _OTHER_IDS = ("id", "unique_id", "question_id", "task_id", "custom_id", "idx", "index", "key")
-_OTHER_GOLDS = ("gts", "gt", "target")  # verl's, Qwen2.5-Math's and the harnesses'
+_OTHER_GOLDS = ("gts", "gt", "target", "gold")  # verl's, Qwen2.5-Math's, the harnesses' and ours
 _OPENING = 40
 
 
 class Reference(NamedTuple):
     task: str
-    answer: str
-    metadata: str
+    gold: Gold
+    shuffled: bool
+    """Whether the order of the options is fgrpo's own, which another tool did not use."""
+    prompt: Chat
+    """The prompt in the file of problems, or in the column that the user names."""
     text_hash: str = ""
-    opening: str = ""
-    """The beginning of the problem, without its spaces."""
+
+    @property
+    def mark(self) -> str:
+        return gold_mark(self.gold.answer, self.gold.metadata.get("options"))
 
 
 class OwnGolds:
-    """From the samples' own rows."""
+    """Reads each gold from the sample's own row."""
 
     def __init__(self, settings: ProblemSettings) -> None:
         self._settings = settings
-        self._known: dict[tuple[str, str], str] = {}
-        self._golds: list[tuple[Record, str, str]] = []
+        # Beside a `question`, a response's `prompt` is what the model saw, and no rival to it.
+        self._prompted = settings.model_copy(
+            update={"problem_column": settings.problem_column or "prompt"}
+        )
+        self._spelt: dict[tuple[str, str], Record] = {}
 
-    def find(self, row: Logged, benchmark: str, problem: str) -> Reference:
-        record = row.record if row.gold is None else make_record(row.record.place, row.gold.items())
-        found, where = self._read(record), f"{record.place}: problem {problem}"
-        if (benchmark, problem) not in self._known:
-            self._golds.append((record._replace(fields={}), found.task, found.answer))
-        if (first := self._known.setdefault((benchmark, problem), found.answer)) != found.answer:
-            raise InputError(f"{where} has the answer {found.answer!r}, but earlier {first!r}.")
-        return _filled(found, where)
+    def find(self, row: Logged) -> Reference:
+        record = row.gold or row.record
+        added: dict[str, object] = {}
+        if not any(map(record.has, PROBLEM_COLUMNS)):  # a user's reward may read it
+            added["prompt"] = row.prompt or row.text
+        if (other := record.first_of(_OTHER_GOLDS)) and not any(map(record.has, ANSWER_COLUMNS)):
+            given = record.get(other)  # as verl has it, a list holds answers of which any will do
+            given = given[0] if isinstance(given, list) and len(given) == 1 else given
+            added["reward_model"] = {"ground_truth": given}
+        settings = self._prompted if record.get("prompt") else self._settings
+        try:
+            task, gold = read_gold(record._replace(fields=record.fields | added), settings)
+        except InputError as error:
+            raise BadRow(str(error)) from None
+        self._spelt.setdefault((task, gold.answer), record._replace(fields={}))
+        column = self._settings.problem_column
+        prompt = messages_in(record.get(column), record.place) if column else []
+        return Reference(task, gold, choice.is_shuffled(record), prompt)
 
     def finish(self, warn: Warn) -> None:
-        check_spelling(self._golds, warn)
-
-    def _read(self, record: Record) -> Reference:
-        other = record.first_of(_OTHER_GOLDS)
-        if other and not any(map(record.has, ANSWER_COLUMNS)):
-            gold = record.get(other)  # as verl has it, a list holds answers of which any will do
-            gold = gold[0] if isinstance(gold, list) and len(gold) == 1 else gold
-            record = record._replace(
-                fields=record.fields | {"reward_model": {"ground_truth": gold}}
-            )
-        task, (answer, metadata, *_) = read_gold(record, self._settings)
-        return Reference(task, answer, json.dumps(metadata))
+        check_spelling([(record, *gold) for gold, record in self._spelt.items()], warn)
 
 
 class ListedGolds:
-    """A problem is found by its text, by the id that `prepare` gives it, or by the file's own."""
+    """Finds a problem by its text, by the id that `prepare` gives it, or by the file's own."""
 
     def __init__(self, settings: ProblemSettings, by_id: bool, warn: Warn) -> None:
         self._name, self._only_by_id = settings.file or settings.source, by_id
         rows = [read_row(record, settings) for record in read_rows(settings, Path(), warn)]
         check_spelling([(record, p.task, p.answer) for record, p, *_ in rows], warn)
-        ids, aliases, self._by_text = (dict[str, Reference | None]() for _ in range(3))
+        self._prepared, self._own, self._texts = (_Index(dict) for _ in range(3))
         for record, p, *_ in rows:
-            text, opening = text_hash(p.text), "".join(p.text.split())[:_OPENING]
-            found = Reference(p.task, p.answer, json.dumps(p.metadata), text, opening)
-            own = [(aliases, record.text(name)) for name in _OTHER_IDS]
-            for table, key in ((ids, p.problem_id), (self._by_text, text), *own):
-                first = table.setdefault(key, found) if key else None
-                if first and (first.answer, first.text_hash) != (found.answer, found.text_hash):
-                    table[key] = None
-        self._by_id = aliases | ids
-        self._unanswered = {(r.text_hash, r.answer) for r in self._by_id.values() if r}
+            gold, shuffled = Gold(p.answer, p.metadata), choice.is_shuffled(record)
+            found = Reference(p.task, gold, shuffled, p.prompt, text_hash(p.text))
+            same = found.text_hash, found.mark
+            # Whoever knows this id has seen the prompt that `prepare` made.
+            ours = shuffled and not record.has("problem_id")
+            self._prepared[p.problem_id][same] = found._replace(shuffled=False) if ours else found
+            for name in filter(None, map(record.text, _OTHER_IDS)):
+                self._own[name][same] = found
+            bare = (record.get(name) for name in PROBLEM_COLUMNS)
+            for text in (p.text, *(text for text in bare if isinstance(text, str))):
+                self._texts[text_hash(text)][same] = found
+        self._unanswered = {same for found in self._prepared.values() for same in found}
 
-    def find(self, row: Logged, _: str, problem: str) -> Reference:
-        where = f"{row.record.place}: problem {row.problem_id or problem}"
-        text = "" if self._only_by_id or row.record.has("problem_id") else row.text
-        found = self._by_text.get(text_hash(text)) if text else None
-        if not (found := found or self._by_id.get(row.problem_id)):
-            twice = row.problem_id in self._by_id
-            cause = "has two golds, or is two problems' id, in" if twice else "is not in"
-            raise InputError(f"{where} {cause} {self._name}.")
+    def find(self, row: Logged) -> Reference:
+        text = "" if self._only_by_id or row.record.has("problem_id") else row.question or row.text
+        where = f"{row.record.place}: problem {row.problem_id or text_hash(text)}"
+        by_text = self._texts.get(text_hash(text), {}) if text else {}
+        by_id = self._prepared.get(row.problem_id) or self._own.get(row.problem_id, {})
+        # Among problems of one text, the row's own gold or its id may say which it is.
+        stated = {same: found for same, found in by_text.items() if same[1] == row.stated_mark}
+        if not (fitting := next((of for of in (by_text, stated, by_id) if len(of) == 1), None)):
+            cause = "has two golds, or is two problems' id, in" if by_text or by_id else "is not in"
+            raise BadRow(f"{where} {cause} {self._name}.")
+        ((same, found),) = fitting.items()
         # Tools number problems in their own way, so an equal number proves little.
         text = "".join(text.split())
-        if text and found.opening not in text and text[:_OPENING] not in found.opening:
+        known = "".join(
+            "".join(m["content"] for m in found.prompt if m["role"] != "system").split()
+        )
+        if (
+            fitting is by_id
+            and text
+            and known[:_OPENING] not in text
+            and text[:_OPENING] not in known
+        ):
             raise InputError(
                 f"{where} has another text in {self._name}. If they are one problem, name the "
                 "ids' column with --id-column."
             )
-        self._unanswered.discard((found.text_hash, found.answer))
-        return _filled(found, where)
+        self._unanswered.discard(same)
+        return found
 
     def finish(self, warn: Warn) -> None:
         if self._unanswered:
             warn(f"{len(self._unanswered):,} problems have no response, and are left out.")
 
 
-def _filled(found: Reference, where: str) -> Reference:
-    if lacks_gold(found.task, found.answer):
-        raise InputError(f"{where} has an empty gold.")
-    return found
+_Index = defaultdict[str, dict[tuple[str, str], Reference]]
+"""For each name, the distinct problems that go by it."""
+
+
+def as_shown(found: Reference, row: Logged) -> Gold:
+    """A multiple-choice gold, under the letter that its option had in the model's prompt."""
+    gold, record = found.gold, row.gold or row.record
+    if found.task != "choice" or not gold.answer:
+        return gold
+    known = gold.metadata.get("options", [])
+    shown = choice.options_in(question_of(row.prompt) or row.text) or choice.listed_options(record)
+    letters = dict(zip(ascii_uppercase, shown, strict=False))
+    if not known:
+        return Gold(gold.answer, {"options": shown}) if gold.answer in letters else gold
+    right = known[ascii_uppercase.index(gold.answer)]
+    same = [letter for letter, text in letters.items() if _squeezed(text) == _squeezed(right)]
+    if len(same) != 1 and found.shuffled:
+        stated = (listed(record.get(name)) for name in ("answer", *_OTHER_GOLDS))
+        same = [letter for golds in stated if golds and (letter := choice.letter_in(golds[0]))][:1]
+        if not same:
+            raise BadRow(
+                f"{record.place}: the row does not say in which order the model saw the options. "
+                "Add its prompt, or give the file that `fgrpo prepare` wrote as --problems."
+            )
+    elif len(same) != 1 or list(map(_squeezed, shown)) == list(map(_squeezed, known)):
+        return gold
+    return Gold(same[0], {"options": shown} if same[0] in letters else {})
+
+
+def _squeezed(option: str) -> str:
+    """An option's first line, which is all that is read from a prompt, without its spaces."""
+    return re.sub(r"\s", "", option.strip().partition("\n")[0])

@@ -1,37 +1,40 @@
 """Grading generations that were made elsewhere. The file streams, so its size does not matter."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
+from tempfile import TemporaryFile
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from fgrpo.config.data import ProblemSettings
 from fgrpo.errors import InputError
-from fgrpo.evaluate.references import ListedGolds, OwnGolds, Reference
-from fgrpo.files import atomic
+from fgrpo.evaluate.references import ListedGolds, OwnGolds, as_shown
+from fgrpo.files import write_jsonl
+from fgrpo.formats.counts import ProblemCounts
+from fgrpo.formats.problems import question_of
 from fgrpo.formats.record import unpacked
+from fgrpo.formats.results import MARK, Results
 from fgrpo.formats.samples import files
-from fgrpo.formats.samples.layouts import RESPONSES, Logged
+from fgrpo.formats.samples.layouts import Logged
+from fgrpo.formats.samples.messages import RESPONSES, Reply, replies_in
 from fgrpo.formats.samples.scores import Scoring
 from fgrpo.formats.text import Warn, warner
 from fgrpo.grading.grader import Grader, blocks
 from fgrpo.grading.tally import Key, added_up, counts_table, report_failures, tally, totals
-from fgrpo.grading.verdict import Attempt
+from fgrpo.grading.verdict import FIELDS, Attempt, Verdict
+from fgrpo.prepare.cleaning import lacks_gold
 from fgrpo.progress import Reporter
 from fgrpo.tasks.registry import KNOWN_COLUMNS, TASKS
+from fgrpo.tasks.thinking import UNOPENED
 
 _CHUNK_ROWS, _CHUNK_CHARACTERS = 8192, 2**25
 _KNOWN = (*KNOWN_COLUMNS, "response", "generation", "completion", "input", "output", "task_id")
 _FAILED = ("abort", "error")
 _GRADED = (*Key._fields, "stopped", "correct", "status")
 _Chunk = list[tuple[Key, Attempt]]
-_Settings = dict[str, dict[str, set[str]]]
-"""The values that the file states, by setting and benchmark."""
 
 
 class Responses(NamedTuple):
@@ -40,7 +43,7 @@ class Responses(NamedTuple):
     settings: ProblemSettings
     """Names the problems' file or hub id; without one, golds are read from the responses."""
     benchmark: str | None = None
-    """For rows that have no `benchmark` column."""
+    """The name for rows that have no `benchmark` column."""
     scoring: Scoring = Scoring()
 
 
@@ -48,15 +51,12 @@ def grade_responses(
     source: Responses, grader: Grader, verdicts_out: Path | None, report: Reporter
 ) -> pl.DataFrame:
     """The counts table. A problem with no response is not in it, and never counts as wrong."""
-    done, empty, warn = 0, 0, warner(report)
+    done, empty, warn, results = 0, 0, warner(report), Results()
     so_far: list[pl.DataFrame] = []
-    stated: _Settings = defaultdict(lambda: defaultdict(set))
-    with ExitStack() as stack:
-        log = verdicts_out and stack.enter_context(
-            stack.enter_context(atomic(verdicts_out)).open("w")
-        )
+    # Verdicts wait here, since a later row may show that two problems share a text.
+    with TemporaryFile("w+") as waiting:
         report.progress(0, None, {})
-        attempts = _attempts(source, stated, warn)
+        attempts = _Reader(source, results, warn).attempts()
         # A problem's samples may lie anywhere in the file, and a block must be graded whole.
         for chunk in [list(attempts)] if grader.takes_groups else _read_ahead(_chunks(attempts)):
             verdicts = grader.grade([a for _, a in chunk], blocks(key for key, _ in chunk))
@@ -64,110 +64,144 @@ def grade_responses(
             for (key, attempt), verdict in zip(chunk, verdicts, strict=True):
                 graded.append((*key, attempt.stopped, verdict.correct, verdict.status))
                 empty += not attempt.response
-                if log:
-                    row = {"problem_id": key.problem_id} | verdict._asdict()
-                    del row["shaping"]  # only training has it
-                    log.write(json.dumps(row) + "\n")
+                if verdicts_out:
+                    waiting.write(json.dumps([key[:2], _verdict_row(attempt, verdict)]) + "\n")
             so_far = [added_up(*so_far, tally(pl.DataFrame(graded, _GRADED, orient="row")))]
             grader.require_health(finished=False)
             report.progress(done := done + len(chunk), None, {})
-        if not done:
-            raise InputError(f"{source.path} holds no responses.")
         grader.require_health(finished=True)
-        counts = counts_table(_pooled(so_far[0], source, warn))
+        results.counts = [ProblemCounts(**row) for row in so_far[0].iter_rows(named=True)]
+        ids = results.tell_twins_apart()
+        results.pool_sampling_seeds(source.scoring.seeds, source.path)
+        if verdicts_out:
+            waiting.seek(0)
+            rows = map(json.loads, waiting)
+            write_jsonl(verdicts_out, ({"problem_id": ids[*key]} | row for key, row in rows))
     report.progress(done, done, {})
+    counts = counts_table(pl.DataFrame(results.counts, ProblemCounts._fields, orient="row"))
     report_failures(totals(counts), grader.first_error, report)
+    for text in results.notes + results.warnings:
+        warn(text)
     if empty:
         warn(f"{empty:,} responses are empty. They were graded, not left out.")
-    for name, found in stated.items():
-        values = {benchmark: " ".join(sorted(texts)) for benchmark, texts in found.items()}
+    for name in dict.fromkeys(name for _, name in results.settings if name != "grader"):
+        values = {b: " ".join(sorted(of)) for (b, n), of in results.settings.items() if n == name}
         column = pl.col("benchmark").replace_strict(values, default=None)
         counts = counts.with_columns(column.alias(name))
     return counts
 
 
-def _pooled(counts: pl.DataFrame, source: Responses, warn: Warn) -> pl.DataFrame:
-    """Over the values of `seed`, if that only numbers the samples."""
-    rows = counts["benchmark", "problem_id", "seed", "n"].iter_rows()
-    sizes = [((benchmark, problem), seed, n) for benchmark, problem, seed, n in rows]
-    if files.are_training_seeds(sizes, source.scoring, source.path, warn):
-        return counts
-    return added_up(counts.with_columns(seed=pl.lit("")))
+def _verdict_row(attempt: Attempt, verdict: Verdict) -> dict[str, Any]:
+    row = {name: getattr(verdict, name) for name in FIELDS}
+    reason = "stop" if attempt.stopped else "length"
+    return row | {"finish_reason": reason, "response": attempt.response, "gold": attempt.answer}
 
 
-def _attempts(source: Responses, stated: _Settings, warn: Warn) -> Iterator[tuple[Key, Attempt]]:
-    path, scoring = source.path, source.scoring
-    groups = files.tables_in(path, warn) if path.is_dir() else [(files.task_of(path), [path])]
-    problems = _Problems(source, stated, warn)
-    for name, paths in groups:
-        tables = (files.open_table(path, _KNOWN, scoring, warn) for path in paths)
-        last = None
-        for row, text in files.read_samples(tables):
-            if row.again:
-                continue
-            fields = row.record.fields.copy()
-            fields.pop(row.response_column, None)
-            fields.pop("finish_reason", None)
-            if last != (last := (row.problem_id, fields)):  # a problem's samples come together
-                rest = row._replace(record=row.record._replace(fields=fields))
-                key, gold = problems.find(rest, text, name, paths[0])
-            for response, stopped in _responses(row, gold.task):
-                yield key, Attempt(key.problem_id, *gold[:3], response, stopped)
-    problems.golds.finish(warn)
+class _Reader:
+    """Turns rows into attempts, each with its problem as the model saw it."""
 
-
-class _Problems:
-    """Tells which problem a row is of."""
-
-    def __init__(self, source: Responses, stated: _Settings, warn: Warn) -> None:
-        self._source, self._stated, settings = source, stated, source.settings
-        self.golds: ListedGolds | OwnGolds = OwnGolds(settings)
+    def __init__(self, source: Responses, results: Results, warn: Warn) -> None:
+        self._source, self._results, self._warn = source, results, warn
+        self._golds: ListedGolds | OwnGolds = OwnGolds(settings := source.settings)
         if settings.file or settings.source:
-            self.golds = ListedGolds(settings, bool(source.scoring.id_column), warn)
-        self._homes: dict[str, Path] = {}
-        self._texts: dict[tuple[str, str], str] = {}
+            self._golds = ListedGolds(settings, bool(source.scoring.id_column), warn)
+        self._left_out, self._homes = files.LeftOut(), dict[str, Path]()
+        self._seen: dict[tuple[str, str], tuple[str, str, str]] = {}
 
-    def find(self, row: Logged, text: str, guess: str | None, path: Path) -> tuple[Key, Reference]:
+    def attempts(self) -> Iterator[tuple[Key, Attempt]]:
+        path, scoring, warn, kept = self._source.path, self._source.scoring, self._warn, 0
+        groups = files.tables_in(path, warn) if path.is_dir() else [(files.task_of(path), [path])]
+        for name, paths in groups:
+            tables = (files.open_table(p, _KNOWN, scoring, warn, self._left_out) for p in paths)
+            last = None
+            for row, text in files.read_samples(tables, self._left_out):
+                if row.again:
+                    continue
+                own = (row.response_column, "finish_reason")
+                fields = {key: v for key, v in row.record.fields.items() if key not in own}
+                try:
+                    if last != (row.problem_id, fields):  # a problem's samples come together
+                        rest = row._replace(record=row.record._replace(fields=fields))
+                        key, asked = self._problem(rest, text, name, paths[0])
+                        last = row.problem_id, fields
+                except files.BadRow as error:
+                    self._left_out.add(error)
+                    continue
+                for response, reason in self._replies(row, asked):
+                    kept += 1
+                    yield key, asked.answered(str(response), reason != "length")
+        self._left_out.finish(kept, warn)
+        if not kept:
+            raise InputError(f"{path} holds no responses.")
+        self._golds.finish(warn)
+
+    def _problem(
+        self, row: Logged, text: str, guess: str | None, path: Path
+    ) -> tuple[Key, Attempt]:
         record, source = row.record, self._source
         # Beside `problem_id`, a column such as `data_source` may name a puzzle's family.
         logged = None if record.has("problem_id") else row.benchmark
         benchmark = record.text("benchmark") or source.benchmark or logged or guess or "responses"
         if (home := self._homes.setdefault(benchmark, path)) != path:
             raise InputError(f"{home} and {path} both hold {benchmark}. Name one.")
+        self._results.note_settings(benchmark, row.settings)
+        found = self._golds.find(row)
         # A row number means nothing outside its file, and one problem may stand in several rows.
-        by_text = bool(text) and row.row_number
-        problem = text if by_text else row.problem_id
-        first = self._texts.setdefault((benchmark, problem), text)
-        if first != text and not source.scoring.id_column:
+        by_text = bool(text) and (row.row_number or not row.problem_id)
+        name = text if by_text else row.problem_id
+        if not by_text and not lacks_gold(found.task, found.gold.answer):
+            self._require_one_problem(row, (benchmark, name), (text, found.mark, found.gold.answer))
+        hashed = found.text_hash or text * by_text
+        problem = name + (MARK + found.mark) * by_text
+        key = Key(benchmark, problem, record.text("seed"), hashed and hashed + MARK + found.mark)
+        gold, seen = as_shown(found, row), row.prompt or found.prompt
+        # A prompt of one text may begin with worked examples.
+        question = row.question or (question_of(seen) if len(seen) > 1 else row.text)
+        return key, Attempt(
+            name,
+            found.task,
+            gold.answer,
+            json.dumps(gold.metadata),
+            response="",
+            question=question or question_of(seen),
+            thinking=UNOPENED.after(seen or [{"role": "user", "content": row.text}]),
+        )
+
+    def _require_one_problem(
+        self, row: Logged, name: tuple[str, str], problem: tuple[str, str, str]
+    ) -> None:
+        """`problem` is the hash of its text, the mark of its gold, and the gold."""
+        text, mark, answer = self._seen.setdefault(name, problem)
+        if text != problem[0] and not self._source.scoring.id_column:
             raise InputError(
-                f"{record.place}: two problems have the id {problem}. If they are one problem, "
+                f"{row.record.place}: two problems have the id {name[1]}. If they are one problem, "
                 "name the ids' column with --id-column."
             )
-        for name, value in row.settings.items():
-            if name != "grader" and (value := files.setting_text(value)):
-                self._stated[name][benchmark].add(value)
-        gold = self.golds.find(row, benchmark, problem)
-        return Key(benchmark, problem, record.text("seed"), gold.text_hash or text * by_text), gold
-
-
-def _responses(row: Logged, task: str) -> Iterator[tuple[str, bool]]:
-    """Each with whether it ended of itself."""
-    record, responses = row.record, row.responses
-    if responses is None and row.gold is None:
-        record.require(RESPONSES, "Name the right one with --response-column.")
-    if record.delimiter and TASKS[task].latex and isinstance(unpacked(responses), list):
-        responses = unpacked(responses)
-    responses = responses if isinstance(responses, list) and responses else [responses]
-    reasons = row.reasons if isinstance(row.reasons, list) else [row.reasons] * len(responses)
-    if len(reasons) != len(responses):
-        raise InputError(f"{record.place}: response and finish_reason differ in length.")
-    for response, reason in zip(responses, map(files.finish_reason, reasons), strict=True):
-        if not isinstance(response, str | int | float) or reason in _FAILED:
+        if mark != problem[1]:
             raise InputError(
-                f"{record.place}: a response is missing or is not text. A missing sample is "
-                "not a wrong one: remove it, or generate it again."
+                f"{row.record.place}: problem {name[1]} has the answer {problem[2]!r}, but earlier "
+                f"{answer!r}."
             )
-        yield str(response), reason != "length"
+
+    def _replies(self, row: Logged, asked: Attempt) -> Iterator[Reply]:
+        """Those of the row's responses that can be graded."""
+        record, replies = row.record, row.replies
+        if not row.response_column and not row.gold and replies[0][0] is None:
+            record.require(RESPONSES, "Name the right one with --response-column.")
+        if lacks_gold(asked.task, asked.answer):
+            error = files.BadRow(f"{record.place}: problem {asked.problem_id} has an empty gold.")
+            self._left_out.add(error, missing=False)
+            return
+        if record.delimiter and TASKS[asked.task].latex and len(replies) == 1:
+            cell, reason = replies[0]
+            replies = (
+                replies_in(unpacked(cell), reason) if isinstance(unpacked(cell), list) else replies
+            )
+        for response, reason in replies:
+            if isinstance(response, str | int | float) and reason not in _FAILED:
+                yield response, reason
+            else:
+                self._left_out.add(files.BadRow(f"{record.place}: a response is missing."))
 
 
 def _read_ahead(chunks: Iterator[_Chunk]) -> Iterator[_Chunk]:

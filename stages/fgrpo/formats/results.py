@@ -1,36 +1,46 @@
 """A run's results, from a counts table, from another tool's log, or from a folder of them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from fgrpo.errors import InputError
-from fgrpo.formats.counts import COLUMNS, COUNTED, ProblemCounts, checked_counts
+from fgrpo.formats.counts import COLUMNS, ProblemCounts, checked_counts
 from fgrpo.formats.record import Record
 from fgrpo.formats.samples import files
-from fgrpo.formats.samples.layouts import IDS, ROW_NUMBERS, SETTINGS, TEXTS, Logged, listed
-from fgrpo.formats.samples.scores import VERDICTS, Scoring, choose_metric, correct_of, from_metric
+from fgrpo.formats.samples.layouts import IDS, ROW_NUMBERS, SETTINGS, TEXTS, Logged, nested_samples
+from fgrpo.formats.samples.messages import listed
+from fgrpo.formats.samples.scores import (
+    VERDICTS,
+    Scoring,
+    Skip,
+    choose_metric,
+    correct_of,
+    from_metric,
+)
 
 _KNOWN = (*COLUMNS, *IDS, *ROW_NUMBERS, *TEXTS, *VERDICTS)
 _EXCERPT = 80
+MARK = "\0"
+"""While a file is read, this joins a text's hash to the `gold_mark` of its problem."""
 
 
 @dataclass
 class Results:
     counts: list[ProblemCounts] = field(default_factory=list)
     named: bool = True
-    """False where the benchmark's name is a guess."""
+    """Whether the file names its benchmark, so that the name is no guess."""
     row_numbers: bool = False
     start_model: bool = False
-    """It has no training seed, which differs from having one."""
+    """Whether this is a start model, which has no training seed and needs none."""
     settings: dict[tuple[str, str], set[str]] = field(default_factory=lambda: defaultdict(set))
     """How it was sampled and graded, by benchmark and setting, as far as is known."""
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    """Reasons to doubt the numbers."""
+    """What a reader of the scores must know."""
     averaged: bool = True
     """False where benchmarks share their samples, so that an average would count them twice."""
 
@@ -42,6 +52,49 @@ class Results:
         for name, value in stated.items():
             if text := files.setting_text(value):
                 self.settings[benchmark, name].add(text)
+
+    def tell_twins_apart(self) -> dict[tuple[str, str], str]:
+        """Keeps a gold's mark only where one text has several. Gives the new names by the old."""
+        names = {(c.benchmark, n) for c in self.counts for n in (c.problem_id, c.text_hash)}
+        marks = defaultdict[tuple[str, str], set[str]](set)
+        for benchmark, name in names:
+            text, _, mark = name.partition(MARK)
+            marks[benchmark, text] |= {mark} - {""}
+        new = {}
+        for benchmark, name in names:
+            text = name.partition(MARK)[0]
+            new[benchmark, name] = (
+                name.replace(MARK, "-") if len(marks[benchmark, text]) > 1 else text
+            )
+        self.counts = _added_up(
+            c._replace(
+                problem_id=new[c.benchmark, c.problem_id], text_hash=new[c.benchmark, c.text_hash]
+            )
+            for c in self.counts
+        )
+        if any(len(found) > 1 for found in marks.values()):
+            self.notes.append("rows with one text and different golds are different problems.")
+        return new
+
+    def pool_sampling_seeds(self, seeds: str | None, source: Path) -> None:
+        """Adds the samples up over `seed`, where that column only numbers them."""
+        problems = {(c.benchmark, c.problem_id, c.text_hash) for c in self.counts}
+        values = {count.seed for count in self.counts}
+        if not seeds and len(values) > 1:
+            complete = len(self.counts) == len(problems) * len(values)
+            training = complete and all(count.n > 1 for count in self.counts)
+            seeds, other = ("training", "sampling") if training else ("sampling", "training")
+            self.warnings.append(
+                f"{source}: the {len(values):,} values of `seed` are taken for {seeds} seeds"
+                f"{'' if training else ', and their samples are pooled'}. If they are not, give "
+                f"--seeds {other}."
+            )
+        if seeds == "sampling":
+            if any(count.stop_after_correct for count in self.counts):
+                raise InputError(
+                    f"{source}: samples that stopped early cannot be pooled over seeds."
+                )
+            self.counts = _added_up(count._replace(seed="") for count in self.counts)
 
     def extend(self, other: "Results") -> None:
         self.counts += other.counts
@@ -93,32 +146,28 @@ def _read_folder(folder: Path, scoring: Scoring) -> Results:
 
 def _read(paths: Sequence[Path], scoring: Scoring, name: str | None = None) -> Results:
     """A counts table, or the files of one benchmark's samples."""
-    results, path = Results(), paths[0]
+    results, path, left_out = Results(), paths[0], files.LeftOut()
     warn = results.warnings.append
-    tables = (files.open_table(path, _KNOWN, scoring, warn) for path in paths)
+    tables = (files.open_table(path, _KNOWN, scoring, warn, left_out) for path in paths)
     first = (table := next(tables)).first
-    if first.has("n") and (first.has("correct") or not any(map(first.has, VERDICTS))):
+    counted = first.has("n") and (first.has("correct") or not any(map(first.has, VERDICTS)))
+    if counted and not nested_samples(first):
         results.counts = checked_counts(_noting_settings(table.records, results))
+        left_out.finish(len(results.counts), warn)
         several = len({count.seed for count in results.counts}) > 1
         if several and not scoring.seeds and any(count.n > 1 for count in results.counts):
             results.notes.append(f"{path}: in a counts table, `seed` is the training seed.")
             return results
     else:
-        rows = files.read_samples(chain([table], tables))
-        metric = _tally(rows, scoring, name or files.task_of(path) or "results", results)
+        rows = files.read_samples(chain([table], tables), left_out)
+        guess = name or files.task_of(path) or "results"
+        results.counts = _added_up(_counted(rows, scoring, guess, results, left_out.add))
+        left_out.finish(sum(count.n for count in results.counts), warn)
         if not results.counts:
             raise InputError(f"{path} has no row for {scoring.metric or 'any sample'}.")
-        if metric not in ("correct", "passed") and not scoring.metric:
-            note = f"verdicts are read from `{metric}`; --metric chooses another."
-            results.notes.append(f"{path}: {note}")
-    sizes = [((c.benchmark, c.problem_id, c.text_hash), c.seed, c.n) for c in results.counts]
-    if not files.are_training_seeds(sizes, scoring, path, warn):
-        pooled: dict[tuple[str, ...], ProblemCounts] = {}
-        for count in results.counts:
-            if count.stop_after_correct:
-                raise InputError(f"{path}: samples that stopped early cannot be pooled over seeds.")
-            _add(pooled, count._replace(seed=""))
-        results.counts = list(pooled.values())
+        results.tell_twins_apart()
+        results.notes = [f"{path}: {note}" for note in results.notes]
+    results.pool_sampling_seeds(scoring.seeds, path)
     return results
 
 
@@ -129,35 +178,35 @@ def _noting_settings(records: Iterator[Record], results: Results) -> Iterator[Re
         yield record
 
 
-def _tally(
-    rows: Iterator[tuple[Logged, str]], scoring: Scoring, guess: str, results: Results
-) -> str:
-    """Fills in `results`, and gives the metric's name."""
-    counts: dict[tuple[str, ...], ProblemCounts] = {}
+def _counted(
+    rows: Iterator[tuple[Logged, str]], scoring: Scoring, guess: str, results: Results, skip: Skip
+) -> Iterator[ProblemCounts]:
+    """Each row's counts by its own verdicts. What else the rows say goes into `results`."""
     metric = label = ""
     for row, text_hash in rows:
         record, benchmark = row.record, guess if row.benchmark is None else row.benchmark
         if not benchmark:
-            raise InputError(f"{record.place}: the row does not say which benchmark it is of.")
+            skip(InputError(f"{record.place}: the row does not say which benchmark it is of."))
+            continue
         if not metric:
             metric = _metric(row, scoring)
             label = f"{metric},{row.filter}" if row.filter else metric
             results.named, results.row_numbers = row.benchmark is not None, row.row_number
-        what, settings = f"{record.place}: '{metric}'", row.settings
+            if label not in ("correct", "passed") and not scoring.metric:
+                results.notes.append(f"verdicts are read from `{label}`; --metric chooses another.")
+        how, settings = (f"{record.place}: '{metric}'", scoring.threshold, skip), row.settings
         if row.metrics is None:
-            n, correct = correct_of(record.get(metric), what, scoring.threshold)
+            n, correct = correct_of(record.get(metric), *how)
         else:
-            n, correct = from_metric(
-                metric, row.metrics.get(metric), row.size, what, scoring.threshold
-            )
+            n, correct = from_metric(metric, row.metrics.get(metric), row.size, *how)
             settings = {**settings, "grader": label.partition(":")[0]}
         results.note_settings(benchmark, settings)
         results.averaged &= not row.again
         excerpt = " ".join(row.text[: 10 * _EXCERPT].split())[:_EXCERPT]
         key = (benchmark, row.problem_id, record.text("seed"))
-        _add(counts, ProblemCounts(*key, n, correct, text_hash, excerpt, *_failures(row, n)))
-    results.counts = list(counts.values())
-    return label
+        marked = text_hash and text_hash + MARK + row.stated_mark
+        if n:
+            yield ProblemCounts(*key, n, correct, marked, excerpt, *_failures(row, n))
 
 
 def _metric(row: Logged, scoring: Scoring) -> str:
@@ -171,14 +220,16 @@ def _metric(row: Logged, scoring: Scoring) -> str:
 
 def _failures(row: Logged, n: int) -> tuple[int, int, int]:
     """How many were cut off, timed out and failed, as far as the tool says."""
-    reasons = row.reasons if isinstance(row.reasons, list) else [row.reasons] * n
-    cut_off = sum(files.finish_reason(reason) == "length" for reason in reasons)
+    cut = sum(reason == "length" for _, reason in row.replies)
+    cut_off = cut * n if len(row.replies) == 1 else cut
     states = listed(row.record.get("status")) + listed(row.record.get("result"))
     timeouts = sum(state in ("timeout", "timed out") for state in states)
     return min(n, cut_off), min(n, timeouts), min(n, states.count("error"))
 
 
-def _add(counts: dict[tuple[str, ...], ProblemCounts], new: ProblemCounts) -> None:
-    if old := counts.get(key := (*new[:3], new.text_hash)):
-        new = old._replace(**{name: getattr(old, name) + getattr(new, name) for name in COUNTED})
-    counts[key] = new
+def _added_up(counts: Iterable[ProblemCounts]) -> list[ProblemCounts]:
+    totals: dict[tuple[str, ...], ProblemCounts] = {}
+    for count in counts:
+        key = (*count[:3], count.text_hash)
+        totals[key] = totals[key].plus(count) if key in totals else count
+    return list(totals.values())

@@ -42,6 +42,8 @@ class Reading(NamedTuple):
     encoding: str | None
     warn: Warn
     sheet: str | None
+    leave_out: Callable[[InputError], None] | None
+    """Takes the error of a line that is not a JSON object, which is otherwise raised."""
 
 
 def warner(report: Reporter) -> Warn:

@@ -64,7 +64,7 @@ def read_gold(record: Record, settings: ProblemSettings) -> tuple[str, Gold]:
         and not settings.answer_column
     ):
         return record.text("task"), Gold(record.text("answer"), plain(record.mapping("metadata")))
-    task = settings.task or detect_task(record)
+    task = settings.task or detect_task(record, settings.answer_column)
     return task, TASKS[task].read_gold(record, settings)
 
 
@@ -73,6 +73,8 @@ def read_row(source: Record, settings: ProblemSettings) -> Row:
     if _is_conversation(source, settings):
         record, lost_turn = _split(source, settings)
         settings = settings.model_copy(update={"problem_column": "prompt"})
+    elif record.has(columns.GYM_PROMPT) and not columns.has_prompt(record, settings):
+        settings = settings.model_copy(update={"problem_column": columns.GYM_PROMPT})
     elif prepared:
         own = {"chat": settings.chat and record.get("chat") is not False}
         stop = settings.stop or unpacked(record.get("stop"))

@@ -7,7 +7,7 @@ from typing import Any
 
 from fgrpo.config.data import ProblemSettings
 from fgrpo.errors import InputError
-from fgrpo.formats.problems import Chat, text_hash
+from fgrpo.formats.problems import Chat, question_of, text_hash
 from fgrpo.formats.record import Record, as_text, unpacked
 from fgrpo.tasks import columns
 from fgrpo.tasks.choice_finding import find_letter
@@ -23,6 +23,31 @@ _MARK = r"\(?{} ?(?:\)|[.:](?![a-zA-Z]\.))\s*"
 
 def has_options(record: Record) -> bool:
     return bool(_wrong_answers(record) or _listed(record))
+
+
+def is_shuffled(record: Record) -> bool:
+    """Whether the row gives its options in no order, as GPQA does, so that they get ours."""
+    return bool(_wrong_answers(record))
+
+
+def listed_options(record: Record) -> list[str]:
+    return list(_listed(record).values())
+
+
+def letter_in(gold: object) -> str:
+    """The letter of a gold such as `B` or `(B)`. Empty for any other gold."""
+    found = re.fullmatch(r"([A-J])|\(([A-J])\)", gold.strip()) if isinstance(gold, str) else None
+    return found[1] or found[2] if found else ""
+
+
+def options_in(prompt: str) -> list[str]:
+    """The last options that a prompt lists a line each. Earlier ones may be a worked example's."""
+    found, run = list[str](), list[str]()
+    for letter, text in re.findall(r"^[ \t]*\(?([A-Z])[).:][ \t]+(.+)", prompt, re.MULTILINE):
+        if letter in ("A", ascii_uppercase[len(run) : len(run) + 1]):
+            run = [text.strip()] if letter == "A" else [*run, text.strip()]
+            found = run if len(run) > 1 else found
+    return found
 
 
 def _wrong_answers(record: Record) -> list[str]:
@@ -47,6 +72,9 @@ def _labelled(value: Any, what: str) -> dict[str, str]:
         return _in_text(value)
     if isinstance(value, list) and all(isinstance(x, dict) and "label" in x for x in value):
         value = {option["label"]: option.get("text") for option in value}
+    elif isinstance(value, list) and all(isinstance(x, dict) for x in value):  # as in NeMo Gym
+        pairs = [item for option in value for item in option.items() if item[1] is not None]
+        value = dict(pairs) if len(dict(pairs)) == len(pairs) == len(value) else value
     if isinstance(value, dict):
         if all(isinstance(value.get(key), list) for key in ("label", "text")):  # as in ARC
             value = dict(zip(value["label"], value["text"], strict=False))
@@ -78,7 +106,7 @@ def _in_text(text: str) -> dict[str, str]:
 
 def _options(record: Record, settings: ProblemSettings) -> list[str]:
     """GPQA's are shuffled by a hash of the question, the same on every run and machine."""
-    options = list(_listed(record).values())
+    options = listed_options(record)
     if wrong := _wrong_answers(record):
         record.require([_RIGHT])
         question = "\n".join(m["content"] for m in columns.read_prompt(record, settings))
@@ -92,10 +120,14 @@ def _options(record: Record, settings: ProblemSettings) -> list[str]:
 def _read_prompt(record: Record, settings: ProblemSettings) -> Chat:
     chat, options = columns.read_prompt(record, settings), _options(record, settings)
     shown = set(columns.template_columns(settings)) & {*_LISTS, "c", "option_c"}
-    if not options or shown:
+    if not options or shown or (settings.problem_column == columns.GYM_PROMPT and _shows(chat)):
         return chat
     listed = "\n".join(f"({a}) {text}" for a, text in zip(ascii_uppercase, options, strict=False))
     return columns.appended(chat, f"{listed}\n\n{_INSTRUCTION}")
+
+
+def _shows(chat: Chat) -> bool:
+    return bool(options_in(question_of(chat)))
 
 
 def _read_gold(record: Record, settings: ProblemSettings) -> Gold:

@@ -16,6 +16,8 @@ PROBLEM_COLUMNS = ("problem", "question", "prompt")
 PREAMBLES = ("passage", "body")
 """Columns that go before `question`."""
 MESSAGES = "messages"
+GYM_PROMPT = "responses_create_params.input"
+"""Where NeMo Gym's rows hold their messages."""
 VERL_GOLD = "reward_model.ground_truth"
 ANSWER_COLUMNS = (
     *("answer", "final_answer", "correct_answer", "expected_answer"),

@@ -26,10 +26,12 @@ _OWN_COLUMNS = (column for task in TASKS.values() for column in task.columns)
 KNOWN_COLUMNS = (*PROBLEM_COLUMNS, *ANSWER_COLUMNS, SOLUTION, *_OWN_COLUMNS, "problem_id")
 
 
-def detect_task(record: Record) -> str:
+def detect_task(record: Record, answer_column: str | None = None) -> str:
     if isinstance(named := record.get("task"), str) and named in TASKS:
         return named
-    return next((name for name, task in TASKS.items() if task.recognises(record)), "math")
+    golds = map(record.get, [answer_column] if answer_column else ANSWER_COLUMNS)
+    other = "choice" if any(map(choice.letter_in, golds)) else "math"
+    return next((name for name, task in TASKS.items() if task.recognises(record)), other)
 
 
 def grader_version(task: str | None) -> int:

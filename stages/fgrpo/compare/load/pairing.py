@@ -174,7 +174,7 @@ def _require_one_text(keys: Collection[str], labelled: Mapping[str, _Problems]) 
     first: dict[str, tuple[str, str]] = {}
     for label, problems in labelled.items():
         for key in keys:
-            text = problems[key].text_hash
+            text = problems[key].text_hash.partition("-")[0]  # without the mark of its gold
             if text and first.setdefault(key, (label, text))[1] != text:
                 raise InputError(
                     f"Problem {key} has one text in {first[key][0]} and another in {label}. "

@@ -1,24 +1,30 @@
 """How each evaluation tool logs its samples. A tool is one function and one entry in a table."""
 
-import json
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fgrpo.errors import InputError
-from fgrpo.formats.record import Record, as_text, column_key, make_record, unpacked
-from fgrpo.formats.samples.scores import Scoring
+from fgrpo.formats.record import Record, column_key, make_record, unpacked
+from fgrpo.formats.samples.messages import (
+    RESPONSES,
+    Reply,
+    asked_in,
+    is_one_reply,
+    listed,
+    messages_in,
+    replies_in,
+)
+from fgrpo.formats.samples.scores import VERDICTS, Scoring
 from fgrpo.formats.text import Warn
 
 IDS = ("problem_id", "unique_id", "question_id", "task_id", "id")
 ROW_NUMBERS = ("idx", "index", "doc_id")
-TEXTS = ("problem", "question", "prompt", "input", "query")
-RESPONSES = ("response", "responses", "generation", "output", "completion", "code")
+_PROMPTS = ("prompt", "input", "query", "responses_create_params.input")  # the last is NeMo Gym's
+TEXTS = ("problem", "question", *_PROMPTS)
 BENCHMARKS = ("benchmark", "data_source", "dataset")
 SETTINGS = ("temperature", "top_p", "top_k", "max_new_tokens", "dtype", "sampler", "grader")
-# verl decodes the chat template too, less its special tokens. Llama's holds the day's date.
-_CHAT = re.compile(r"(?:system\n.*?)?user\n(.*)assistant\s*(?:</?think>\s*)*", re.DOTALL)
+_LISTS = ("samples", "rollouts", "attempts", *RESPONSES)
 _OLD_LM_EVAL_METRICS = ("exact_match", "acc", "acc_norm", "prompt_level_strict_acc", "pass@1")
 _INSPECT_VERDICTS = {"C": 1, "P": 0.5, "I": 0, "N": 0}
 
@@ -29,81 +35,106 @@ class SampleFile(NamedTuple):
     path: Path
     first: Record
     records: Iterator[Record]
-    """All of them, `first` too."""
+    """Every record, from `first` on."""
     scoring: Scoring
     warn: Warn
+    leave_out: Callable[[InputError], None]
 
 
 class Logged(NamedTuple):
-    """One or more samples of a problem."""
+    """One or more samples of a problem, whichever tool logged them."""
 
     record: Record
-    """For the columns that any layout may have, such as `seed`, `sample` and `model`."""
+    """The row, for the columns that any layout may have, such as `seed`, `sample` and `model`."""
     problem_id: str
     text: str
+    """What tells the problem from others where it has no id."""
+    question: str = ""
+    """The question alone, where `text` holds more."""
+    prompt: list[dict[str, str]] = []  # noqa: RUF012
+    """The messages that the model saw, as far as the tool logs them."""
     row_number: bool = False
-    """The id tells only where the problem stood in its file."""
+    """Whether the id tells only where the problem stood in its file."""
     benchmark: str | None = None
-    responses: Any = None
+    replies: Sequence[Reply] = ()
     response_column: str = ""
-    reasons: Any = None
-    """Why the responses ended: one reason, or one for each."""
-    gold: Mapping[str, Any] | None = None
-    """The columns that a task reads its gold from, where they are not the record's."""
+    gold: Record | None = None
+    """The columns that a task reads its gold from, where they are not the row's."""
+    stated_mark: str = ""
+    """The `gold_mark` of the gold as the row states it."""
     metrics: Mapping[str, Any] | None = None
-    """Scores by name, where the tool names them. Otherwise they are columns of the record."""
+    """Scores by name, where the tool names them. Otherwise they are columns of the row."""
     size: int = 1
-    """How many samples a metric that is a mean is over."""
+    """The number of samples behind a metric that is a mean."""
     filter: str = ""
-    """lm-eval's, which is part of a metric's name."""
+    """lm-eval's filter, which is part of a metric's name."""
     settings: Mapping[str, Any] = {}
     again: bool = False
-    """Samples that were given before, now under stricter tests."""
+    """Whether these samples were given before, and now come under stricter tests."""
 
 
 def read_plain(file: SampleFile) -> Iterator[Logged]:
-    """A row a sample, as verl, NeMo-Skills and human-eval write; or lists, as Qwen2.5-Math does."""
-    first, named_id, named = file.first, file.scoring.id_column, file.scoring.response_column
+    """A row a sample, as verl, NeMo and human-eval write; or lists, as Qwen2.5-Math does."""
+    named_id, named = file.scoring.id_column, file.scoring.response_column
+    nested = nested_samples(file.first)
+    first = _unnested(file.first, nested, file.scoring) if nested else file.first
     advice = "`fgrpo eval` takes its name as --id-column."
     first.require([named_id] if named_id else (*IDS, *ROW_NUMBERS, *TEXTS), advice)
     key = named_id or first.first_of((*IDS, *ROW_NUMBERS))
-    response = first.require([named])[0] if named else first.first_of(RESPONSES)
-    asked, benchmark = first.first_of(TEXTS), first.first_of(BENCHMARKS)
-    column = column_key(response or "")
+    response = first.require([named])[0] if named else nested or first.first_of(RESPONSES)
+    asked, shown, benchmark = map(first.first_of, (TEXTS, _PROMPTS, BENCHMARKS))
     stated = list(filter(first.has, SETTINGS))
     for record in file.records:
-        if key == "problem_id" and key not in record.fields:
-            record.require([key], "So the row does not say which problem it belongs to.")
-        text = asked_in(record.get(asked), record.place) if asked else ""
-        if asked == "input" and (chat := _CHAT.fullmatch(text)):
-            text = chat[1]
+        record, place = _unnested(record, nested, file.scoring) if nested else record, record.place
         yield Logged(
             record,
             record.text(key) if key else "",
-            text,
+            asked_in(record.get(asked), place, asked == "input") if asked else "",
+            prompt=messages_in(record.get(shown), place, shown == "input") if shown else [],
             row_number=not named_id and key not in IDS,
             benchmark=record.text(benchmark) if benchmark else None,
-            responses=record.get(response) if response else None,
-            response_column=column,
-            reasons=record.get("finish_reason"),
+            replies=_replies(record, response),
+            response_column=column_key(response or ""),
             settings={name: record.get(name) for name in stated},
         )
 
 
-def asked_in(value: Any, place: str) -> str:
-    """The text of a problem, which may be chat messages. The system prompt is no part of it."""
-    value = unpacked(value)
-    if isinstance(value, list) and all(isinstance(m, dict) and "content" in m for m in value):
-        return "\n".join(asked_in(m["content"], place) for m in value if m.get("role") != "system")
-    if isinstance(value, list) and all(isinstance(p, dict) and "text" in p for p in value):
-        return "".join(str(part["text"]) for part in value)
-    if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    return as_text(value, f"{place}: the problem")
+def nested_samples(record: Record) -> str | None:
+    """The column that lists a problem's samples as objects, if there is one."""
+    flat = record.first_of((*RESPONSES, *VERDICTS))
+    for name, value in record.fields.items():
+        # In a cell of the column `response`, a list of objects is the model's own text.
+        items = unpacked(value) if record.delimiter and name.endswith("s") else value
+        if isinstance(items, list) and _objects(items) and not is_one_reply(items):
+            keys = set(map(column_key, _objects(items)[0]))
+            if name in _LISTS or (not flat and not keys.isdisjoint((*VERDICTS, "response"))):
+                return name
+    return None
 
 
-def listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+def _unnested(record: Record, column: str, scoring: Scoring) -> Record:
+    """The row with its samples' verdicts as lists, in place of any summary of them."""
+    items = listed(unpacked(record.get(column)) if record.delimiter else record.get(column))
+    samples = [make_record(record.place, item.items()) for item in _objects(items)]
+    wanted = filter(None, (*VERDICTS, scoring.metric, scoring.response_column, "status", "result"))
+    lists = {
+        column_key(name): [sample.get(name) for sample in samples]
+        for name in wanted
+        if any(sample.has(name) for sample in samples)
+    }
+    replaced = VERDICTS if lists.keys() & VERDICTS else ()
+    own = {name: value for name, value in record.fields.items() if name not in replaced}
+    return record._replace(fields=own | {column: items} | lists)
+
+
+def _replies(record: Record, column: str | None) -> list[Reply]:
+    responses, reasons = record.get(column) if column else None, record.get("finish_reason")
+    if not isinstance(reasons, list):
+        return replies_in(responses, reasons)
+    responses = listed(responses) if column else [None] * len(reasons)
+    if len(reasons) != len(responses):
+        raise InputError(f"{record.place}: response and finish_reason differ in length.")
+    return [reply for pair in zip(responses, reasons, strict=True) for reply in replies_in(*pair)]
 
 
 def read_logged(file: SampleFile) -> Iterator[Logged]:
@@ -121,15 +152,20 @@ def _lm_eval(file: SampleFile) -> Iterator[Logged]:
     for record in file.records:
         if record.text("filter") != chosen:
             continue
-        doc, options = record.mapping("doc"), record.mapping("arguments.gen_args_0.arg_1")
-        asked = next((doc[name] for name in TEXTS if doc.get(name)), doc or None)
+        doc, place = make_record(record.place, record.mapping("doc").items()), record.place
+        options = record.mapping("arguments.gen_args_0.arg_1")
+        asked = next(filter(None, map(doc.get, TEXTS)), record.mapping("doc") or None)
+        # Beside GPQA's `Correct Answer`, the choices are one run's shuffle.
+        choices = None if doc.has("correct_answer") else doc.get("choices")
         yield Logged(
             record,
             record.text("doc_id"),
-            asked_in(asked, record.place) + asked_in(doc.get("choices"), record.place),
+            (question := asked_in(asked, place)) + asked_in(choices, place),
+            question,
+            messages_in(_first(listed(record.get("arguments.gen_args_0.arg_0"))), place),
             row_number=True,
-            responses=_first(record.get("resps")),
-            gold=doc | {"target": record.get("target")},
+            replies=replies_in(_first(record.get("resps"))),
+            gold=doc._replace(fields=doc.fields | {"target": record.get("target")}),
             metrics={name: record.get(name) for name in names},
             size=_length(_first(record.get("filtered_resps") or record.get("resps"))),
             filter="" if chosen == "none" else chosen,
@@ -153,9 +189,12 @@ def _lighteval(file: SampleFile) -> Iterator[Logged]:
             record,
             record.text("doc.id"),
             record.text("doc.query" if new else "example"),
+            prompt=messages_in(
+                record.get("model_response.input" if new else "full_prompt"), record.place
+            ),
             row_number=True,
-            responses=texts,
-            gold={"target": gold},
+            replies=replies_in(texts),
+            gold=Record(record.place, {"target": gold}),
             metrics=record.mapping("metric" if new else "metrics"),
             size=_length(texts),
             settings={"max_new_tokens": record.get("doc.generation_size")},
@@ -175,15 +214,16 @@ def _inspect(file: SampleFile) -> Iterator[Logged]:
             if record.get("error"):
                 failed += 1
                 continue
-            choice = _first(_objects(record.get("output.choices"))) or {}
+            choice = _first(_objects(record.get("output.choices"))) or {"text": ""}
+            question = asked_in(record.get("input"), place)
             yield Logged(
                 record,
                 record.text("id"),
-                asked_in(record.get("input"), place) + asked_in(record.get("choices"), place),
+                question + asked_in(record.get("choices"), place),
+                question,
                 benchmark=log.text("eval.task").rpartition("/")[2],
-                responses=_reply(choice),
-                reasons=choice.get("stop_reason"),
-                gold={"choices": record.get("choices"), "target": record.get("target")},
+                replies=replies_in(choice),
+                gold=Record(place, {name: record.get(name) for name in ("choices", "target")}),
                 metrics=_inspect_scores(record.mapping("scores")),
                 settings=_sampling(options, "max_tokens"),
             )
@@ -218,7 +258,7 @@ def _evalplus(file: SampleFile) -> Iterator[Logged]:
                         task,
                         "",
                         benchmark=task.partition("/")[0] + "+" * (metric == "plus"),
-                        responses=record.get("solution"),
+                        replies=replies_in(record.get("solution")),
                         metrics={wanted or "passed": status == "pass"},
                         again=metric == "plus" and not wanted,
                     )
@@ -229,19 +269,10 @@ def _openai_batch(file: SampleFile) -> Iterator[Logged]:
     for record in file.records:
         body = record.mapping("response.body")
         if record.get("error") or body.get("error") or not body:
-            raise InputError(
-                f"{record.place}: the request failed. A missing sample is not a wrong one: "
-                "remove the row, or send it again."
-            )
-        choices = _objects(body.get("choices"))
-        texts, reasons = list(map(_reply, choices)), [c.get("finish_reason") for c in choices]
-        if "output" in body:
-            said = [item for item in _objects(body["output"]) if item.get("type") == "message"]
-            texts = ["".join(_reply({"message": message}) for message in said)]
-            reasons = [record.get("response.body.incomplete_details.reason")]
-        fields = record.fields | {"model": body.get("model")}
-        row = Logged(record._replace(fields=fields), record.text("custom_id"), "")
-        yield row._replace(responses=texts, reasons=reasons or None)
+            file.leave_out(InputError(f"{record.place}: the request failed."))
+            continue
+        row = record._replace(fields=record.fields | {"model": body.get("model")})
+        yield Logged(row, record.text("custom_id"), "", replies=replies_in(body))
 
 
 _LAYOUTS: list[tuple[Sequence[str], Callable[[SampleFile], Iterator[Logged]]]] = [
@@ -254,15 +285,6 @@ _LAYOUTS: list[tuple[Sequence[str], Callable[[SampleFile], Iterator[Logged]]]] =
     (("custom_id", "response.body"), _openai_batch),
     (("custom_id", "response", "error", "id"), _openai_batch),
 ]
-
-
-def _reply(choice: dict[str, Any]) -> str:
-    """A model that was cut off while thinking has no content. Thinking is a part with no text."""
-    message = choice.get("message")
-    content = message.get("content") if isinstance(message, dict) else choice.get("text")
-    if isinstance(content, list):
-        return "".join(str(part.get("text") or "") for part in _objects(content))
-    return str(content or "")
 
 
 def _sampling(options: dict[str, Any], limit: str) -> dict[str, Any]:

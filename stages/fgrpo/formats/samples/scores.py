@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,9 @@ _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _MEAN = re.compile(r"(?<!g-)pass(@|_at_)(1(?!\d)|k:(.*&)?k=1(?!\d))|avg@|mean@", re.IGNORECASE)
 _SIZE = re.compile(r"(\d{1,6})_samples|[:&]n=(\d{1,6})|(?:avg|mean)@(\d{1,6})")
 _POOLED = re.compile(r"(pass|maj|best|cons)(@|_at_)", re.IGNORECASE)
+
+Skip = Callable[[InputError], None]
+"""Takes the reason for leaving out a sample that has no verdict."""
 
 
 @dataclass(frozen=True)
@@ -38,13 +41,12 @@ class Scoring:
             raise InputError(f"--seeds takes training or sampling, not {self.seeds!r}.")
 
 
-def correct_of(value: Any, what: str, threshold: float | None) -> tuple[int, int]:
+def correct_of(value: Any, what: str, threshold: float | None, skip: Skip) -> tuple[int, int]:
     """n and the number correct, from one score or a list of them."""
     if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
         value = value[1:-1].replace(",", " ").split()  # a list in a CSV cell
-    scores = [_number(item, what) for item in (value if isinstance(value, list) else [value])]
-    if not scores:
-        raise InputError(f"{what} is an empty list.")
+    items = value or [None] if isinstance(value, list) else [value]
+    scores = [score for item in items if (score := _number(item, what, skip)) is not None]
     if threshold is None and (partial := set(scores) - {-1, 0, 1}):
         raise InputError(
             f"{what} is {min(partial):g}, neither right (1) nor wrong (0 or -1). "
@@ -54,15 +56,17 @@ def correct_of(value: Any, what: str, threshold: float | None) -> tuple[int, int
 
 
 def from_metric(
-    name: str, value: Any, responses: int, what: str, threshold: float | None
+    name: str, value: Any, responses: int, what: str, threshold: float | None, skip: Skip
 ) -> tuple[int, int]:
     """Harnesses log several samples' verdicts only as their mean, under names like pass@1."""
     if isinstance(value, list) or not _MEAN.search(name):
         if _POOLED.search(name):
             raise InputError(f"{what} does not tell how many samples were correct. Use pass@1.")
-        return correct_of(value, what, threshold)
+        return correct_of(value, what, threshold, skip)
     n = _size(name) or responses
-    correct = _number(value, what) * n
+    if (mean := _number(value, what, skip)) is None:
+        return 0, 0
+    correct = mean * n
     if not 0 <= round(correct) <= n or abs(correct - round(correct)) > 1e-6 * n:
         raise InputError(f"{what} is {value}, which is no share of {n} samples.")
     return n, round(correct)
@@ -91,10 +95,11 @@ def _size(name: str) -> int:
     return int(match[match.lastindex or 0]) if (match := _SIZE.search(name)) else 0
 
 
-def _number(value: Any, what: str) -> float:
+def _number(value: Any, what: str, skip: Skip) -> float | None:
     text = as_text(value, what).lower()
     number = _WORDS[text] if text in _WORDS else as_float(text)
     if not math.isfinite(number):
         cause = f"must be true, false or a number, not {text[:40]!r}" if text else "is empty"
-        raise InputError(f"{what} {cause}. A sample without a verdict is not counted as wrong.")
+        skip(InputError(f"{what} {cause}."))
+        return None
     return number

@@ -27,7 +27,12 @@ def read_json(path: Path, reading: Reading) -> Iterator[Record]:
     by_line = len(head) == 2 or re.search(r"\.(jsonl|ndjson)", path.name.lower())
     if by_line and head[0][1].lstrip()[0] + head[0][1].rstrip()[-1] == "{}":
         for number, line in chain(head, content):
-            yield _row(_parse(line, path, number), f"{path}, line {number}")
+            try:
+                yield _row(_parse(line, path, number), f"{path}, line {number}")
+            except InputError as error:
+                if not reading.leave_out:
+                    raise
+                reading.leave_out(error)
         return
     whole = io.StringIO()
     for line in read_lines(path, reading.encoding):

@@ -34,13 +34,15 @@ def read_records(
     encoding: str | None = None,
     warn: Warn | None = None,
     sheet: str | None = None,
+    leave_out: Callable[[InputError], None] | None = None,
 ) -> Iterator[Record]:
     """`columns` are names that the caller knows."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix not in _READERS:
         raise InputError(f"{path}: the name must end in {', '.join(_READERS)}, or that and .gz.")
     known = {column_key(name) for column in columns for name in (column, column.split(".")[0])}
-    return _READERS[suffix](path, Reading(known, encoding, warn or (lambda _: None), sheet))
+    reading = Reading(known, encoding, warn or (lambda _: None), sheet, leave_out)
+    return _READERS[suffix](path, reading)
 
 
 def _read_parquet(path: Path, _: Reading) -> Iterator[Record]:
