@@ -166,6 +166,15 @@ def test_an_id_counts_for_more_than_a_column_that_may_be_the_models_answer(tmp_p
     assert [count.n for count in read(tmp_path, rows).counts] == [2]
 
 
+@pytest.mark.parametrize("more", [{}, {"n": 1}])
+def test_a_name_is_the_same_however_its_accents_are_stored(tmp_path, more):
+    rows = [
+        {"benchmark": e, "problem_id": f"{e}{i}", "correct": 1} | more
+        for i, e in enumerate(["é", "e\u0301"])
+    ]
+    assert [count[:2] for count in read(tmp_path, rows).counts] == [("é", "é0"), ("é", "é1")]
+
+
 def test_a_setting_is_the_same_however_its_number_is_spelt(tmp_path):
     spelt = ["0.6", "0,6", "0.60", "6E-01"]
     rows = [{"id": "x", "correct": 1, "temperature": text, "dtype": "bf16"} for text in spelt]

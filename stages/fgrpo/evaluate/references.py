@@ -88,7 +88,7 @@ class ListedGolds:
             # Whoever knows this id has seen the prompt that `prepare` made.
             ours = shuffled and not record.has("problem_id")
             self._prepared[p.problem_id][same] = found._replace(shuffled=False) if ours else found
-            for name in filter(None, map(record.text, _OTHER_IDS)):
+            for name in filter(None, map(record.name, ("problem_id", *_OTHER_IDS))):
                 self._own[name][same] = found
             bare = (record.get(name) for name in PROBLEM_COLUMNS)
             for text in (p.text, *(text for text in bare if isinstance(text, str))):

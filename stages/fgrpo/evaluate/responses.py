@@ -141,19 +141,19 @@ class _Reader:
         record, source = row.record, self._source
         # Beside `problem_id`, a column such as `data_source` may name a puzzle's family.
         logged = None if record.has("problem_id") else row.benchmark
-        benchmark = record.text("benchmark") or source.benchmark or logged or guess or "responses"
+        benchmark = record.name("benchmark") or source.benchmark or logged or guess or "responses"
         if (home := self._homes.setdefault(benchmark, path)) != path:
             raise InputError(f"{home} and {path} both hold {benchmark}. Name one.")
         self._results.note_settings(benchmark, row.settings)
-        found = self._golds.find(row)
+        mark = (found := self._golds.find(row)).mark
         # A row number means nothing outside its file, and one problem may stand in several rows.
         by_text = bool(text) and (row.row_number or not row.problem_id)
         name = text if by_text else row.problem_id
         if not by_text and not lacks_gold(found.task, found.gold.answer):
-            self._require_one_problem(row, (benchmark, name), (text, found.mark, found.gold.answer))
+            self._require_one_problem(row, (benchmark, name), (text, mark, found.gold.answer))
         hashed = found.text_hash or text * by_text
-        problem = name + (MARK + found.mark) * by_text
-        key = Key(benchmark, problem, record.text("seed"), hashed and hashed + MARK + found.mark)
+        problem = name + (MARK + mark) * by_text
+        key = Key(benchmark, problem, record.text("seed"), hashed and hashed + MARK + mark)
         gold, seen = as_shown(found, row), row.prompt or found.prompt
         # A prompt of one text may begin with worked examples.
         question = row.question or (question_of(seen) if len(seen) > 1 else row.text)

@@ -73,7 +73,7 @@ def _count(record: Record) -> ProblemCounts:
             f"{record.place}: a counts table needs the columns {', '.join(COLUMNS)}; "
             f"this one lacks {', '.join(missing)}."
         )
-    benchmark, problem = record.text("benchmark"), record.text("problem_id")
+    benchmark, problem = record.name("benchmark"), record.name("problem_id")
     n, correct = _whole(record, "n"), _whole(record, "correct")
     if not benchmark or not problem:
         raise InputError(f"{record.place}: benchmark and problem_id must not be empty.")

@@ -5,6 +5,7 @@ import io
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -69,6 +70,10 @@ class Record(NamedTuple):
 
     def text(self, path: str) -> str:
         return as_text(self.get(path), f"{self.place}: '{path}'")
+
+    def name(self, path: str) -> str:
+        """A text that is looked up, in one spelling whether or not its accents stand apart."""
+        return unicodedata.normalize("NFC", self.text(path))
 
     def require(self, paths: Sequence[str], advice: str = "") -> list[str]:
         """Those of `paths` that the row has; at least one."""

@@ -174,7 +174,7 @@ def _read(paths: Sequence[Path], scoring: Scoring, name: str | None = None) -> R
 def _noting_settings(records: Iterator[Record], results: Results) -> Iterator[Record]:
     for record in records:
         stated = {name: record.fields.get(name) for name in SETTINGS}
-        results.note_settings(record.text("benchmark"), stated)
+        results.note_settings(record.name("benchmark"), stated)
         yield record
 
 

@@ -88,11 +88,11 @@ def read_plain(file: SampleFile) -> Iterator[Logged]:
         record, place = _unnested(record, nested, file.scoring) if nested else record, record.place
         yield Logged(
             record,
-            record.text(key) if key else "",
+            record.name(key) if key else "",
             asked_in(record.get(asked), place, asked == "input") if asked else "",
             prompt=messages_in(record.get(shown), place, shown == "input") if shown else [],
             row_number=not named_id and key not in IDS,
-            benchmark=record.text(benchmark) if benchmark else None,
+            benchmark=record.name(benchmark) if benchmark else None,
             replies=_replies(record, response),
             response_column=column_key(response or ""),
             settings={name: record.get(name) for name in stated},
