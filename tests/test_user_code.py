@@ -153,6 +153,34 @@ def test_what_the_code_writes_is_left_out(root):
     )
     assert record.keys() == {"file:r.py", "file:golds.db"}
     assert inputs(root).changed(record) == []
+    # A write that was rolled back does not make a later edit the code's own.
+    sql("golds.db", "insert into t values (2)")
+    assert inputs(root).changed(inputs(root).recorded(root / ".work/log")) == ["file:golds.db"]
+
+
+def test_a_database_with_a_write_ahead_log(root):
+    sql("seen.db", "pragma journal_mode=wal; create table t(x)")
+    sql("golds.db", "pragma journal_mode=wal; create table t(x)")
+    record = record_of(
+        root,
+        "from sqlite3 import connect\nseen, golds = connect('seen.db'), connect('golds.db')\n"
+        "def f():\n    golds.execute('select * from t').fetchall()\n"
+        "    with seen: seen.execute('insert into t values (1)')",
+    )
+    assert (record.keys(), inputs(root).changed(record)) == ({"file:r.py", "file:golds.db"}, [])
+    with closing(sqlite3.connect("golds.db")) as editor:
+        editor.executescript("insert into t values (1)")
+        assert inputs(root).changed(record) == ["file:golds.db"]
+
+
+def test_a_module_loaded_by_its_path_is_recorded_with_or_without_bytecode(root, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    write(root, {"lib/rules.py": ""})
+    code = "from importlib.util import *\ndef f():\n"
+    code += "    spec = spec_from_file_location('rules', 'lib/rules.py')\n"
+    code += "    spec.loader.exec_module(module_from_spec(spec))"
+    for log in ("without", "with"):
+        assert record_of(root, code, log).keys() == {"file:r.py", "file:lib/rules.py"}
 
 
 def test_a_cache_that_one_job_only_read_may_be_filled_by_another(root):
@@ -163,6 +191,8 @@ def test_a_cache_that_one_job_only_read_may_be_filled_by_another(root):
     (root / "miss").touch()
     record_of(root, code, "second")
     assert inputs(root).changed(record) == []
+    (root / "miss").unlink()
+    assert record_of(root, code, "third").keys() == {"file:r.py"}
     write(root, {"cache.txt": "edited"})
     assert inputs(root).changed(record) == ["file:cache.txt"]
 

@@ -23,16 +23,19 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from fgrpo import layout
 from fgrpo.files import Checksums, digest
 
 FILE, FOLDER, PACKAGE = "file:", "folder:", "package:"
 MISSING, CHANGED = "missing", "changed"
-_WRITTEN, _WRITABLE = "written", "writable"
-"""In a log, in place of a checksum. A writable file counts as written if it has changed."""
+_READ, _WRITABLE, _WRITTEN = "read", "writable", "written"
+"""How code uses a file. A writable one counts as written once it changes during a call."""
 LOG_VARIABLE = "FGRPO_INPUT_LOG"
 """Tells other processes where to log, relative to the workspace."""
+_OUTPUTS = "written.jsonl"
+"""The workspace's log of what users' code has written, which one job may only have read."""
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
-_KERNEL, _SYSTEM = ("/proc/", "/sys/", "/dev/"), ("/etc/", "/usr/", "/run/")
+_MACHINE = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/usr/share/zoneinfo/")
 
 
 @dataclass
@@ -57,11 +60,13 @@ class UserInputs:
             os.environ.pop(LOG_VARIABLE, None)
             for key in self._sort_out(folder)[1]:
                 if key.startswith(FILE) and (found := self.look_at(key)) != MISSING:
-                    _append(self.memory / "written.jsonl", key, found)
+                    _append(self.memory / _OUTPUTS, key, found)
 
     def recorded(self, folder: Path) -> dict[str, str]:
         """What has been read so far. An input that was seen with two contents is `CHANGED`."""
-        return self._sort_out(folder)[0]
+        outputs = _read_logs(self.memory, _OUTPUTS)
+        read = self._sort_out(folder)[0].items()
+        return {key: seen for key, seen in read if seen not in outputs.get(key, ())}
 
     def changed(self, record: Mapping[str, str]) -> list[str]:
         """The keys that differ now."""
@@ -83,26 +88,22 @@ class UserInputs:
         return MISSING
 
     def _is_output(self, key: str) -> bool:
-        """Whether the file is a cache that one job only read, and that another has written."""
+        """Whether users' code has since rewritten this file, which makes it a cache."""
         return key in self._outputs and self.present(key) in {MISSING, *self._outputs[key]}
 
     @cached_property
     def _outputs(self) -> dict[str, set[str]]:
-        return _read_logs(self.memory, "written.jsonl")
+        return _read_logs(self.memory, _OUTPUTS)
 
     def _sort_out(self, folder: Path) -> tuple[dict[str, str], set[str]]:
         """The record of what was read, and the keys of what was written."""
         logged = _read_logs(folder, "*.jsonl")
-        written = {
-            key
-            for key, seen in logged.items()
-            if _WRITTEN in seen or (_WRITABLE in seen and seen != {_WRITABLE, self.look_at(key)})
-        }
+        written = {key for key, seen in logged.items() if _WRITTEN in seen}
         paths = {Path(key.removeprefix(FILE)) for key in written}
         written |= {f"{FOLDER}{path.parent}" for path in paths}
         record = {}
         for key in sorted(logged.keys() - written):
-            path, seen = Path(key.partition(":")[2]), logged[key] - {_WRITABLE}
+            path, seen = Path(key.partition(":")[2]), logged[key]
             if key.startswith(PACKAGE) or paths.isdisjoint([path, *path.parents]):
                 record[key] = seen.pop() if len(seen) == 1 else CHANGED
         return record, written
@@ -145,6 +146,10 @@ class Recorder:
         self._inputs = UserInputs(root, root / memory)
         self._log = root / folder / f"{secrets.token_hex(8)}.jsonl"
         self._seen: dict[str, object] = {}
+        """By key: the file's stamp when it was last logged, or that it is written."""
+        self._writable: dict[str, Path] = {}
+        self._stamps: dict[str, object] = {}
+        """Those of the writable files, from before this call could change them."""
         self._temporary: set[Path] = set()
         self._inside = threading.local()
         self._home = root
@@ -154,13 +159,20 @@ class Recorder:
     @contextmanager
     def watching(cls, root: Path, home: Path) -> Iterator[None]:
         """Around a call of a user's code. Files under `home` are named relative to the root."""
-        if recorder := _recorder(root, os.environ.get(LOG_VARIABLE)):
-            recorder._home, recorder._spawned_at = home, float("inf")
-        cls.active = recorder
+        if not (self := _recorder(root, os.environ.get(LOG_VARIABLE))):
+            yield
+            return
+        self._home, self._spawned_at = home, float("inf")
+        self._stamps = {key: _stamp(path) for key, path in self._writable.items()}
+        cls.active = self
         try:
             yield
         finally:
             cls.active = None
+            for key, before in list(self._stamps.items()):
+                if _stamp(self._writable[key]) != before:
+                    del self._writable[key]
+                    self._log_written(key)
 
     def hear(self, event: str, args: tuple[Any, ...]) -> None:
         if getattr(self._inside, "hook", False):  # taking a checksum opens the file too
@@ -176,11 +188,13 @@ class Recorder:
             case "open", (path, _, flags) if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
                 self._note(FILE, path, _WRITTEN)
             case "open", (path, _, flags):
-                self._note(FILE, path, _WRITABLE if flags & os.O_RDWR else None)
+                # `shelve` looks into its file, and then hands it to a C library to write.
+                writable = flags & os.O_RDWR or _callers()[0].endswith("/dbm/__init__.py")
+                self._note(FILE, path, _WRITABLE if writable else _READ)
             case "sqlite3.connect" | "fgrpo.sqlite_write", (path,) if path not in ("", ":memory:"):
                 uri = urlsplit(name := os.fsdecode(path))
                 name = unquote(uri.path) if uri.scheme == "file" else name
-                self._note(FILE, name, None if event == "sqlite3.connect" else _WRITABLE)
+                self._note(FILE, name, _READ if event == "sqlite3.connect" else _WRITABLE)
             case "os.listdir" | "os.scandir", (path,) if "importlib" not in _callers()[0]:
                 self._note(FOLDER, path)
             case ("os.remove", (path, -1)) | ("shutil.rmtree", (path, *_)):
@@ -197,42 +211,46 @@ class Recorder:
                 for key in (PACKAGE + name for name in _packages_of(module)):
                     _append(self._log, key, self._inputs.look_at(key))
 
-    def _note(self, kind: str, given: Any, state: str | None = None) -> None:
-        if isinstance(given, int) or not (named := self._name(kind, os.fsdecode(given or "."))):
+    def _note(self, kind: str, given: Any, use: str = _READ) -> None:
+        if isinstance(given, int) or not (
+            named := self._name(kind, os.fsdecode(given or "."), use)
+        ):
             return
         path, key = named
-        stamp = None
-        with suppress(OSError, ValueError):
-            stat = path.stat()
-            if kind == FILE and not path.is_file() and state != _WRITTEN:
-                return
-            stamp = (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, state)
-            if stat.st_mtime >= self._spawned_at:  # by a program that this very call started
-                state = _WRITTEN
-        if self._seen.get(key, "") in (_WRITTEN, (stamp, state)):
+        stamp = _stamp(path)
+        if self._seen.get(key) == _WRITTEN:
             return
-        self._seen[key] = _WRITTEN if state == _WRITTEN else (stamp, state)
-        if state != _WRITTEN:
-            _append(self._log, key, self._inputs.look_at(key))
-        if state:
-            _append(self._log, key, state)
+        # A file that is newer than a program which this very call started is that program's output.
+        if use == _WRITTEN or (stamp and stamp[0] >= self._spawned_at):
+            self._log_written(key)
+        elif kind == FOLDER or not stamp or path.is_file():
+            if use == _WRITABLE and key not in self._writable:
+                self._writable[key], self._stamps[key] = path, stamp
+            if self._seen.get(key) != stamp:
+                self._seen[key] = stamp
+                _append(self._log, key, self._inputs.look_at(key))
 
-    def _name(self, kind: str, given: str) -> tuple[Path, str] | None:
+    def _log_written(self, key: str) -> None:
+        self._seen[key] = _WRITTEN
+        _append(self._log, key, _WRITTEN)
+
+    def _name(self, kind: str, given: str, use: str) -> tuple[Path, str] | None:
         """A path and its key, or None if it is no input of the job."""
         root, path = self._inputs.root, Path(given).absolute()
         if is_installed(str(path)) or not self._temporary.isdisjoint([path, *path.parents]):
             return None
-        if path.parent.name == "__pycache__":
+        if path.parent.name == "__pycache__" and use == _READ:  # bytecode stands for its source
             with suppress(ValueError):
                 path = Path(source_from_cache(path))
         path = path.resolve() if ".." in path.parts else path
-        if kind == FOLDER and root.is_relative_to(path):  # every job adds to the workspace
+        # Every job adds to the workspace, and fgrpo's own threads write in its work folder.
+        if root.is_relative_to(path) or path.is_relative_to(root / layout.WORK):
             return None
         if path.is_relative_to(self._home) or not Path(given).is_absolute():
             return path, kind + os.path.relpath(path, root)
         # A library's caches, certificates and logins differ between machines, and decide nothing.
-        machines = str(path).startswith(_SYSTEM) or any(part[0] == "." for part in path.parts)
-        if str(path).startswith(_KERNEL) or (machines and _opened_by_a_library()):
+        internal = path.is_relative_to("/usr") or any(part[0] == "." for part in path.parts)
+        if str(path).startswith(_MACHINE) or (internal and _opened_by_a_library()):
             return None
         return path, kind + str(path)
 
@@ -266,6 +284,16 @@ def _install_hooks() -> None:
     sys.addaudithook(hook)
     plain_connect = sqlite3.connect
     vars(sqlite3)["connect"] = vars(sqlite3.dbapi2)["connect"] = connect
+
+
+def _stamp(path: Path) -> tuple[float, ...]:
+    """Changes whenever the file does, or SQLite's journal of it. It starts with the time."""
+    found: list[float] = []
+    with suppress(OSError, ValueError):
+        stat = path.stat()
+        found += (stat.st_ctime, stat.st_mtime_ns, stat.st_size, stat.st_ino)
+        found += filter(None, [Path(f"{path}-wal").stat().st_size])
+    return tuple(found)
 
 
 def _callers() -> list[str]:
