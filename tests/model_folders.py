@@ -73,6 +73,7 @@ def byte_tokenizer(template=TURNS, eos="<|im_end|>"):
 def scripted_model(folder, says, template=TURNS, eos="<|im_end|>", config_eos=None):
     """A Llama that answers any prompt with the tokens `says`, which must differ."""
     tokenizer = byte_tokenizer(template, eos)
+    tokenizer.add_tokens([text for text in says if len(tokenizer.encode(text)) > 1])
     *ids, eos_id = (tokenizer.encode(text)[-1] for text in (*says, config_eos or eos))
     config = LlamaConfig(
         vocab_size=len(tokenizer),

@@ -90,6 +90,8 @@ def test_countdown_verdicts(response, correct):
 
 def test_countdown_is_exact():
     assert countdown("<answer>8 / (3 - 8 / 3)</answer>", (3, 3, 8, 8), 24)
+    assert countdown(r"\boxed{24 = \dfrac{8}{3 - \frac83}}", (3, 3, 8, 8), 24)
+    assert not countdown("<answer>25 = 8 / (3 - 8 / 3)</answer>", (3, 3, 8, 8), 24)
     assert not countdown("<answer>8 / (3 - 3)</answer>", (3, 3, 8), 8)
     assert not countdown("<answer>7 // 2</answer>", (7, 2), 3)
 

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from asked_cases import ASKED
 from math_cases import BOXED, WHOLE
 
 from graders import answering, grader, math, read, write_rows
@@ -11,8 +12,8 @@ from graders import answering, grader, math, read, write_rows
 CASES = Path(__file__).parent / "cases"
 ROWS = list(map(json.loads, (CASES / "grading.jsonl").read_bytes().splitlines()))
 KINDS = [
-    pytest.param(kind, marks=[pytest.mark.full] * kind.startswith("ifeval"))
-    for kind in dict.fromkeys(row["kind"] for row in ROWS)
+    pytest.param(kind, task, marks=[pytest.mark.full] * (task == "ifeval"))
+    for kind, task in dict.fromkeys((row["kind"], row["task"]) for row in ROWS)
 ]
 
 
@@ -31,13 +32,13 @@ def misjudged(judge, cases):
     ]
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_rows_as_a_user_would_give_them(judge, tmp_path, kind, request, monkeypatch):
+@pytest.mark.parametrize(("kind", "task"), KINDS)
+def test_rows_as_a_user_would_give_them(judge, tmp_path, kind, task, request, monkeypatch):
     cases = []
-    for row in (row for row in ROWS if row["kind"] == kind):
+    for row in (row for row in ROWS if (row["kind"], row["task"]) == (kind, task)):
         (problem,) = read(write_rows(tmp_path / "p.jsonl", [row])).problems
         cases.append((answering(problem, row["response"]), row["correct"]))
-    if kind.startswith("ifeval"):
+    if task == "ifeval":
         monkeypatch.setenv(
             "NLTK_DATA", str(request.getfixturevalue("reference_data") / "nltk_data")
         )
@@ -87,3 +88,13 @@ def test_what_an_answer_means(judge, kind):
 def test_which_answer_counts(judge, kind):
     right, wrong = WHOLE[kind]
     assert misjudged(judge, [(math("12", text), text in right) for text in right + wrong]) == []
+
+
+@pytest.mark.parametrize("kind", ASKED)
+def test_what_depends_on_the_question(judge, kind):
+    cases = [
+        (math(gold, text, question), text in right)
+        for question, gold, right, wrong in ASKED[kind]
+        for text in right + wrong
+    ]
+    assert misjudged(judge, cases) == []

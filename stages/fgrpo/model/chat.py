@@ -94,7 +94,8 @@ def _written_marks(tokenizer: Any, added: list[str]) -> tuple[str, str] | None:
 
 def _named_marks(added: list[str]) -> tuple[str, str] | None:
     """Two added tokens such as `<thought>` and `</thought>`, or `START_` and `END_THINKING`."""
-    named = [token for token in added if _THINKING_TOKEN.search(token)]
+    unknown = (token for token in added if not Thinking().after_prefill(token).opened)
+    named = filter(_THINKING_TOKEN.search, unknown)
     for opens, closes in permutations(named, 2):
         ended = re.sub("start|begin", "end", opens.lower())
         if closes.lower() == ended or closes.replace("/", "") == opens:

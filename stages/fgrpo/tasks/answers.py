@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 from fgrpo.tasks.boxes import Box, final_boxes
+from fgrpo.tasks.sentences import SELF_CORRECTION, SENTENCE_END, is_aside, own_words
 
-_TAG = re.compile(r"<(/?)answer>", re.IGNORECASE)
+_TAG = re.compile(r"<(?:(/)?(?:answer|solution)|\|(?:begin|(end))_of_(?:box|solution)\|)>", re.I)
+SPECIAL_TOKEN = re.compile(r"<[|\uff5c][^<>\s]{1,40}>|<[^<>\s]{1,40}\|>")
 _PLACEHOLDERS = ("", "and", "...", "answer here")
 _LEAD = re.compile(
     r"(?:<answer>|(?<![a-z])(?<!incorrect )(?<!wrong )(?<!other )answers?"
@@ -15,16 +17,15 @@ _LEAD = re.compile(
     r"|^####(?= ?[-$\d][^a-z\n]*$))[\s*]{0,20}",
     re.IGNORECASE | re.MULTILINE,
 )
+_ANY_ANSWER = re.compile(r"\b(?:each|every|an?|any|per|no)(?: \w+)? $", re.IGNORECASE)
 _JSON_VALUE = re.compile(r"\"([^\"]*)\"|'([^']*)'|([^,}\n]*)")
-_SENTENCE_END = re.compile(r"(?<![ap]\.m)(?<!\.\.)[.!?](?=[\s*]|$)|[\n。]|$")
 _DISPLAY = re.compile(r"\$\$.+?\$\$|\\\[.+?\\\]", re.DOTALL)
 _CORRECTS = (
-    r"\b(?:wait|sorry|oops|actually|correction|mistake|(?:an|my) error|wrong|incorrect|rather"
-    r"|instead|I meant?|scratch that|second thought|re-?check\w*|not (?:right|correct)"
-    r"|no(?=[,.:!]))\b"
+    rf"(?:{SELF_CORRECTION}|\b(?:mistake|an error|wrong|incorrect|rather|instead"
+    r"|not (?:right|correct))\b)"
 )
 _CORRECTION = re.compile(_CORRECTS, re.IGNORECASE)
-_REPLACES = re.compile(rf"{_CORRECTS}|\bfinal answer", re.IGNORECASE)
+_REPLACES = re.compile(rf"{SELF_CORRECTION}|\bfinal answer", re.IGNORECASE)
 _RESTATED = re.compile(
     rf"\b(?:(?:it|result)(?: is|'s)|should be|must be|I get) |{_CORRECTS}[,:]? ", re.IGNORECASE
 )
@@ -67,10 +68,11 @@ def final_answers(reply: str, usable: Usable = _any) -> list[str]:
         if not marks or (correction := _REPLACES.search(reply, marks[-1].end)):
             start = correction.start() + 1 if marks and correction else 0
             found = (box for box in find(reply) if box.start >= start and _is_owned(reply, box))
-            marks = [box for box in found if usable(box.content, rank)] or marks
+            marks = _without_asides(reply, marks, [b for b in found if usable(b.content, rank)])
     if not marks:
         return []
-    if (last := _restated(reply, marks[-1].end)) and usable(last, STATED):
+    last = _restated(reply, marks[-1].end)
+    if last and usable(last, STATED) and not is_aside(reply, reply.rindex(last)):
         return [last]
     if _WITHDRAWN.match(reply, marks[-1].end):
         return [""]
@@ -84,9 +86,16 @@ def final_answers(reply: str, usable: Usable = _any) -> list[str]:
 
 
 def only_answer(reply: str, question: str, usable: Usable = _any) -> str:
-    """For tasks that have no lists of answers. A hedge has none."""
-    answers = set(final_answers(reply, usable))
+    """The final answer, for tasks that have no lists of answers. It is empty for a hedge."""
+    answers = set(final_answers(own_words(reply, question), usable))
     return answers.pop() if len(answers) == 1 else ""
+
+
+def _without_asides(reply: str, earlier: list[Box], found: list[Box]) -> list[Box]:
+    """The marks that stand. One in an aside counts only if the reply has no other."""
+    if len(earlier) + len(found) < 2:
+        return found or earlier
+    return [box for box in found if not is_aside(reply, box.start)] or earlier or found
 
 
 def _before(reply: str, end: int) -> str:
@@ -98,10 +107,10 @@ def _is_owned(reply: str, answer: Box) -> bool:
 
 
 def _tagged(reply: str) -> list[Box]:
-    """A first closing tag may close one that the prompt has opened."""
+    """The texts between answer tags. A first closing tag may close one that the prompt opened."""
     found, opened = [], (0, 0)
     for tag in _TAG.finditer(reply):
-        if not tag[1]:
+        if not (tag[1] or tag[2]):
             opened = tag.span()
         elif opened[0] >= 0:
             found.append(Box(opened[0], tag.end(), reply[opened[1] : tag.start()].strip()))
@@ -114,16 +123,19 @@ def _boxed(reply: str) -> list[Box]:
 
 
 def _stated(reply: str) -> Iterator[Box]:
-    """To the end of the sentence, or of a displayed formula."""
+    """What follows each lead such as "Answer:", to the end of the sentence or of a formula."""
     leads = list(_LEAD.finditer(reply))[-_LAST_MARKS:]
+    # "Each right answer is 4 points" is about the question. A JSON field beats a lead in its text.
+    leads = [x for x in leads if ":" in x[0] or not _ANY_ANSWER.search(_before(reply, x.start()))]
+    leads = [x for x in leads if re.search("[\"']", x[0])] or leads
     for lead, limit in zip(leads, [*(x.start() for x in leads[1:]), len(reply)], strict=False):
-        rest = reply[lead.end() : min(limit, lead.end() + _LONGEST)]
+        rest = SPECIAL_TOKEN.sub("\n", reply[lead.end() : min(limit, lead.end() + _LONGEST)])
         if re.search("[\"']", lead[0]) and (value := _JSON_VALUE.match(rest)):
             said, length = value[value.lastindex or 0].replace("\\\\", "\\"), value.end()
         elif display := _DISPLAY.match(rest):
             said, length = display[0], display.end()
         else:
-            end = _SENTENCE_END.search(rest)
+            end = SENTENCE_END.search(rest)
             assert end
             # "Answer: 5!" is a factorial, and "The answer is 5!" an exclamation.
             length = end.end() if end[0] == "!" and ":" in lead[0] else end.start()
@@ -134,9 +146,9 @@ def _stated(reply: str) -> Iterator[Box]:
 
 
 def _restated(reply: str, start: int) -> str:
-    """As in "No, it is 43." at the very end."""
+    """The value in a last correction, such as "No, it is 43."."""
     tail = reply[max(start, len(reply) - _NEAR) :].rstrip(". \n")
-    correction = _CORRECTION.search(tail)
+    correction = _REPLACES.search(tail)
     leads = list(_RESTATED.finditer(tail, correction.start())) if correction else []
     said = tail[leads[-1].end() :] if leads else ""
     return "" if _WORD.search(said) else said

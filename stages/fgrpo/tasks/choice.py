@@ -11,6 +11,7 @@ from fgrpo.formats.problems import Chat, question_of, text_hash
 from fgrpo.formats.record import Record, as_text, unpacked
 from fgrpo.tasks import columns
 from fgrpo.tasks.choice_finding import find_letter
+from fgrpo.tasks.sentences import own_words
 from fgrpo.tasks.task import MATH_PROMPT, Gold, Judgement, Task
 
 _RIGHT = "correct_answer"
@@ -178,6 +179,7 @@ TASK = Task(
     _read_prompt,
     _read_gold,
     lambda *_: _check,
+    own_words,
     answers="one",
     system_prompt=MATH_PROMPT,
     recognises=has_options,

@@ -24,6 +24,10 @@ _ANOTHER = re.compile(
     r"[).,\s]*(?:(?:,|/|&|and|or)\s*(?:(?:maybe|perhaps|possibly|option) )?\(?(?!I [a-z])[A-Z]\b"
     r"|\([A-Z]\)|[A-Z]$)|.*\bor (?:maybe |perhaps |option )?(?:\([A-Z]\)|[A-Z](?:[).]|$))"
 )
+_LISTS_ANOTHER = re.compile(r".*?(?:[,;/&(]|\s)\(?([A-Z])(?:\)|[.:] ).*", re.DOTALL)
+_EXPLAINS = re.compile(
+    r"\b(?:not|because|since|as|but|while|whereas|unlike|than|wrong|incorrect|has|have|is|are)\b"
+)
 _GOES_ON = re.compile(
     r"\s*(?:$|[,;(]|- |(?:because|since|as|for|which|given|based|and|but|due|is)\b)"
 )
@@ -33,7 +37,7 @@ _OPENS = re.compile(r"(?:^|\s)\(?[A-Z][).:](?:\s|$)")
 
 
 def find_letter(reply: str, options: list[str]) -> str:
-    """Empty if it chooses none, or several. An answer that names no option is passed over."""
+    """The chosen letter; empty for none, or several. Answers that name no option are skipped."""
     reply = _SAYS.sub(lambda m: f" answer is {m[1]}. " if m[1] else " answer is", reply)
     found = final_answers(reply, lambda text, rank: _named(text, rank, options))
     letters = {_named(text, TAGGED, options) for text in found} or {_unmarked(reply, options)}
@@ -59,7 +63,7 @@ def _named(answer: str, rank: int, options: list[str]) -> str:
         inner = final_answers(answer, lambda _, own: own > rank) if rank == TAGGED else []
         return by_text or (_named(inner[0], STATED, options) if len(inner) == 1 else "")
     letter, closed, rest = found[1].upper(), found[2], found[3]
-    if _ANOTHER.match(rest):
+    if _ANOTHER.match(rest) or _names_another(rest, letter, options):
         return _HEDGE
     if by_text and rest.strip(". "):  # an option such as "A neutron"
         return by_text
@@ -70,6 +74,14 @@ def _named(answer: str, rank: int, options: list[str]) -> str:
     # "A", "I" and any small letter may be a word or a variable.
     is_word = found[1] in "AI" or found[1].islower()
     return letter if closed or not is_word or _GOES_ON.match(rest) or rest[1:2].isdigit() else ""
+
+
+def _names_another(text: str, letter: str, options: list[str]) -> bool:
+    """Whether the text goes on to list a second option, as in "neon, (C) argon"."""
+    listed = _LISTS_ANOTHER.fullmatch(text)
+    if not listed or _EXPLAINS.search(text) or _by_text(text, options):
+        return False
+    return listed[1] != letter and listed[1] in ascii_uppercase[: len(options) or None]
 
 
 def _by_text(answer: str, options: list[str]) -> str:

@@ -35,8 +35,9 @@ _OPERATIONS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Div: Fraction,
 }
 _SIGNS = {r"\times": "*", r"\cdot": "*", "×": "*", "·": "*", r"\div": "/", "÷": "/", "−": "-"}
-_MARKUP = re.compile(r"\\left|\\right|\\[(),\[\]]|[$`]")
-_EXPRESSION = re.compile(r"([-+*/()0-9 ]{1,500})(?:= ?(-?[0-9]{1,30}))?\.?")
+_MARKUP = re.compile(r"\\left|\\right|\\[(),;\[\]]|[$`]")
+_FRACTION = re.compile(r"\\[dt]?frac ?(\{[^{}]*\}|\d) ?(\{[^{}]*\}|\d)")
+_EXPRESSION = re.compile(r"[-+*/()0-9 ]{1,500}")
 _TRIES = 100_000
 
 
@@ -93,18 +94,22 @@ def _read_gold(record: Record, _: ProblemSettings) -> Gold:
 
 
 def solves(answer: str, numbers: list[int], target: int) -> bool:
-    """In exact arithmetic. The expression may end in "= target"."""
+    """Whether the expression makes the target exactly. It may be set equal to the target."""
     text = _MARKUP.sub("", boxes[-1].content if (boxes := final_boxes(answer)) else answer)
     for sign, plain in _SIGNS.items():
         text = text.replace(sign, plain)
-    found = _EXPRESSION.fullmatch(" ".join(text.split()))
-    if not found or int(found[2] or target) != target:
+    for _ in numbers:  # fractions may be nested
+        text = _FRACTION.sub(lambda m: f"(({m[1].strip('{}')})/({m[2].strip('{}')}))", text)
+    sides = [side.strip() for side in " ".join(text.split()).removesuffix(".").split("=")]
+    expression, *stated = sorted(sides, key=lambda side: side == str(target))
+    expression = expression.translate(str.maketrans("[]{}", "()()"))
+    if stated not in ([], [str(target)]) or not _EXPRESSION.fullmatch(expression):
         return False
-    if sorted(map(int, re.findall(r"\d+", found[1]))) != sorted(numbers):
+    if sorted(map(int, re.findall(r"\d+", expression))) != sorted(numbers):
         return False
     evaluator = SimpleEval({**_OPERATIONS, ast.USub: operator.neg}, functions={}, names={})
     try:
-        return bool(evaluator.eval(found[1]) == target)
+        return bool(evaluator.eval(expression) == target)
     except (InvalidExpression, SyntaxError, ZeroDivisionError, RecursionError):
         return False
 

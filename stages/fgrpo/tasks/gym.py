@@ -15,7 +15,7 @@ from fgrpo.errors import InputError, import_extra, suggest
 from fgrpo.formats.problems import Chat
 from fgrpo.formats.record import Record, plain, unpacked
 from fgrpo.seeds import derive_seed
-from fgrpo.tasks import columns
+from fgrpo.tasks import columns, scorer_gaps
 from fgrpo.tasks.answers import only_answer
 from fgrpo.tasks.arithmetic import evaluate
 from fgrpo.tasks.task import Checker, Gold, Judgement, Task
@@ -59,7 +59,7 @@ def _read_prompt(record: Record, settings: ProblemSettings) -> Chat:
 
 
 def _read_gold(record: Record, settings: ProblemSettings) -> Gold:
-    """JSON has no tuples, but some scorers compare with one."""
+    """Notes which values are tuples: JSON has none, but some scorers compare with one."""
     if not isinstance(metadata := unpacked(record.get("metadata")), dict):
         raise InputError(f"{record.place}: reasoning-gym's rows need their metadata.")
     tuples = [key for key, value in metadata.items() if isinstance(value, tuple)]
@@ -87,6 +87,8 @@ def _check(answer: str, gold: Gold) -> Judgement:
 
     # A scorer that accepts nonsense gives way to the stored answer.
     correct = is_full(answer) and (answer.lower() == gold.answer.lower() or not is_full("?"))
+    generator = gold.metadata["options"]["generator"]
+    correct = correct and scorer_gaps.passes(scorer_gaps.GYM, generator, answer, entry)
     return Judgement(correct, answer or None)
 
 
@@ -100,7 +102,7 @@ def _frozen(value: Any) -> Any:
 
 
 def _guard_scorers() -> None:
-    """Several pass the model's text to eval(), or to sympy's parse_expr, which calls it."""
+    """Several scorers pass the model's text to eval(), or to sympy's parse_expr, which calls it."""
     import sympy
     from sympy.parsing.sympy_parser import parse_expr
 

@@ -3,6 +3,7 @@
 import json
 import random
 from pathlib import Path
+from typing import Any
 
 from fgrpo.config.data import ProblemSettings
 from fgrpo.config.grading import GraderSettings
@@ -12,6 +13,7 @@ from fgrpo.tasks.columns import read_prompt
 from fgrpo.tasks.task import Checker, Gold, Judgement, Task
 
 INSTRUCTIONS = "instruction_id_list"
+_LETTER_FREQUENCY = "keywords:letter_frequency"
 
 
 def _read_gold(record: Record, settings: ProblemSettings) -> Gold:
@@ -43,6 +45,7 @@ def _make_checker(settings: GraderSettings, _: Path) -> Checker:
     langdetect = import_extra("langdetect", "ifeval")
     utils = import_extra("lm_eval.tasks.ifeval.utils", "ifeval")  # downloads Punkt, if it can
     known = utils.instructions_registry.INSTRUCTION_DICT.keys()
+    _count_any_sign(utils.instructions_registry.INSTRUCTION_DICT)
     if lacking := _lacks_punkt():
         raise InputError(f"IFEval needs {lacking}, or point NLTK_DATA at a copy.")
     import nltk
@@ -61,6 +64,19 @@ def _make_checker(settings: GraderSettings, _: Path) -> Checker:
         return Judgement(result.follow_all_instructions, json.dumps(result.follow_instruction_list))
 
     return check
+
+
+def _count_any_sign(checkers: dict[str, Any]) -> None:
+    """Asked to count a sign such as `#`, lm-eval's checker would count a random letter."""
+
+    class SignFrequency(checkers[_LETTER_FREQUENCY]):  # type: ignore[misc,valid-type]
+        def build_description(self, **arguments: Any) -> Any:
+            description = super().build_description(**arguments)
+            if len(sign := str(arguments.get("letter") or "").strip()) == 1:
+                self._letter = sign.lower()
+            return description
+
+    checkers[_LETTER_FREQUENCY] = SignFrequency
 
 
 TASK = Task(

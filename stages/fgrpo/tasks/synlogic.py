@@ -12,7 +12,7 @@ from fgrpo.errors import InputError, import_extra
 from fgrpo.files import user_path
 from fgrpo.formats.problems import Chat
 from fgrpo.formats.record import Record, plain, unpacked
-from fgrpo.tasks import columns
+from fgrpo.tasks import columns, scorer_gaps
 from fgrpo.tasks.answers import TAGGED, only_answer
 from fgrpo.tasks.arithmetic import evaluate
 from fgrpo.tasks.task import Checker, Gold, Judgement, Task
@@ -68,8 +68,10 @@ def _make_checker(settings: GraderSettings, root: Path) -> Checker:
             raise InputError(f"{checkout} has no verifier for '{family}'.")
         if not response:
             return Judgement(False)
-        score = verifiers[family]().verify(puzzle(**gold.metadata["game"]), response)
-        return Judgement(bool(score) and float(score) >= 1, response)
+        game = gold.metadata["game"]
+        accepted = float(verifiers[family]().verify(puzzle(**game), response) or 0) >= 1
+        correct = accepted and scorer_gaps.passes(scorer_gaps.SYNLOGIC, family, response, game)
+        return Judgement(correct, response)
 
     return check
 

@@ -3,26 +3,32 @@ math-verify. Its own timeouts are off: the pool sets a deadline."""
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 
 from math_verify import parse, verify
 
 from fgrpo.tasks.math import values, without_dollars
-from fgrpo.tasks.math.shapes import as_intervals, bracketed, is_variable, listed, split
+from fgrpo.tasks.math.restating import restates
+from fgrpo.tasks.math.shapes import EQUALS, as_intervals, bracketed, is_variable, listed, split
 from fgrpo.tasks.math.spelling import DOTS, respell
-from fgrpo.tasks.math.units import quantity, units_agree
+from fgrpo.tasks.math.units import SCALES, quantity, units_agree
 from fgrpo.tasks.task import Gold, Judgement
 
 _INTEGER = re.compile(r"-?[0-9]{1,15}")
 _MAYBE_EULER = re.compile(r"(?<![\w.\\])\d+e[+-]\d(?!\d)")  # 2e-1: 0.2, or 2e minus 1
-_EQUALS = r"(?<![<>!])=|\\in(?![a-z])"
 _LETTERED = re.compile(r"\(?([A-E])(?:\) ?:? |\)(?=\d)|\. )(?![(+*/^=,]|- )(.+)")
 _CLOCK = re.compile(r"[0-2]?\d(?::[0-5]\d){1,2}")
 _IN_BASE = re.compile(r"(-?\d[\dA-Z.]*|[A-Z]+\d[\dA-Z]*) ?_\{(\d+)\}")
 _CONSTANT = re.compile(r"((?:\\[a-z]+|[^a-cA-C\\]|\\\W)+)\+ ?[cC]")
+_FUNCTION = re.compile(r"[a-zA-Z] ?\(([a-z])\)")
+_SCALE = "|".join(SCALES)
+_ASKED_SCALE = re.compile(
+    rf"\b(?:how many(?: \w+)?|number of) ({_SCALE})s?\b(?!-)|\bin (?:units of )?({_SCALE})s?\b",
+    re.I,
+)
+_ASKED_BOUNDS = {"at least": "minimum|least|fewest|smallest", "at most": "maximum|at most|largest"}
 _LONGEST = 2000
 _PERCENT = r"\%"
-_respell = lru_cache(maxsize=4096)(respell)
 
 
 def plain_math_verify(response: str, gold: Gold) -> Judgement:
@@ -48,27 +54,41 @@ class MathChecker:
 
     def __call__(self, found: str, gold: Gold) -> Judgement:
         """`found` has an answer a line. Several are one list, or else must each be right."""
-        answers = found.splitlines()
-        together = ", ".join(answers)
+        answers, is_right = found.splitlines(), partial(self._is_right, gold.question)
         correct = bool(answers) and any(
-            all(self._matches(text, answer) for answer in answers)
-            or (len(answers) > 1 and self._matches(text, together))
+            all(is_right(text, answer) for answer in answers)
+            or (len(answers) > 1 and is_right(text, ", ".join(answers)))
             for text in _golds(gold)
         )
         return Judgement(correct, ", ".join(dict.fromkeys(answers)) or None)
 
-    def _matches(self, gold: str, answer: str) -> bool:
+    def _is_right(self, question: str, gold: str, answer: str) -> bool:
+        gold, answer = (_without_asked_words(text, question) for text in (gold, answer))
         if _INTEGER.fullmatch(gold) and _INTEGER.fullmatch(answer):  # the commonest case
             return int(gold) == int(answer)
-        if "," in gold and gold.replace(", ", ",") == answer:  # a list, and not thousands
-            return True
         if len(answer) > max(_LONGEST, 2 * len(gold)):
             return False
+        equals_gold = cache(partial(self._matches, gold))
+        if question and restates(
+            answer, gold, question, lambda text: all(map(equals_gold, (answer, text)))
+        ):
+            return False
+        return equals_gold(answer) or self._matches_every_form(gold, answer)
+
+    def _matches_every_form(self, gold: str, answer: str) -> bool:
+        """A worked solution may box one value in two forms, which are then read as a list."""
+        forms = split(gold, ", ")
+        differ = len(set(map(_squeezed, forms))) == len(forms) > 1 and "=" not in gold
+        return differ and all(self._matches(form, answer) for form in forms)
+
+    def _matches(self, gold: str, answer: str) -> bool:
+        if "," in gold and gold.replace(", ", ",") == answer:  # a list, and not thousands
+            return True
         return any(self._same(g, a) for g in self._readings(gold) for a in self._readings(answer))
 
     def _readings(self, text: str) -> list[str]:
         euler = [False] if self._e_notation and _MAYBE_EULER.search(text) else []
-        return [_respell(text, e_notation) for e_notation in (self._e_notation, *euler)]
+        return [respell(text, e_notation) for e_notation in (self._e_notation, *euler)]
 
     def _same(self, gold: str, answer: str) -> bool:
         if not gold or not answer:
@@ -126,7 +146,7 @@ class MathChecker:
         if ours and theirs and ours[0] != theirs[0]:
             return False
         golds, answers = (
-            solved[1] if solved else split(split(text, _EQUALS)[-1], r"\\cup")
+            solved[1] if solved else split(split(text, EQUALS)[-1], r"\\cup")
             for solved, text in ((ours, gold), (theirs, answer))
         )
         return all(map(bracketed, golds + answers)) and self._in_any_order(golds, answers)
@@ -145,7 +165,7 @@ class MathChecker:
 
     def _list_for_tuple(self, text: str, other: str, is_gold: bool) -> bool:
         """A bare pair is no tuple, since the pair might be an interval."""
-        items, last = listed(text), split(other, _EQUALS)[-1]
+        items, last = listed(text), split(other, EQUALS)[-1]
         if last != other and len(listed(last)) > 1:  # x \in \{1, 2\}
             return self._same(text, last) if is_gold else self._same(last, text)
         group = bracketed(last)
@@ -162,6 +182,9 @@ class MathChecker:
         if len(ours) == 1 or len(theirs) == 1:
             named = len(ours) == 1 or not re.search(r"[-+^]|^\d", re.sub(r"\{.*\}", "", ours[0]))
             return named and self._same(ours[-1], theirs[-1])
+        if (f := _FUNCTION.fullmatch(ours[0])) and (g := _FUNCTION.fullmatch(theirs[0])):
+            swap = {f[1]: g[1], g[1]: f[1]}  # an argument's name does not matter
+            theirs = [re.sub(r"\\[a-zA-Z]+|\w", lambda m: swap.get(m[0], m[0]), s) for s in theirs]
         if self._same(ours[0], theirs[0]):
             return self._same(ours[-1], theirs[-1])
         if is_variable(ours[0]) and not re.search(r"(?<![\\a-zA-Z])[a-zA-Z]", ours[-1]):
@@ -203,6 +226,8 @@ class MathChecker:
             return self._in_order(ours, theirs + ["0"] * (len(theirs) == 1))
         if len(ours) == len(theirs) == 1:
             return None
+        if len(ours) == 1 and theirs[1:] == ["00"]:  # a whole hour
+            return self._same(gold, theirs[0])
         golds, answers = (
             [rf"\frac{{{term}}}{{{terms[-1]}}}" for term in terms[:-1]] or terms
             for terms in (ours, theirs)
@@ -226,6 +251,16 @@ class MathChecker:
         return self._same(ours[1].strip(), theirs[1].strip()) if ours and theirs else None
 
 
+def _without_asked_words(text: str, question: str) -> str:
+    """Drops "dozen" after "How many dozen?", and "at least" where a minimum is asked for."""
+    for bound, asks in _ASKED_BOUNDS.items():
+        if bound in text and re.search(asks, question, re.IGNORECASE):
+            text = text.replace(bound, "")
+    if re.search(_SCALE, text) and (asked := _ASKED_SCALE.findall(question)):
+        text = re.sub(rf"{''.join(asked[-1]).lower()}s?\b", "", text)
+    return text
+
+
 def _squeezed(text: str) -> str:
     return text.replace(" ", "")
 
@@ -235,14 +270,14 @@ def _letters(text: str) -> str:
 
 
 def _sides(text: str) -> list[str]:
-    """Of an equation. What follows `\\approx` is the value only where a name comes before it."""
+    """An equation's sides. What follows `\\approx` is the value only after a name."""
     exact, *rounded = split(text, r"\\approx")
-    sides = split(exact, _EQUALS)
+    sides = split(exact, EQUALS)
     is_name = len(sides) == 1 and not re.search(r"\d|\\pi", re.sub(r"_\{.*?\}", "", exact))
     return [*sides, *rounded] if is_name else sides
 
 
 def _named(items: list[str]) -> bool:
-    """As in `x = 1, y = 2`."""
+    """Whether each item has a name of its own, as in `x = 1, y = 2`."""
     names = {sides[0] for item in items if len(sides := _sides(item)) > 1}
     return len(names) == len(items)

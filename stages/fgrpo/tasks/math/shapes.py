@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fgrpo.tasks.math.spelling import OR
 from fgrpo.tasks.math.values import is_less
 
+EQUALS = r"(?<![<>!])=|\\in(?![a-z])"
 _OPENS, _CLOSES = r"\\begin|\\langle|[({\[]", r"\\end|\\rangle|[)}\]]"
 _BRACKETED = re.compile(r"(\\\{|\\langle|[(\[])(.*?)(\\\}|\\rangle|[)\]])")
 _MATRIX = re.compile(r"\\begin\{([pb]?matrix|array)\}(?:\{[lcr]+\})?(.*)\\end\{\1\}")

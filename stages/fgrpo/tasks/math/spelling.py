@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 from fractions import Fraction
+from functools import lru_cache
 from math import prod
 
 from fgrpo.tasks.math.units import BARE_UNITS, NUMBER_WORDS, SCALES, is_unit
@@ -15,16 +16,27 @@ DOTS, OR = r"\ldots", r"\lor"
 _NAMES = "times cdot cdot div pm infty pi le ge ne approx in cup cap emptyset ldots langle rangle"
 _SIGNS = str.maketrans(
     {"−": "-", "\u2013": "-", "\u2044": "/", "°": r"^\circ "}
-    | dict.fromkeys("«»€£", "")
+    | dict.fromkeys("«»€£¥₹", "")
     | {s: rf"\{n} " for s, n in zip("×·⋅÷±∞π≤≥≠≈∈\u222a∩∅…⟨⟩", _NAMES.split(), strict=True)}
 )
 _GROUP = r"\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}"
+_UNBRACED = r"[a-zA-Z\d]|\\(?:pi|alpha|beta|theta|lambda|mu|sigma|omega)(?![a-zA-Z])"
 _TEXT = r"\\(?:text(?:rm|bf|it|normal|sf|tt)?|mbox|mathrm)\s*"
 _FUNCTIONS = "(?:arc)?(?:sin|cos|tan|cot|sec|csc)h?|sqrt|log|ln|exp|pi"
 # Four letters with a vowel, but not `abcd`.
-_WORD = r"(?:(?=[A-Za-z]*[aeiouy])(?!abcd|wxyz)[A-Za-z][a-z]{3,}|(?i:yes|no|not|odd|men|the|is))\b"
+_WORD = (
+    r"(?:(?=[A-Za-z]*[aeiouy])(?!abcd|wxyz)[A-Za-z][a-z]{3,}"
+    r"|(?i:yes|no|not|odd|men|the|is|per|for|all|any))\b"
+)
 _UNIT = rf"(?:(?<=[\d}}] )|(?<=\\pi )){BARE_UNITS}|(?<=\d)(?:cm|kg|mph|[ap]m)"
 _NUMBER = r"(?<![\w.^])\d+(?:\.\d+)?"
+_VARIABLES = r" *[a-z](?:, *[a-z])*"
+_IN_SET = r" *(?:\\in|«in») *(?:\\mathbb *\{[A-Z]\}|R)(?:[_^]\{?[+*]\}?)?"
+_FOR_ALL = (
+    r"(?<=[\w)}]) *(?:[ ,(]*(?:«for» *«(?:all|every|any|each)»|\\forall)"
+    rf"(?: *«(?:real|positive|natural|integer|number)s?»)*(?:{_VARIABLES}(?:{_IN_SET})?)?"
+    rf"|[,(]{_VARIABLES}{_IN_SET})[ .)]*$"
+)
 _E_NOTATION = re.compile(r"(?<![\w.\\])(\d+\.?\d*|\.\d+)[eE]([+-]?\d{1,3})(?!\w|\.\d)")
 
 
@@ -71,7 +83,8 @@ def _digits(match: re.Match[str]) -> str:
     return re.sub(r"\D", "", match[0])
 
 
-_RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+Rules = list[tuple[str, str | Callable[[re.Match[str]], str]]]
+_SIGN_RULES: Rules = [
     # Unicode
     ("[⁰¹²³⁴-⁹⁺⁻ⁿ]+", lambda m: f"^{{{_plain(m[0])}}}"),
     ("[₀-₉]+", lambda m: f"_{{{_plain(m[0])}}}"),
@@ -83,6 +96,7 @@ _RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\\mu *(?:\\text|\\mathrm)\{ *([a-zA-Z])\}", r"\\text{ μ\1}"),
     (r"[^\x00-\x7f]+", lambda m: _plain(m[0])),
     # What only changes the look
+    (r"\b(?:US|AU?|CA?|HK|NZ)(?=\\?\$\d)|(?:\\text\{ ?)?\b(?:USD|EUR|GBP|Rs\.?) ?\}? ?(?=\d)", ""),
     (r"\\\$\s*(-?[\d.,\\!{}]*\d)", r"\1\\text{ dollars}"),
     (r"\\\\\[[\d.]+[a-z]{2}\]", r"\\\\ "),
     (
@@ -96,13 +110,13 @@ _RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\{\\(?:rm|bf|it)\s", r"\\text{"),
     (r"(?<![\d.])\d{1,3}(?:(?:\{,\}|,\\!|\\[,;: ]|[ ~]) ?\d{3})+(?!\d)", _digits),
     (r"\\\\|\\(?:[,;: ]|q?quad\b)|~|\s", lambda m: m[0] if m[0] == "\\\\" else " "),
-    (r"\\!|[\"`]|\*\*(?![\d(-])|^ *\*\*", ""),
+    (r"\\!|[\"`]|\*\*(?![\d(-])|(?:^ *|(?<=[ =]))\*\*(?=\S)", ""),
     (r"(?<=\d)\{,\}(?=\d)", "."),
     (r"(?<![\d.^_])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)", _thousands),
     (r"\*\*", "^"),
     (r"\\[dtc]frac", r"\\frac"),
-    (r"\\frac *(\d|\{[^{}]*\}) *(\d)", r"\\frac\1{\2}"),
-    (r"\\(frac|sqrt) *(\d)", r"\\\1{\2}"),
+    (rf"\\(frac|sqrt)(?![a-zA-Z]) *({_UNBRACED})", r"\\\1{\2}"),
+    (rf"\\frac *{_GROUP} *({_UNBRACED})", r"\\frac{\1}{\2}"),
     (r"\\varnothing|\\\{ *\\\}", r"\\emptyset "),
     (r"\\([lg]e|ne)q(?:slant)?(?![a-z])", r"\\\1 "),
     (r"([<>])=", lambda m: r"\le " if m[1] == "<" else r"\ge "),
@@ -140,11 +154,15 @@ _RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"«out» *«of»", "/"),
     (r"[ (]*(?:«in» *)?«base» *(\d+)\)?", r"_{\1}"),
     (r"(«dollars») *(«(?:thousand|\w+illion)»)", r" \2 \1"),
-    (rf"({_NUMBER})((?: *«(?:{'|'.join(SCALES)})s?»)+)", _scaled),
     (r",? *«and»", ","),
     (r",? *«or»", r" \\lor "),
     (r"^ *(?:«(?:about|approximately|exactly|only)»|\\approx|=|(?:«\w+» *)+(?::|«is»))", ""),
-    # Numbers
+    (_FOR_ALL, ""),
+    (r"[ ,;]+$|(?<!\.)\. *$|^ +", ""),
+    (r"(?<![\d.])\.(?=\d)", "0."),
+]
+_NUMBER_RULES: Rules = [
+    (rf"({_NUMBER})((?: *«(?:{'|'.join(SCALES)})s?»)+)", _scaled),
     (r"(\d*)\.(\d*?)(\d{1,6}?)\3\3+ *\\ldots", _repeating),
     (
         r"(\d*)\.(\d*) *(\\(?:overline|bar) *\{\d+\}|\(\d+\)|\\dot\{\d\}(?:\d*\\dot\{\d\})?)",
@@ -156,17 +174,31 @@ _RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
         _mixed,
     ),
     (rf"({_NUMBER}(?: *«\w+»)+|{_NUMBER}(?= )) *(?=\d)", r"\1, "),
-    (r"(?<!\d)\.(?=\d)", "0."),
-    (r"[ .,;]+$|^ +", ""),
     (r" +", " "),
+    (r"[ .,;]+$|^ +", ""),
 ]
-_COMPILED = [(re.compile(pattern), replacement) for pattern, replacement in _RULES]
+_SIGNS_COMPILED, _NUMBERS_COMPILED = (
+    [(re.compile(pattern), replacement) for pattern, replacement in rules]
+    for rules in (_SIGN_RULES, _NUMBER_RULES)
+)
 
 
-def respell(text: str, e_notation: bool) -> str:
+@lru_cache(maxsize=4096)
+def respell_signs(text: str) -> str:
+    """One spelling of the signs and words. Numbers keep their form, such as a repeating decimal."""
     text = text.translate(_SIGNS)
+    for pattern, replacement in _SIGNS_COMPILED:
+        text = pattern.sub(replacement, text)
+    return text
+
+
+@lru_cache(maxsize=4096)
+def respell(text: str, e_notation: bool) -> str:
+    """One spelling of the signs, the words and the numbers."""
     if e_notation:
+        text = text.replace("−", "-")
         text = _E_NOTATION.sub(lambda m: rf"{m[1].rstrip('.')} \times 10^{{{int(m[2])}}}", text)
-    for pattern, replacement in _COMPILED:
+    text = respell_signs(text)
+    for pattern, replacement in _NUMBERS_COMPILED:
         text = pattern.sub(replacement, text)
     return text

@@ -26,11 +26,17 @@ _COMPOUNDS = {"mph": ("mi", "h"), "kph": ("km", "h"), "kmph": ("km", "h")}
 BARE_UNITS = "(?i:{})s?".format(
     "|".join(n for n in (*_UNITS, *_COMPOUNDS) if len(n) > 1 and n not in ("ad", "bc", "ce", "mg"))
 )
-"""Those that are recognised outside `\\text`, after a space."""
-_CHANGES_VALUE = re.compile(
-    r"half|halve|third|fourth|fifth|sixth|eighth|tenth|\w+[dn]th|\w+illion|hundred|thousand|dozen"
-    r"|lakh|crore|k|M|factorial|root|power|plus|minus|negative|below|twice|doubled?|tripled?|not"
-    r"|least|most|wrong|incorrect|maybe|perhaps|possibly|[百千万亿].*"
+"""The units that are recognised outside `\\text`, after a space."""
+FRACTIONS = (
+    r"halve|third|(?:four|fif|six|seven|eigh|nin|ten|eleven|twelf|\w+teen|\w+tie|hundred|thousand"
+    r"|\w+illion)th"
+)
+CHANGES_VALUE = re.compile(
+    rf"half|{FRACTIONS}|\w+illion|hundred|thousand|dozen|lakh|crore|k|M|factorial|root|power|plus"
+    r"|minus|negative|below|twice|doubled?|tripled?|[百千万亿].*"
+)
+_DOUBTS_VALUE = re.compile(
+    r"(?:^|\b(?:is|but) )(?:not|wrong|incorrect)\b|\b(?:at (?:least|most)|maybe|perhaps|possibly)\b"
 )
 _TAIL = re.compile(
     r"(?:\^ ?\{? ?\\circ ?\}?|\\degree|«[\w']+»)"
@@ -41,27 +47,38 @@ _TAIL = re.compile(
 class Quantity(NamedTuple):
     value: str
     units: frozenset[str]
-    """Known ones only. Any other noun, such as "apples", is dropped."""
+    """The known units. Any other noun, such as "apples", is dropped."""
 
 
 def is_unit(word: str) -> bool:
-    return word in _UNITS or bool(_CHANGES_VALUE.fullmatch(word))
+    return word in _UNITS or bool(CHANGES_VALUE.fullmatch(word))
+
+
+def unit_named(word: str) -> tuple[str, ...]:
+    """The known units that a word stands for: none, one, or two as in "mph"."""
+    word = word if word in _UNITS or len(word) == 1 else word.lower().removesuffix("s")
+    return _COMPOUNDS.get(word, (_UNITS[word],) if word in _UNITS else ())
 
 
 def quantity(text: str) -> Quantity:
-    """Where the words change the value, they stay in it."""
+    """Splits the words off a value. If they change it or doubt it, they stay in it.
+
+    Words after a noun describe that noun, so "18 pupils in third grade" is 18.
+    """
     tail = _TAIL.search(text)
     value = text[: tail.start()].rstrip(" (/") if tail else ""
     if not tail or not value or value.endswith(("=", "+", "-")):
         return Quantity(text, frozenset())
-    units: set[str] = set()
-    for word in re.findall(r"[^\W\d]+|\d", tail[0].replace("circ", "degree")):
-        word = word if word in _UNITS or len(word) == 1 else word.removesuffix("s")
-        if _CHANGES_VALUE.fullmatch(word) or (
-            word in ("squared", "cubed") and tail[0].count("«") < 2
-        ):
-            return Quantity(text, frozenset())
-        units.update(_COMPOUNDS.get(word, [_UNITS[word]] if word in _UNITS else []))
+    words = re.findall(r"[^\W\d]+|\d", tail[0].replace("circ", "degree"))
+    first = next((word for word in words if not unit_named(word)), "")
+    is_power = {"squared", "cubed"} & set(words) and tail[0].count("«") < 2
+    if (
+        is_power
+        or CHANGES_VALUE.fullmatch(first.removesuffix("s"))
+        or _DOUBTS_VALUE.search(" ".join(words))
+    ):
+        return Quantity(text, frozenset())
+    units = {unit for word in words for unit in unit_named(word)}
     if units & {"C", "F"}:
         units.add("degree")
     return Quantity(value, frozenset(units if units - {"2", "3"} else ()))
