@@ -89,6 +89,14 @@ def test_letters_are_those_that_the_model_saw(grade, layout, problems):
     assert grade(rows, problems)["n", "correct"].rows() == [(5, 2)] * len(GPQA)
 
 
+@pytest.mark.parametrize(
+    "doc", [{"choices": ["neon", "zinc"], "answer": 1}, {"correct_answer": "zinc"}]
+)
+def test_a_harness_that_asked_for_a_letter_is_graded_by_it(grade, doc):
+    row = {"doc_id": 0, "doc": doc | {"question": "A metal?"}, "target": "B"}
+    assert grade([row | {"resps": [["(B)", "B", "(A)"]]}])["n", "correct"].rows() == [(3, 2)]
+
+
 def test_options_in_no_known_order_are_refused_unless_prepare_gave_the_ids(grade, tmp_path):
     with pytest.raises(InputError, match="in which order the model saw"):
         grade([row | {"response": "A"} for row in GPQA])
@@ -97,7 +105,7 @@ def test_options_in_no_known_order_are_refused_unless_prepare_gave_the_ids(grade
     assert grade(rows, GPQA)["correct"].to_list() == [1] * len(GPQA)
 
 
-@pytest.mark.parametrize("gold", [{"answer": "B"}, {"gts": "(B)"}])
+@pytest.mark.parametrize("gold", [{"answer": "B"}, {"gts": "(b)"}])
 @pytest.mark.parametrize("question", ["A metal?\n\nA. neon\nB. zinc\nC. argon", "A metal?"])
 def test_a_gold_that_is_a_letter_makes_a_choice(grade, gold, question):
     right = [r"\boxed{\text{B. zinc}}", "Answer: B) zinc", "The correct option is **B**."]

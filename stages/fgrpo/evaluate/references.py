@@ -52,6 +52,11 @@ class OwnGolds:
 
     def find(self, row: Logged) -> Reference:
         record = row.gold or row.record
+        # A harness asked for its target's letter, however its data set writes the answer.
+        letter = row.gold and choice.letter_in(listed(record.get("target") or "")[0])
+        chosen = self._settings.answer_column or self._settings.task not in (None, "choice")
+        if letter and not chosen and not choice.is_shuffled(record):
+            return Reference("choice", Gold(letter, {}), False, [])
         added: dict[str, object] = {}
         if not any(map(record.has, PROBLEM_COLUMNS)):  # a user's reward may read it
             added["prompt"] = row.prompt or row.text
@@ -139,12 +144,13 @@ def as_shown(found: Reference, row: Logged) -> Gold:
     if found.task != "choice" or not gold.answer:
         return gold
     known = gold.metadata.get("options", [])
-    shown = choice.options_in(question_of(row.prompt) or row.text) or choice.listed_options(record)
+    right = _squeezed(known[ascii_uppercase.index(gold.answer)]) if known else ""
+    orders = choice.options_in(question_of(row.prompt) or row.text), choice.listed_options(record)
+    shown = max(orders, key=lambda order: (right in map(_squeezed, order), bool(order)))
     letters = dict(zip(ascii_uppercase, shown, strict=False))
     if not known:
         return Gold(gold.answer, {"options": shown}) if gold.answer in letters else gold
-    right = known[ascii_uppercase.index(gold.answer)]
-    same = [letter for letter, text in letters.items() if _squeezed(text) == _squeezed(right)]
+    same = [letter for letter, text in letters.items() if _squeezed(text) == right]
     if len(same) != 1 and found.shuffled:
         stated = (listed(record.get(name)) for name in ("answer", *_OTHER_GOLDS))
         same = [letter for golds in stated if golds and (letter := choice.letter_in(golds[0]))][:1]

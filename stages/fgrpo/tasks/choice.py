@@ -37,8 +37,8 @@ def listed_options(record: Record) -> list[str]:
 
 def letter_in(gold: object) -> str:
     """The letter of a gold such as `B` or `(B)`. Empty for any other gold."""
-    found = re.fullmatch(r"([A-J])|\(([A-J])\)", gold.strip()) if isinstance(gold, str) else None
-    return found[1] or found[2] if found else ""
+    text = gold.strip() if isinstance(gold, str) else ""
+    return text.strip("().").upper() if re.fullmatch(r"[A-J][).]?|\([A-Ja-j]\)", text) else ""
 
 
 def options_in(prompt: str) -> list[str]:

@@ -81,7 +81,9 @@ def read_plain(file: SampleFile) -> Iterator[Logged]:
     advice = "`fgrpo eval` takes its name as --id-column."
     first.require([named_id] if named_id else (*IDS, *ROW_NUMBERS, *TEXTS), advice)
     key = named_id or first.first_of((*IDS, *ROW_NUMBERS))
-    response = first.require([named])[0] if named else nested or first.first_of(RESPONSES)
+    lists = (name for name in RESPONSES if isinstance(first.get(name), list))
+    usual = next(lists, nested) if nested else first.first_of(RESPONSES)
+    response = first.require([named])[0] if named else usual
     asked, shown, benchmark = map(first.first_of, (TEXTS, _PROMPTS, BENCHMARKS))
     stated = list(filter(first.has, SETTINGS))
     for record in file.records:
