@@ -79,7 +79,7 @@ def _summary(comparison: ComparisonRecord) -> Iterator[Table]:
 
 
 def _fitted(table: Table, width: int) -> Iterator[Table]:
-    """Split by columns, so that no score is broken over two lines."""
+    """The table split by columns, so that no score is broken over two lines."""
     needs = [
         2 + max(min(cell_len(name), _LONGEST_HEADER), *(_width(cell) for cell in column))
         for name, column in _columns(table)

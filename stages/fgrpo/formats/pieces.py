@@ -18,7 +18,7 @@ class Pieces:
         self._folder = folder
 
     def store(self, table: pl.DataFrame) -> None:
-        """`table` is sorted by its column `ROW`."""
+        """Saves a piece, which must be sorted by its column `ROW`."""
         if len(table):
             _write(self._folder / f"{table[ROW][0]}-{table[ROW][-1]}.parquet", table)
 
@@ -27,7 +27,7 @@ class Pieces:
         return sorted(self._folder.glob("*.parquet"))
 
     def missing(self, total: int) -> NDArray[np.int64]:
-        """A damaged piece is deleted, and so made again."""
+        """The rows that no piece holds. A damaged piece is deleted, and so made again."""
         absent = np.ones(total, dtype=np.bool_)
         for path in self.files:
             try:

@@ -28,9 +28,9 @@ class Unreadable(str):
 class Record(NamedTuple):
     place: str
     fields: dict[str, Any]
-    """By `column_key`."""
+    """The values, by the `column_key` of their column."""
     delimiter: str = ""
-    """Of the table that it comes from, in which every cell is text."""
+    """The delimiter, if the row comes from a table in which every cell is text."""
     names: Mapping[str, str] = {}
     """Each column's own spelling, where that differs from its key."""
 
@@ -60,11 +60,11 @@ class Record(NamedTuple):
         return last in self.mapping(parent)
 
     def first_of(self, paths: Iterable[str]) -> str | None:
-        """The first that the row has."""
+        """The first of these columns that the row has."""
         return next(filter(self.has, paths), None)
 
     def mapping(self, path: str) -> dict[str, Any]:
-        """A struct. Anything else counts as an empty one."""
+        """A column's struct. Any other value counts as an empty one."""
         value = unpacked(self.get(path))
         return value if isinstance(value, dict) else {}
 
@@ -76,7 +76,7 @@ class Record(NamedTuple):
         return unicodedata.normalize("NFC", self.text(path))
 
     def require(self, paths: Sequence[str], advice: str = "") -> list[str]:
-        """Those of `paths` that the row has; at least one."""
+        """The columns among `paths` that the row has. It is an error if there is none."""
         if found := [path for path in paths if self.has(path)]:
             return found
         raise InputError(
@@ -129,7 +129,7 @@ def unpacked(value: Any) -> Any:
 
 
 def _from_repr(text: str) -> Any:
-    """NumPy prints no commas, and Python would join `['12' '13']` into one text."""
+    """Parses a repr. NumPy prints no commas, and Python would join `['12' '13']` into one."""
     pieces, ended = [], False
     for token in generate_tokens(io.StringIO(text).readline):
         if token.string.strip():
@@ -150,7 +150,7 @@ def nesting_allowed(value: dict[Any, Any] | list[Any]) -> bool:
 
 
 def plain(value: Any) -> Any:
-    """As JSON holds it, with numbers as numbers again."""
+    """A value as JSON can hold it, with numbers as numbers again."""
     if isinstance(value, Number):
         value = float(value) if len(value) > 1000 or re.search("[.eE]", value) else int(value)
     if isinstance(value, dict):

@@ -42,7 +42,7 @@ class Results:
     warnings: list[str] = field(default_factory=list)
     """What a reader of the scores must know."""
     averaged: bool = True
-    """False where benchmarks share their samples, so that an average would count them twice."""
+    """Whether its benchmarks may be averaged, which they may not if they share samples."""
 
     @property
     def benchmarks(self) -> list[str]:

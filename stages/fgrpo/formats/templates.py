@@ -44,7 +44,7 @@ def compiled(source: str) -> tuple[Template, frozenset[str]]:
 
 
 def render(source: str, record: Record) -> str:
-    """Empty if every column that it uses is."""
+    """The template filled in from a row, or nothing if every column that it uses is empty."""
     template, names = compiled(source)
     values = {name: _value(record, name) for name in names if record.has(name)}
     try:

@@ -26,7 +26,7 @@ class Cleaned:
     kept: list[Row]
     dropped: list[tuple[Row, str]] = field(default_factory=list)
     flagged: list[tuple[Row, str]] = field(default_factory=list)
-    """Kept, but worth a look."""
+    """The rows that are kept, but are worth a look."""
 
     @property
     def problems(self) -> list[Problem]:

@@ -30,9 +30,9 @@ class Row(NamedTuple):
     record: Record
     problem: Problem
     content: str
-    """The same for rows that ask the same."""
+    """A hash that is equal for rows that ask the same."""
     lost_turn: bool
-    """Its last assistant turn was taken for the solution."""
+    """Whether its last assistant turn was taken for the solution."""
 
 
 def read_problems_from(
@@ -109,7 +109,7 @@ def _is_conversation(record: Record, settings: ProblemSettings) -> bool:
 
 
 def _split(record: Record, settings: ProblemSettings) -> tuple[Record, bool]:
-    """A conversation as fine-tuning files hold it, into a prompt and, if true, a solution."""
+    """Splits a conversation into a prompt and a solution, and says whether it had one."""
     named = settings.model_copy(update={"problem_column": columns.MESSAGES})
     chat = columns.read_prompt(record, named)
     found: dict[str, Any] = {}
@@ -121,7 +121,7 @@ def _split(record: Record, settings: ProblemSettings) -> tuple[Record, bool]:
 
 
 def _is_prepared(record: Record) -> bool:
-    """As `fgrpo prepare --file` writes it."""
+    """Whether `fgrpo prepare --file` wrote this row."""
     task = record.get("task")
     return isinstance(task, str) and task in TASKS and all(map(record.has, _PREPARED))
 
@@ -165,7 +165,7 @@ def refuse_answered(record: Record, problem: Problem) -> None:
 
 
 def check_spelling(rows: Iterable[tuple[Record, str, str]], warn: Warn) -> None:
-    """Each has its task and its gold, which a spreadsheet may have written in its own way."""
+    """Looks for golds that a spreadsheet has rewritten. Each row has its task and its gold."""
     golds = [(record, gold) for record, task, gold in rows if TASKS[task].latex]
     _check_commas(golds, warn)
     if odd := [(r, gold) for r, gold in golds if r.delimiter and _ODD.fullmatch(gold)]:
@@ -179,17 +179,17 @@ def _check_commas(golds: Sequence[tuple[Record, str]], warn: Warn) -> None:
     """A spreadsheet may write a half as 0,5, unless it shows decimal points elsewhere."""
     if any(re.fullmatch(r"-?\d*\.(?!\d{3}$)\d+", gold) for _, gold in golds):
         return
-    doubts = []
+    messages = []
     for record, gold in golds:
         if match := _COMMA.fullmatch(gold):
-            doubts.append(
+            messages.append(
                 f"{record.place}: the answer {gold} could be a decimal or a list. "
                 "Write a decimal with a point, or a list as `1, 2`."
             )
             if record.delimiter == ";" or (record.delimiter and match[1] == "0"):
-                raise InputError(doubts[-1])
-    if doubts:
-        warn(f"{doubts[0]} Answers like it: {len(doubts):,}.")
+                raise InputError(messages[-1])
+    if messages:
+        warn(f"{messages[0]} Answers like it: {len(messages):,}.")
 
 
 def check_raw_text(problems: Sequence[Problem], warn: Warn) -> None:

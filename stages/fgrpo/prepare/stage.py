@@ -52,7 +52,7 @@ def convert(
     runtime: Runtime,
     report: Reporter,
 ) -> Cleaned:
-    """One data set to JSONL, outside any workspace."""
+    """Converts one data set to JSONL, outside any workspace."""
     if out is None:
         return _prepare(settings, tokenizer, Path(), runtime, report)
     if out.suffix != ".jsonl":
@@ -116,7 +116,7 @@ def _report(result: Cleaned, dropped: Path, flagged: Path, report: Reporter) -> 
 def preview(
     prompt: Prompt, model: Model | None, root: Path, trusted: bool, report: Reporter
 ) -> str:
-    """The very tokens that sampling starts from, special ones too, as text."""
+    """A prompt as its model will see it: the very tokens, special ones too, as text."""
     if prompt.stop:
         report.note(f"Responses stop at {', '.join(map(repr, prompt.stop))}.")
     if model is None or not model.source:

@@ -18,11 +18,11 @@ _DRAWS = 1000
 
 
 class Moments(NamedTuple):
-    """As [draw, k]. Draw 0 is the problems as they are."""
+    """The mean change as [draw, k]. Draw 0 is the problems as they are."""
 
     mean: Floats
     variance: Floats
-    """Of that mean."""
+    """The variance of that mean."""
 
     def at(self, columns: Sequence[int]) -> "Moments":
         return Moments(self.mean[:, columns], self.variance[:, columns])

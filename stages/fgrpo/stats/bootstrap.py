@@ -23,7 +23,7 @@ _TIE = 1e-9
 
 
 def resample(values: Floats, benchmark: str, draws: int = RESAMPLES) -> Floats:
-    """From [problem, column] to means as [bootstrap or half, draw, column]. An empty half is NaN.
+    """Means of [problem, column] as [bootstrap or half, draw, column]. An empty half is NaN.
 
     The draws depend on the benchmark's name, so an average of these is stratified by benchmark.
     """
@@ -52,7 +52,7 @@ def resample_each(columns: Mapping[K, Floats], benchmark: str, draws: int) -> di
 
 
 def problem_test(means: Floats, alpha: float) -> Significance:
-    """`means` is one column of resampled differences. p < alpha just where 0 is left out."""
+    """Tests one column of resampled differences. p < alpha just where 0 is left out."""
     draws = means.shape[1]
     # An empty half could have had any mean.
     lows, highs = np.nan_to_num(means, nan=-1.0), np.nan_to_num(means, nan=1.0)

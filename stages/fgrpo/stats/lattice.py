@@ -15,7 +15,7 @@ _FFT_FROM = 2**20
 class Lattice(NamedTuple):
     first: int
     mass: Floats
-    """Of first, first + 1 ..."""
+    """The probabilities of first, first + 1 ..."""
 
     @property
     def values(self) -> Floats:

@@ -28,7 +28,7 @@ class RunNoise(NamedTuple):
 
     seeds: int
     total: float
-    """As seen between seeds. Beyond the two parts below, some seeds are better on all problems."""
+    """The variance between seeds. Beyond the two parts below, some are better on all problems."""
     checkpoint: float
     """Seeds differ in which problems they are good at."""
     sampling: float
@@ -36,7 +36,7 @@ class RunNoise(NamedTuple):
 
 class Noise(NamedTuple):
     design: Design
-    """At which the variances were measured."""
+    """The sizes at which the variances were measured."""
     problems: float
     """The variance of the mean change that comes from problems truly changing differently."""
     runs: tuple[RunNoise, RunNoise]

@@ -32,7 +32,7 @@ def seed_scores(benchmarks: Sequence[SeedCounts], k: int) -> SeedScores:
 
 
 def seed_test(baseline: SeedScores, run: SeedScores, alpha: float) -> Significance:
-    """One side may be a start model, with one value. The other needs two or more."""
+    """Welch's test. One side may be a start model, with one value; the other needs two."""
     from scipy.special import stdtr, stdtrit  # slow to load, and most files hold one seed
 
     sizes = [len(side.values) for side in (baseline, run)]

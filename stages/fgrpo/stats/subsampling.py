@@ -41,7 +41,7 @@ class Spread(NamedTuple):
 
 
 def subsample(baseline: SeedCounts, run: SeedCounts, k: int, m: int) -> Spread:
-    """Exact, for k = 1 or m, on one benchmark. Seeds are subsampled independently and averaged."""
+    """The exact spread for k = 1 or m on one benchmark. Seeds are subsampled independently."""
     # Whole-number weights keep the difference on a lattice, and so keep ties at 0 exact.
     seeds = math.lcm(len(baseline), len(run))
     weighted = ((baseline, -seeds // len(baseline)), (run, seeds // len(run)))

@@ -20,7 +20,7 @@ class Answers(NamedTuple):
 
 
 def distinct_correct(problems: list[Answers], k: int) -> float:
-    """Their expected number among k samples, as a mean over problems."""
+    """The expected number of distinct correct answers among k, as a mean over problems."""
     given = np.array([(p.n, times) for p in problems for times in p.correct], int).reshape(-1, 2)
     return float(pass_at_k(given[:, 0], given[:, 1], k).sum()) / len(problems)
 

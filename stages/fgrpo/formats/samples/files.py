@@ -153,6 +153,6 @@ def gold_mark(gold: Any, options: Any = None) -> str:
 
 
 def setting_text(value: Any) -> str:
-    """One spelling for each number, or 0,6 and 0.60 would pass for two temperatures."""
+    """A setting's value in one spelling, or 0,6 and 0.60 would pass for two temperatures."""
     text = "" if value is None else str(value).strip()
     return f"{number:.15g}" if text and math.isfinite(number := as_float(text)) else text

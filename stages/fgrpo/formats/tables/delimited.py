@@ -45,7 +45,7 @@ def read_delimited(path: Path, reading: Reading) -> Iterator[Record]:
 def records_under(
     rows: Iterator[tuple[str, list[str]]], delimiter: str, warn: Warn
 ) -> Iterator[Record]:
-    """The first of the rows, each of which comes with its place, is the header."""
+    """Turns rows, each with its place in the file, into records. The first is the header."""
     header = _trimmed(next(rows)[1])
     total: list[Record] = []  # held back until it is known whether it is the last row
     for place, row in rows:
@@ -82,19 +82,19 @@ def _find_header(top: list[str], known: Set[str]) -> tuple[int, str]:
 
 
 def _check_quotes(place: str, row: list[str], delimiter: str, reading: Reading) -> bool:
-    """Two stray quotes make one cell of all that lies between them. True if it warned."""
+    """Looks for two stray quotes that make one cell of several rows. True if it warned."""
     parts = [line.split(delimiter) for line in delimiter.join(row).split("\n") if line]
     if len(parts) > 1 and all(len(cells) == len(row) for cells in parts):
-        doubt = f"{place}: quotes join {len(parts)} lines, though each looks like a row."
+        cause = f"{place}: quotes join {len(parts)} lines, though each looks like a row."
         if delimiter == "\t":
-            raise InputError(f"{doubt} Remove the stray quotes, or save the file as JSONL.")
+            raise InputError(f"{cause} Remove the stray quotes, or save the file as JSONL.")
         if not any(cell.startswith(" ") for cells in parts for cell in cells):
-            reading.warn(f"{doubt} They are read as one.")
+            reading.warn(f"{cause} They are read as one.")
             return True
     return False
 
 
 def _trimmed(cells: list[str]) -> list[str]:
-    """Without the empty cells that spreadsheets leave on the right."""
+    """A row without the empty cells that spreadsheets leave on the right."""
     filled = [i for i, cell in enumerate(cells) if cell.strip()]
     return cells[: filled[-1] + 1] if filled else []

@@ -36,7 +36,7 @@ def read_records(
     sheet: str | None = None,
     leave_out: Callable[[InputError], None] | None = None,
 ) -> Iterator[Record]:
-    """`columns` are names that the caller knows."""
+    """A file's rows. `columns` are names that the caller knows, which help to find the header."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix not in _READERS:
         raise InputError(f"{path}: the name must end in {', '.join(_READERS)}, or that and .gz.")
@@ -129,7 +129,7 @@ def read_workbook(path: Path, reading: Reading) -> Iterator[Record]:
 
 
 def _text(cell: Any) -> str:
-    """As the sheet shows it, so far as that decides an answer."""
+    """A cell's text as the sheet shows it, so far as that decides an answer."""
     value, style = cell.value, cell.number_format or ""
     if isinstance(value, date | time | timedelta) or cell.data_type == "e":
         return Unreadable(value)

@@ -138,7 +138,7 @@ def _stored(root: Path, stage: str, key: str) -> dict[str, Any]:
 
 
 def _has_effect(train: Train, name: str) -> bool:
-    """False for a number that this run ignores, such as another estimator's coefficient."""
+    """Whether a setting affects this run. Another estimator's coefficient does not."""
     if type(value := getattr(train, name)) not in (int, float):
         return True
     others = (train.model_copy(update={name: other}).acting() for other in (value - 1, value + 1))
