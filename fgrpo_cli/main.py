@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from fgrpo.errors import InputError, JobError, explained
+from fgrpo.errors import DryRunEnded, InputError, JobError, explained
 
 _COMMANDS = (
     "init run sweep status check prepare train rollout eval compare power drift inspect advise "
@@ -61,12 +61,14 @@ def main() -> None:
     gc.set_threshold(200_000)
     os.environ.setdefault("DVC_NO_ANALYTICS", "1")
     if "DVC_STAGE" in os.environ:
-        from fgrpo.jobs.run.processes import end_with_caller
+        from fgrpo.processes import end_with_caller
 
         end_with_caller()
     try:
         with explained():
             app(prog_name="fgrpo")
+    except DryRunEnded:
+        pass
     except _PATH_ERRORS as error:
         path = error.filename2 or error.filename
         cause = f"{path}: {error.strerror}" if path else error

@@ -8,12 +8,12 @@ from safetensors.torch import load_file
 
 from commands import TINY_MAZE, edit
 from fgrpo.files import remove
-from fgrpo.jobs.plan import Plan
-from fgrpo.jobs.run.execute import execute, input_checksums, sweep
-from fgrpo.jobs.scaffold import PRESETS
+from fgrpo.jobs.run.execute import execute
 from fgrpo.jobs.specs import read_spec
-from fgrpo.jobs.specs.keys import written
+from fgrpo.jobs.store.keys import write_key
+from fgrpo.jobs.store.locks import sweep
 from fgrpo.jobs.workspace import Workspace
+from fgrpo.layout import PRESETS
 from tiny_models import Notes
 
 
@@ -47,19 +47,23 @@ def interrupt():
     raise KeyboardInterrupt
 
 
-def run(folder, spec, report=None):
+def run(folder, spec, report=None, forced=False):
     report = report or Notes()
-    execute(folder / spec, folder, Workspace(folder).params().runtime, report)
+    execute(folder / spec, folder, Workspace(folder).params().runtime, report, forced)
     return report.notes
 
 
 def planned(folder, name, settings=None):
     """Saves the settings, and writes the spec of a job such as `train@grpo-0`."""
     edit(folder, settings or {})
-    workspace = Workspace(folder)
-    job = Plan(workspace.params(), folder).job(*name.split("@"))
-    workspace.write_spec(job)
+    plan = Workspace(folder).plan()
+    write_key(job := plan.job(*name.split("@")), plan.store)
     return job.path
+
+
+def is_done(folder, name):
+    plan = Workspace(folder).plan()
+    return not plan.store.why_stale(plan.job(*name.split("@")))
 
 
 def do(folder, name, settings=None, report=None):
@@ -114,15 +118,12 @@ def assert_same_training(one, other):
 
 def bring_up_to_date(folder, report=None):
     """What `dvc repro` does, less its run cache. Gives each job that ran with what it said."""
-    workspace = Workspace(folder)
-    jobs, ran = Plan(workspace.params(), folder).jobs[:-1], {}
-    for job in jobs:
-        workspace.write_spec(job)
-    for job in jobs:
-        manifest = folder / job.manifest
-        made = json.loads(manifest.read_text()) if manifest.exists() else None
-        key = made and (made["spec"], made["checksums"]["inputs"])
-        if key != (written(job), input_checksums(job, folder)):
+    plan, ran = Workspace(folder).plan(), {}
+    for job in plan.jobs[:-1]:
+        write_key(job, plan.store)
+    for job in plan.jobs[:-1]:
+        plan.look_again()
+        if plan.store.why_stale(job):
             for path in (job.manifest, *job.outputs.values()):
                 remove(folder / path)
             ran[job.name] = run(folder, job.path, report)

@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fgrpo.errors import InputError
-from fgrpo_cli.commands.options import Data, DryRun, Format, FormatOption, Samples, SetOption
+from fgrpo_cli.commands.options import (
+    Data,
+    DryRun,
+    Format,
+    FormatOption,
+    Samples,
+    SetOption,
+    find_workspace,
+    overrides_of,
+)
 from fgrpo_cli.commands.theory_options import Gammas, GroupSizes, settings_from
 
 if TYPE_CHECKING:
@@ -35,7 +44,6 @@ def advise(
     """Show what each group size and gamma would do, from the start model's success rates."""
     from fgrpo.config.theory import Advice
     from fgrpo.formats.counts import COUNTS, read_counts
-    from fgrpo.jobs.params_file import parse_overrides
     from fgrpo_cli.output.console import say
 
     flags = {"group_size": group_size, "gamma": gamma}
@@ -51,18 +59,19 @@ def advise(
         else:
             _print(counts.partition_by("benchmark", maintain_order=True), settings, form)
         return
-    from fgrpo.jobs.start_and_run import params_with, start_of
-    from fgrpo.jobs.targets import select
+    from fgrpo.jobs.targets import params_with, select, start_of
 
-    overrides = parse_overrides(assignments, {"rollout.n": n})
-    params = params_with([run], overrides)
-    driver, jobs, _ = select("eval", [start_of(params, run).run], data, None, overrides)
+    overrides = overrides_of(assignments, {"rollout.n": n})
+    params = params_with(find_workspace(), [run], overrides)
+    driver, jobs, _ = select(
+        find_workspace(), "eval", [start_of(params, run).run], data, None, overrides
+    )
     driver.ensure(jobs, dry_run)
     if train := params.all_runs.get(run.partition(":")[0]):  # its own values join the defaults
         keys = (key for key in flags if flags[key] is None)
         lists = {key: sorted({*getattr(settings, key), getattr(train, key)}) for key in keys}
         settings = settings.model_copy(update=lists)
-    folders = (driver.workspace.root / job.outputs["eval"] for job in jobs)
+    folders = (driver.root / job.outputs["eval"] for job in jobs)
     _print([read_counts(folder / COUNTS) for folder in folders], settings, form)
 
 

@@ -3,7 +3,14 @@ from typing import Annotated
 import typer
 
 from fgrpo.errors import InputError
-from fgrpo_cli.commands.options import Format, FormatOption, SetOption
+from fgrpo_cli.commands.options import (
+    Format,
+    FormatOption,
+    Given,
+    SetOption,
+    open_driver,
+    overrides_of,
+)
 
 
 def check(
@@ -18,11 +25,8 @@ def check(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Check what the jobs still to do need, and estimate their memory, disk and tokens."""
-    from fgrpo.jobs.driver import Driver
-    from fgrpo.jobs.params_file import parse_overrides
-    from fgrpo.jobs.workspace import Workspace
 
-    overrides = parse_overrides(assignments)
+    overrides = overrides_of(assignments)
     if gpu:
         from fgrpo_cli.commands.check_gpu import check_gpu
 
@@ -30,5 +34,22 @@ def check(
     elif model:
         raise InputError("--model goes with --gpu.")
     else:
-        driver = Driver(Workspace.find(), overrides)
-        driver.checks.report(driver.pending(), form)
+        _check_jobs(overrides, form)
+
+
+def _check_jobs(overrides: Given, form: Format) -> None:
+    from fgrpo.jobs.check.findings import report
+    from fgrpo_cli.output.display import print_estimates
+    from fgrpo_cli.output.tables import print_json
+
+    driver = open_driver(overrides)
+    (estimates, findings), display = driver.check(), driver.workspace.display
+    if form is Format.JSON:
+        fields = ("job", "samples", "tokens", "memory", "disk")
+        rows = [{name: getattr(row, name) for name in fields} for row in estimates]
+        print_json(rows=rows, findings=[finding._asdict() for finding in findings])
+    elif estimates:
+        print_estimates(estimates)
+    else:
+        display.say("Nothing to run: everything is up to date.")
+    report(findings, display if estimates and form is Format.TABLE else None)

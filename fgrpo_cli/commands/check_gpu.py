@@ -15,11 +15,9 @@ from fgrpo.jobs.check.gpu import run_checks
 from fgrpo.jobs.check.machine import survey
 from fgrpo.jobs.driver import Driver
 from fgrpo.jobs.params_file import Overrides, overridden
-from fgrpo.jobs.workspace import Workspace
 from fgrpo.model.source import locate, point_to_hub
-from fgrpo_cli.commands.options import Format
-from fgrpo_cli.output.console import ConsoleReporter
-from fgrpo_cli.output.streams import stdout_to_stderr
+from fgrpo_cli.commands.options import Format, search_workspace
+from fgrpo_cli.output.console import ConsoleReporter, stdout_to_stderr
 from fgrpo_cli.output.tables import print_rows
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -34,7 +32,7 @@ class _Loose(Settings):
 
 
 def check_gpu(model: str | None, overrides: Overrides, form: Format) -> None:
-    driver = Driver(workspace, overrides) if (workspace := Workspace.search()) else None
+    driver = Driver(workspace, overrides) if (workspace := search_workspace()) else None
     settings = (
         driver.plan.params
         if driver
@@ -64,7 +62,7 @@ def check_gpu(model: str | None, overrides: Overrides, form: Format) -> None:
 def _folder(model: str | None, driver: Driver | None) -> Path:
     if driver and (name := model or driver.plan.params.default_model) in driver.plan.params.models:
         driver.ensure([driver.plan.job("start", name)], dry_run=False)
-        root = driver.workspace.root
+        root = driver.root
         return locate(root / layout.weights(job_key(BASE, name)), root)
     model = model or DEFAULT_MODEL
     if (folder := user_path(model)).is_dir():

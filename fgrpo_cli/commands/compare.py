@@ -91,11 +91,10 @@ def compare(
 ) -> None:
     """Test whether a run's pass@k differs from a baseline's, and show what it forgot."""
     from fgrpo.formats.samples.scores import Scoring
-    from fgrpo.jobs.params_file import parse_overrides
     from fgrpo_cli.commands import compare_routes as routes
     from fgrpo_cli.output.comparison import print_comparison
 
-    overrides = parse_overrides(assignments, testing)
+    overrides = shared.overrides_of(assignments, testing)
     if report and any(path.is_file() for path in (report, *report.parents)):
         raise InputError(f"--report takes a folder, and a file is in the way of {report}.")
     if spec:

@@ -8,8 +8,6 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import typer
-
 from fgrpo import layout
 from fgrpo.compare.load.arguments import Arguments
 from fgrpo.compare.load.study import RunRecord, Study, checkpoint_of, study_of
@@ -19,10 +17,11 @@ from fgrpo.config.base import Settings
 from fgrpo.config.compare import Compare
 from fgrpo.config.names import job_key
 from fgrpo.config.validation import validate
-from fgrpo.errors import InputError
+from fgrpo.errors import DryRunEnded, InputError
 from fgrpo.formats.results import Results
 from fgrpo.formats.samples.scores import Scoring
 from fgrpo.jobs.params_file import Overrides, overridden
+from fgrpo_cli.commands.options import find_workspace, open_driver, run_job, search_workspace
 from fgrpo_cli.output.console import ConsoleReporter, say
 
 if TYPE_CHECKING:
@@ -34,20 +33,16 @@ class _FileSettings(Settings):
 
 
 def run_compare_job(spec: Path) -> ComparisonRecord:
-    from fgrpo.jobs.run.repro import run_job
-    from fgrpo.jobs.workspace import Workspace
 
     run_job(spec, "compare")
-    return stored_comparison(Workspace.find().root)
+    return stored_comparison(find_workspace().root)
 
 
 def compare_planned(overrides: Overrides, report: Path | None, dry_run: bool) -> ComparisonRecord:
-    from fgrpo.jobs.driver import Driver
-    from fgrpo.jobs.workspace import Workspace
 
-    driver = Driver(Workspace.find(), overrides)
+    driver = open_driver(overrides)
     driver.ensure([driver.plan.job("compare", "compare")], dry_run)
-    return stored_comparison(driver.workspace.root, report)
+    return stored_comparison(driver.root, report)
 
 
 def stored_comparison(root: Path, report: Path | None = None) -> ComparisonRecord:
@@ -101,14 +96,12 @@ def load_named(
     settings = validate(_FileSettings, overridden({}, overrides), "options").compare
     if dry_run:
         say("Nothing to run: only files are compared.")
-        raise typer.Exit
+        raise DryRunEnded
     return study_of(files, pairs, settings)
 
 
 def _workspace(run: str) -> "Workspace":
-    from fgrpo.jobs.workspace import Workspace
-
-    if (workspace := Workspace.search()) is None:
+    if (workspace := search_workspace()) is None:
         hint = f" For the folder, write {run}{os.sep}." if Path(run).is_dir() else ""
         raise InputError(f"'{run}' is no file, and there is no workspace here with runs.{hint}")
     return workspace

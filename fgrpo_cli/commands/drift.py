@@ -4,7 +4,17 @@ from typing import Annotated
 import typer
 
 from fgrpo.errors import InputError
-from fgrpo_cli.commands.options import DryRun, Format, FormatOption, Seed, SetOption, SpecOption
+from fgrpo_cli.commands.options import (
+    DryRun,
+    Format,
+    FormatOption,
+    Seed,
+    SetOption,
+    SpecOption,
+    open_driver,
+    overrides_of,
+    run_job,
+)
 
 
 def drift(
@@ -19,19 +29,13 @@ def drift(
 ) -> None:
     """Print how much less likely runs have made the start model's rarest correct solutions."""
     if spec:
-        from fgrpo.jobs.run.repro import run_job
-
-        run_job(spec, "rare", "drift")
+        run_job(spec, "drift")
         return
     from fgrpo.config.params import require
-    from fgrpo.jobs.driver import Driver
-    from fgrpo.jobs.params_file import parse_overrides
-    from fgrpo.jobs.workspace import Workspace
     from fgrpo_cli.output.tables import print_rows
 
-    workspace = Workspace.find()
-    driver = Driver(workspace, parse_overrides(assignments))
-    params, listed = driver.plan.params, workspace.params().drift
+    driver = open_driver(overrides_of(assignments))
+    params, listed = driver.plan.params, driver.workspace.params().drift
     if not params.drift or not params.drift.keys() <= listed.keys():
         default = params.train.data if params.train else params.benchmarks[0]
         name = next((name for name in params.drift if name not in listed), default)
@@ -47,6 +51,6 @@ def drift(
     driver.ensure(jobs, dry_run)
     rows = []
     for job in jobs:
-        measured = json.loads((workspace.root / job.outputs["metrics"]).read_bytes())
+        measured = json.loads((driver.root / job.outputs["metrics"]).read_bytes())
         rows.append({"run": job.parts.run, "seed": job.parts.seed} | measured)
     print_rows(rows, form)

@@ -74,17 +74,14 @@ def evaluate(
 ) -> None:
     """Grade runs' samples, any model, or generations made elsewhere, and print pass@k."""
     from fgrpo.formats.samples.scores import Scoring
-    from fgrpo.jobs.params_file import parse_overrides
-    from fgrpo.jobs.run.repro import run_job
     from fgrpo.jobs.standalone import Outputs, evaluate_model, grade_file
-    from fgrpo_cli.output.console import ConsoleReporter, say
-    from fgrpo_cli.output.streams import stdout_to_stderr
+    from fgrpo_cli.output.console import ConsoleReporter, say, stdout_to_stderr
     from fgrpo_cli.output.tables import print_curves
 
-    overrides = parse_overrides(assignments, sampling | model | golds)
+    overrides = shared.overrides_of(assignments, sampling | model | golds)
     outputs = Outputs(out, verdicts, dry_run)
     if spec:
-        run_job(spec, "eval")
+        shared.run_job(spec, "eval")
         return
     if (name := model.get("model.source")) is not None:
         if runs or seed is not None or responses or "data.file" in golds or columns:
@@ -127,11 +124,11 @@ def _run_rows(
     from fgrpo.formats.counts import COUNTS
     from fgrpo.jobs.targets import select
 
-    driver, jobs, labels = select("eval", runs, data, seed, overrides)
+    driver, jobs, labels = select(shared.find_workspace(), "eval", runs, data, seed, overrides)
     driver.ensure(jobs, dry_run)
     rows = []
     for label, job in zip(labels, jobs, strict=True):
-        table = (driver.workspace.root / job.outputs["eval"] / COUNTS).read_bytes()
+        table = (driver.root / job.outputs["eval"] / COUNTS).read_bytes()
         rows += _curve_rows(label, pl.read_csv(table, infer_schema_length=None))
     return rows
 

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from fgrpo.jobs.scaffold import create_workspace, preset_names
+from fgrpo.layout import preset_names
 
 
 def init(
@@ -18,23 +18,19 @@ def init(
     import shutil
     import sys
 
-    from fgrpo.jobs.check.checks import Checks
-    from fgrpo.jobs.workspace import Workspace
+    from fgrpo.jobs.check.needs import missing
+    from fgrpo.jobs.workspace import Workspace, create_workspace
     from fgrpo_cli.output.console import say
+    from fgrpo_cli.output.display import Terminal
 
-    create_workspace(folder.resolve(), preset, force)
-    workspace = Workspace(folder.resolve())
-    if (folder / "dvc.lock").exists():
-        from fgrpo.jobs.store.cache import Cache
-
-        Cache(workspace).update_commands()  # or a newer dvc.yaml would rerun every job
-    checks = Checks(workspace, workspace.params())
+    create_workspace(workspace := Workspace(folder.resolve(), Terminal()), preset, force)
+    plan = workspace.plan()
     fgrpo = "fgrpo" if shutil.which("fgrpo") else f"{shlex.quote(sys.executable)} -m fgrpo_cli"
     command = f"cd {shlex.quote(str(folder))} && {fgrpo} run".removeprefix("cd . && ")
-    if not (missing := checks.missing(checks.plan.jobs)):
+    if not (lacking := missing(plan.params, plan.jobs, plan.root)):
         say(f"The {preset} preset is ready. Run it with: {command}")
         return
     say(f"The {preset} preset is in place. First fetch what it needs:")
-    for finding in missing:
+    for finding in lacking:
         say(f"  {finding}")
     say(f"`fgrpo check` there says what it costs. Then run it with: {command}")

@@ -3,7 +3,15 @@ from typing import Annotated
 import typer
 
 from fgrpo.errors import InputError
-from fgrpo_cli.commands.options import DryRun, Format, FormatOption, Samples, SetOption
+from fgrpo_cli.commands.options import (
+    DryRun,
+    Format,
+    FormatOption,
+    Samples,
+    SetOption,
+    find_workspace,
+    overrides_of,
+)
 
 
 def inspect(
@@ -33,8 +41,7 @@ def inspect(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List a run's problems beside its start model's, or show one problem's responses."""
-    from fgrpo.jobs.params_file import parse_overrides
-    from fgrpo.jobs.start_and_run import evaluated_sides
+    from fgrpo.jobs.targets import evaluated_sides
     from fgrpo_cli.output import inspection as inspecting
 
     if forgotten and problem is not None:
@@ -43,8 +50,8 @@ def inspect(
         raise InputError("--rarest needs --problem, and does not go with --no-score.")
     if beside == run:
         raise InputError("--beside takes another run.")
-    overrides = parse_overrides(assignments, {"rollout.n": n})
-    found = evaluated_sides(run, beside, data, seed, overrides, dry_run)
+    overrides = overrides_of(assignments, {"rollout.n": n})
+    found = evaluated_sides(find_workspace(), run, beside, data, seed, overrides, dry_run)
     if problem is None:
         inspecting.print_problems(found, forgotten, form)
     else:

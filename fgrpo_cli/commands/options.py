@@ -1,14 +1,22 @@
-"""Options that several commands share."""
+"""What several commands share: options, and opening the workspace that they apply to."""
 
+import os
+import sys
 from collections.abc import Callable
 from enum import StrEnum
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from operator import not_
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, get_args
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, get_args
 
 import typer
+
+from fgrpo.errors import InputError
+
+if TYPE_CHECKING:
+    from fgrpo.jobs.driver import Driver
+    from fgrpo.jobs.workspace import Workspace
 
 
 class Format(StrEnum):
@@ -113,3 +121,51 @@ PROMPTING = (
     Flag("data.chat", bool, "Use raw text, as base models need.", "no_chat", parse=not_),
     Flag("data.stop", list[str], "A string that ends a response."),
 )
+
+
+def overrides_of(assignments: list[str] | None, flags: Given | None = None) -> Given:
+    from fgrpo.jobs.params_file import parse_overrides
+
+    return parse_overrides(assignments, flags)
+
+
+def search_workspace() -> "Workspace | None":
+    """The workspace here or above. Imports wait until now, which keeps `--help` quick."""
+    from fgrpo.jobs.workspace import Workspace
+    from fgrpo_cli.output.display import Terminal
+
+    return Workspace.search(Path.cwd(), Terminal())
+
+
+def find_workspace() -> "Workspace":
+    if workspace := search_workspace():
+        return workspace
+    raise InputError(
+        "There is no params.yaml and dvc.yaml here or above. Make a workspace with "
+        "`fgrpo init DIR`."
+    )
+
+
+def open_driver(overrides: Given) -> "Driver":
+    from fgrpo.jobs.driver import Driver
+
+    return Driver(find_workspace(), overrides)
+
+
+def run_job(path: Path, command: str) -> None:
+    """Serves `--spec`: does one job, as DVC asks."""
+    from fgrpo.jobs.run.execute import execute_for_dvc
+    from fgrpo.jobs.specs import read_spec
+    from fgrpo_cli.output.console import ConsoleReporter
+
+    root = find_workspace().root
+    if path.is_dir() and (stage := os.environ.get("DVC_STAGE")):
+        path /= f"{stage.rpartition('@')[2]}.json"
+    if (spec := read_spec(path)).command != command:
+        raise InputError(f"{path} is a job of the {spec.stage} stage.")
+    if not spec.preparing or not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # only those download
+    if spec.samples:
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # vLLM and gloo print among the results
+    with ConsoleReporter(spec.name) as reporter:
+        execute_for_dvc(path, root, reporter)

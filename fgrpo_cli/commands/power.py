@@ -33,7 +33,6 @@ def power(
     from fgrpo.compare.load.arguments import Arguments
     from fgrpo.compare.testing.power import power_rows, rough_estimates
     from fgrpo.formats.samples.scores import Scoring
-    from fgrpo.jobs.params_file import parse_overrides
     from fgrpo_cli.commands.compare_routes import load_named
     from fgrpo_cli.output.console import say
     from fgrpo_cli.output.tables import print_json
@@ -44,7 +43,7 @@ def power(
         raise InputError(f"--power is a chance, at least 0.5 and below 1, and not {wanted:g}.")
     if len(names := set(Arguments(runs).names)) != 2 or any(n.endswith(":all") for n in names):
         raise InputError("Name two different runs or files: a baseline, and a run.")
-    overrides = parse_overrides(assignments, pairing)
+    overrides = shared.overrides_of(assignments, pairing)
     study = load_named(runs, False, Scoring(**scoring), overrides, dry_run, counts_only=True)
     rows, level = list(power_rows(study, delta and delta / 100, wanted)), study.settings.alpha
     warnings = [*study.warnings, *rough_estimates(study)]

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fgrpo.errors import InputError
+from fgrpo.errors import DryRunEnded, InputError
 from fgrpo_cli.commands import options as shared
 from fgrpo_cli.commands.options import Flag, Format, Given, with_flags
 
@@ -40,13 +40,11 @@ def prepare(
     spec: shared.SpecOption = None,
 ) -> None:
     """Turn data sets into prompts and gold answers, and report what was left out."""
-    from fgrpo.jobs.params_file import parse_overrides
-    from fgrpo.jobs.run.repro import run_job
     from fgrpo_cli.output.tables import print_prepared
 
-    overrides = parse_overrides(assignments, reading)
+    overrides = shared.overrides_of(assignments, reading)
     if spec:
-        run_job(spec, "prepare", "overlap")
+        shared.run_job(spec, "prepare")
     elif "data.file" in reading and (out or show) and not names:
         if row := _convert_file(overrides, tokenizer, out, show, dry_run):
             print_prepared([row], form)
@@ -77,7 +75,7 @@ def _convert_file(
         raise InputError("To count a prompt's tokens, give --tokenizer: a hub id or a folder.")
     if dry_run:
         say(f"Would convert {settings.file} to {out}." if out else f"Would read {settings.file}.")
-        raise typer.Exit
+        raise DryRunEnded
     model, report = Model(source=tokenizer) if tokenizer else None, ConsoleReporter("prepare")
     result = convert(settings, model, out, runtime, report)
     if show:
@@ -92,12 +90,11 @@ def _show_named(
     from fgrpo import layout
     from fgrpo.config.models import Model
     from fgrpo.formats.problems import PROMPTS, read_prompts
-    from fgrpo.jobs.workspace import Workspace
     from fgrpo.prepare.stage import preview
     from fgrpo_cli.output.console import ConsoleReporter
     from fgrpo_cli.output.tables import print_prompt
 
-    workspace = Workspace.find()
+    workspace = shared.find_workspace()
     params, root = workspace.params(overrides), workspace.root
     prepared = _prepare_named(names or list(params.data), overrides, dry_run)
     for number, name in enumerate(row["data"] for row in prepared):
@@ -113,10 +110,8 @@ def _prepare_named(
     names: list[str] | None, overrides: dict[str, Any], dry_run: bool
 ) -> list[dict[str, Any]]:
     from fgrpo.config.params import require
-    from fgrpo.jobs.driver import Driver
-    from fgrpo.jobs.workspace import Workspace
 
-    driver = Driver(Workspace.find(), overrides)
+    driver = shared.open_driver(overrides)
     known = driver.plan.params.data
     for name in names or []:
         require("data set", name, known)

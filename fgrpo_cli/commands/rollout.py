@@ -23,17 +23,18 @@ def rollout(
 ) -> None:
     """Sample responses from runs and store them."""
     if spec:
-        from fgrpo.jobs.run.repro import run_job
-
-        run_job(spec, "rollout")
+        shared.run_job(spec, "rollout")
         return
-    from fgrpo.jobs.params_file import parse_overrides
     from fgrpo.jobs.targets import select
     from fgrpo_cli.output.tables import print_rows
 
-    overrides = parse_overrides(assignments, {"rollout.n": n, "rollout.temperature": temperature})
-    served = parse_overrides(None, {"url": server, "model": served_model})
-    driver, jobs, labels = select("rollout", runs, data, seed, overrides, served)
+    overrides = shared.overrides_of(
+        assignments, {"rollout.n": n, "rollout.temperature": temperature}
+    )
+    served = shared.overrides_of(None, {"url": server, "model": served_model})
+    driver, jobs, labels = select(
+        shared.find_workspace(), "rollout", runs, data, seed, overrides, served
+    )
     driver.ensure(jobs, dry_run)
     pairs = zip(labels, jobs, strict=True)
     print_rows([label | {"path": job.outputs["rollouts"]} for label, job in pairs], form)

@@ -1,4 +1,12 @@
-from fgrpo_cli.commands.options import DryRun, JobsOption, Output, OutputOption, SetOption
+from fgrpo_cli.commands.options import (
+    DryRun,
+    JobsOption,
+    Output,
+    OutputOption,
+    SetOption,
+    open_driver,
+    overrides_of,
+)
 
 
 def run(
@@ -8,15 +16,11 @@ def run(
     form: OutputOption = Output.TABLE,
 ) -> None:
     """Run every job that is not up to date, side by side, and print the comparison."""
-    from fgrpo.jobs.driver import Driver
-    from fgrpo.jobs.params_file import parse_overrides
-    from fgrpo.jobs.workspace import Workspace
 
-    driver = Driver(Workspace.find(), parse_overrides(assignments, {"runtime.jobs": jobs}))
-    driver.ensure(driver.plan.jobs, dry_run)
-    driver.record_plan()
+    driver = open_driver(overrides_of(assignments, {"runtime.jobs": jobs}))
+    driver.run_all(dry_run)
 
     from fgrpo_cli.commands.compare_routes import stored_comparison
     from fgrpo_cli.output.comparison import print_comparison
 
-    print_comparison(stored_comparison(driver.workspace.root), form)
+    print_comparison(stored_comparison(driver.root), form)

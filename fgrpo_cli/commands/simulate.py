@@ -3,8 +3,17 @@ from typing import Annotated, Any
 
 import typer
 
-from fgrpo.errors import InputError
-from fgrpo_cli.commands.options import DryRun, Format, FormatOption, SetOption, SpecOption
+from fgrpo.errors import DryRunEnded, InputError
+from fgrpo_cli.commands.options import (
+    DryRun,
+    Format,
+    FormatOption,
+    SetOption,
+    SpecOption,
+    overrides_of,
+    run_job,
+    search_workspace,
+)
 from fgrpo_cli.commands.theory_options import Gammas, GroupSizes, make_folder, settings_from
 
 
@@ -33,17 +42,14 @@ def simulate(
     Flags describe a sweep that runs on the spot. Without them, those in params.yaml are run.
     """
     if spec:
-        from fgrpo.jobs.run.repro import run_job
-
         run_job(spec, "simulate")
         return
-    from fgrpo.jobs.params_file import parse_overrides
     from fgrpo_cli.output.tables import print_rows
 
     flags = {"group_size": group_size, "gamma": gamma, "seeds": seeds, "objective": objective}
     flags |= {"optimizer": optimizer, "steps": steps, "actions": actions, "correct": correct}
     if all(value is None for value in (*flags.values(), lr, out)):
-        rows = _planned(names, parse_overrides(assignments), dry_run)
+        rows = _planned(names, overrides_of(assignments), dry_run)
     elif names or assignments:
         raise InputError(
             "Flags describe a sweep of their own. To change one in params.yaml, give --set alone, "
@@ -63,7 +69,7 @@ def _on_the_spot(flags: dict[str, Any], out: Path | None, dry_run: bool) -> list
     if dry_run:
         count = len(settings.group_size) * len(settings.gamma) * settings.seeds
         say(f"Would run {count:,} configurations of {settings.steps:,} steps.")
-        raise typer.Exit
+        raise DryRunEnded
     if out:
         make_folder(out, "--out")
     with ConsoleReporter("simulate") as reporter:
@@ -81,10 +87,9 @@ def _planned(
     from fgrpo.config.params import require
     from fgrpo.formats.problems import read_table
     from fgrpo.jobs.driver import Driver
-    from fgrpo.jobs.workspace import Workspace
     from fgrpo_cli.output.console import say
 
-    workspace = Workspace.search()
+    workspace = search_workspace()
     if workspace is None or not (listed := workspace.params().simulate):
         raise InputError(
             "There is no params.yaml with a `simulate` section here. Describe a sweep with flags, "

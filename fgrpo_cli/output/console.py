@@ -2,9 +2,10 @@
 
 import os
 import re
+import sys
 import time
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 from typing import Self
 
@@ -30,10 +31,10 @@ def say(text: str, style: str = "") -> None:
     _stderr.print(literal(text, style), soft_wrap=True)
 
 
-def say_error(message: str, error: Exception) -> None:
+def say_error(text: str, error: Exception) -> None:
     if os.environ.get("FGRPO_DEBUG", "0") not in ("", "0"):
         say(full_traceback(error))
-    say(f"Error: {message}", "red")
+    say(f"Error: {text}", "red")
 
 
 def is_interactive() -> bool:
@@ -148,3 +149,16 @@ def describe_figures(figures: Mapping[str, float]) -> str:
 
 def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
+
+
+@contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """vLLM and gloo would print among the results."""
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(kept, 1)
+        os.close(kept)

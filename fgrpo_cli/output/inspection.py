@@ -12,7 +12,7 @@ from fgrpo import layout
 from fgrpo.analysis import inspection
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import GOLDS, PROMPTS, Problem, read_problems
-from fgrpo.jobs.start_and_run import Sides
+from fgrpo.jobs.targets import Sides
 from fgrpo.tasks.registry import TASKS
 from fgrpo_cli.commands.options import Format
 from fgrpo_cli.output.console import ConsoleReporter, literal, say

@@ -23,6 +23,10 @@ class JobError(RuntimeError):
     """A job could not finish."""
 
 
+class DryRunEnded(Exception):
+    """A dry run has said what it would do, and the command is to end there."""
+
+
 class RestartRanks(JobError):
     """A rank has noted how to do better, and all must start again from the last checkpoint."""
 

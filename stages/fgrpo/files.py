@@ -77,27 +77,34 @@ def link(source: Path, target: Path) -> None:
 
 def _link_file(source: str | Path, target: str | Path) -> None:
     try:
-        os.link(source, target)
+        # Not to a symbolic link into DVC's cache, whose target `dvc gc` may delete.
+        os.link(os.path.realpath(source), target)
     except OSError:  # a file system without hard links
         shutil.copy2(source, target)
 
 
-def files_under(path: Path) -> list[Path]:
+def files_under(path: Path, follow_links: bool = True) -> list[Path]:
     """The file itself, or a folder's files in order, without hidden ones and `__pycache__`."""
-    if not path.is_dir():
-        return [path]
-    return sorted(
-        file
-        for file in path.rglob("*")
-        if file.is_file()
-        and not any(p.startswith((".", "__pycache__")) for p in file.relative_to(path).parts)
-    )
+
+    def walk(folder: Path, above: tuple[os.stat_result, ...]) -> Iterator[Path]:
+        stat = folder.stat()
+        if any(os.path.samestat(stat, other) for other in above):  # links can form a circle
+            return
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            if entry.name.startswith((".", "__pycache__")):
+                continue
+            if entry.is_file():
+                yield folder / entry.name
+            elif entry.is_dir(follow_symlinks=follow_links):
+                yield from walk(folder / entry.name, (*above, stat))
+
+    return list(walk(path, ())) if path.is_dir() else [path]
 
 
 class Checksums:
     """SHA-256 of files and folders. Large files are read again only when they change."""
 
-    REMEMBER_FROM_BYTES = 2**24
+    REMEMBER_FROM_BYTES = 2**18
 
     def __init__(self, memory: Path, strict: bool = False) -> None:
         """`strict` also sees a change that keeps a file's date, and takes a new link for one."""
@@ -111,7 +118,8 @@ class Checksums:
 
     def _of_file(self, path: Path) -> str:
         stat = path.stat()
-        if stat.st_size < self.REMEMBER_FROM_BYTES:
+        # A user can save a small file twice within one tick of the file system's clock.
+        if stat.st_size < self.REMEMBER_FROM_BYTES * (64 if self._strict else 1):
             return _sha256(path)
         changed = stat.st_ctime_ns if self._strict else 0
         identity = (stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, changed)

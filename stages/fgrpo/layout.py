@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+PRESETS = Path(__file__).parent / "presets"
 PARAMS = "params.yaml"
 SPECS = "artifacts/specs"
 INPUTS = "artifacts/inputs"
@@ -10,12 +11,16 @@ WORK = ".work"
 MADE = ("artifacts", "data/prepared")
 CHECKSUMS = f"{WORK}/checksums"
 COMMAND = f"{WORK}/bin/fgrpo"
-EARLIER = f"{WORK}/earlier"
-SPARE = f"{WORK}/checkpoints"
-ADOPTED = "artifacts/adopted.json"
+UPGRADE = "artifacts/upgrade.json"
 RECORD, DONE = "record.json", "manifest.json"
-"""In a job's work: its manifest as it starts, and once it has finished."""
-DIRECTIONS = "directions.json"
+"""In a job's work folder: its manifest as it starts, and once it has finished."""
+READS = "reads"
+"""In a job's work folder: the logs of what users' code has read."""
+TRAINED = "trained"
+"""In a run's scratch folder: every checkpoint is in place, with no optimiser state at the last."""
+KEPT = "kept-"
+"""Begins the name of a work folder that holds a result which was set aside."""
+LIVE = "live.json"
 LAUNCH = f"{WORK}/launch.json"
 OPTIONAL_FOLDERS = (
     f"{SPECS}/drift",
@@ -33,6 +38,10 @@ RUN_FOLDERS = (
     "artifacts/steps",
 )
 """The same, in a workspace with no runs."""
+
+
+def preset_names() -> list[str]:
+    return sorted(path.parent.name for path in PRESETS.glob(f"*/{PARAMS}"))
 
 
 def spec(stage: str, key: str) -> str:

@@ -12,10 +12,10 @@ from stored import unpack
 
 
 def abandon(folder, name, settings):
-    before = set(folder.glob(".work/train/*/*/"))
+    before = set(folder.glob(".work/train/*/[!k]*/"))
     with pytest.raises(KeyboardInterrupt):
         do(folder, name, settings, At(1, interrupt))
-    (work,) = set(folder.glob(".work/train/*/*/")) - before
+    (work,) = set(folder.glob(".work/train/*/[!k]*/")) - before
     return work
 
 
@@ -31,7 +31,7 @@ def test_only_abandoned_work_goes_and_only_when_asked(tmp_path):
         assert found == {unlisted: "no longer planned", other: "other settings"}
         assert all(path.exists() for path in found)
         fgrpo("clean", "--yes", cwd=folder)
-    assert set(folder.glob(".work/train/*/*/")) == {running, current}
+    assert set(folder.glob(".work/train/*/[!k]*/")) == {running, current}
     assert results(folder) == before
 
 

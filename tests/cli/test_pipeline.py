@@ -103,7 +103,7 @@ def test_a_run_keeps_its_logs_and_manifest(finished):
     assert len(read(artifacts / "runs/fgrpo-0/samples.parquet")) == 6
     assert (artifacts / "runs/fgrpo-0/state/0.safetensors").exists()
     manifest = json.loads((artifacts / "manifests/train/fgrpo-0.json").read_text())
-    assert (manifest["format"], manifest["spec"]["train"]["gamma"]) == (1, 1)
+    assert (manifest["format"], manifest["spec"]["train"]["gamma"]) == (2, 1)
     assert manifest["details"]["sampler"] == "shared_prompt"
     assert manifest["versions"]["torch"] == torch.__version__
 

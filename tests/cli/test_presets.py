@@ -4,10 +4,9 @@ from dvc.repo.reproduce import plan_repro
 
 from commands import ACTIVE, call, edit, fgrpo, repro
 from fgrpo import layout
-from fgrpo.jobs.check.checks import Checks
 from fgrpo.jobs.check.facts import LONG, Facts
-from fgrpo.jobs.scaffold import PRESETS, create_workspace, preset_names
-from fgrpo.jobs.workspace import Workspace
+from fgrpo.jobs.workspace import Workspace, create_workspace
+from fgrpo.layout import PRESETS, preset_names
 from fgrpo.objective.regularisers import matched_lr_factor
 from fgrpo.tasks.registry import TASKS
 from model_folders import save_model
@@ -19,8 +18,7 @@ LARGE = ("paper", "paper-controls", "paper-gamma", "paper-group-size")
 
 
 def plan_of(preset):
-    workspace = Workspace(PRESETS / preset)
-    return Checks(workspace, workspace.params()).plan
+    return Workspace(PRESETS / preset).plan()
 
 
 def trained(preset):
@@ -48,7 +46,7 @@ def test_every_preset_plans_and_differs_where_it_says(preset):
     [pytest.param(name, marks=[pytest.mark.full] * (name in LARGE)) for name in preset_names()],
 )
 def test_dvc_lists_the_planned_jobs(preset, tmp_path):
-    create_workspace(tmp_path, preset, force=False)
+    create_workspace(Workspace(tmp_path), preset)
     with Repo(str(tmp_path)) as repo:
         stages = [stage for stage in repo.index.stages if not stage.name.startswith("plan")]
     listed = [(stage.deps[0].def_path, {out.def_path for out in stage.outs}) for stage in stages]
@@ -136,7 +134,7 @@ def test_the_other_presets_change_only_what_they_study():
 
 def test_the_full_size_maze_is_the_papers():
     plan, runs = plan_of("paper-maze"), trained("paper-maze")
-    facts = Facts(plan, PRESETS / "paper-maze")
+    facts = Facts(plan)
     assert (facts.count("maze_train"), facts.count("maze_test")) == (1_000_000, 256)
     assert len(facts.prompts("maze_test")[0].text.splitlines()) + 2 == 17
     start = plan.params.models["small"].warm_start
@@ -150,15 +148,15 @@ def test_the_full_size_maze_is_the_papers():
 
 def test_the_paper_takes_about_fifty_million_evaluation_samples():
     plan = plan_of("paper")
-    facts = Facts(plan, PRESETS / "paper")
-    samples = sum(job.workload(facts).samples for job in plan.jobs if job.stage == "rollout")
+    facts = Facts(plan)
+    samples = sum(job.sample_count(facts).samples for job in plan.jobs if job.stage == "rollout")
     assert samples == pytest.approx(50e6, rel=0.15)
 
 
 @pytest.mark.parametrize("preset", preset_names())
 def test_only_the_laptop_presets_count_as_short(preset):
     plan = plan_of(preset)
-    short = Facts(plan, PRESETS / preset).effort(plan.jobs) < LONG
+    short = Facts(plan).effort(plan.jobs) < LONG
     assert short == (preset.startswith("maze") or preset in ("small-llm", "eval-only"))
 
 
@@ -192,8 +190,8 @@ def stages_in_order(folder):
 
 
 def test_dvc_reads_a_workspace_as_its_runs_and_seeds_come_and_go(tmp_path):
-    create_workspace(tmp_path, "eval-only", force=False)
-    create_workspace(tmp_path, "eval-only", force=False)
+    create_workspace(Workspace(tmp_path), "eval-only")
+    create_workspace(Workspace(tmp_path), "eval-only")
     assert not [name for name in stages_in_order(tmp_path) if name.startswith("train")]
     runs = {"z": {}, "a": {"start_from": "z"}}
     edit(tmp_path, {"train": {"model": "instruct", "data": "sums"}, "runs": runs, "seeds": [4]})
@@ -205,7 +203,7 @@ def test_dvc_reads_a_workspace_as_its_runs_and_seeds_come_and_go(tmp_path):
 
 @pytest.mark.full
 def test_a_model_is_evaluated_with_no_train_runs_or_seeds(tmp_path):
-    create_workspace(tmp_path, "maze", force=False)
+    create_workspace(Workspace(tmp_path), "maze")
     save_model(tmp_path / "model")
     (tmp_path / "sums.csv").write_text("problem,answer\na,1\nb,2\n")
     (tmp_path / "params.yaml").write_text(

@@ -13,11 +13,12 @@ import pytest
 from commands import ACTIVE, BIN, call, edit, fgrpo, repro, rows, stale
 from faults import assert_no_process_in
 from fgrpo.errors import InputError
-from fgrpo.jobs.scaffold import PRESETS
+from fgrpo.jobs.listing import define_runs
 from fgrpo.jobs.workspace import Workspace
-from fgrpo_cli.commands.sweep import define_runs, grid
+from fgrpo.layout import PRESETS
+from fgrpo_cli.commands.sweep import grid
 from fgrpo_cli.output import console
-from fgrpo_cli.output.board import Board
+from fgrpo_cli.output.display import RunningJobs
 from stored import unpack
 
 SIMULATION = {"group_size": [2], "seeds": 1, "steps": 5, "actions": 20, "correct": 3}
@@ -59,13 +60,13 @@ def test_a_bad_sweep_is_refused(folder, axes, message):
 def test_the_time_left_comes_from_the_jobs_so_far(monkeypatch):
     now = [0.0]
     monkeypatch.setattr(console.time, "monotonic", lambda: now[0])
-    board = Board(dict.fromkeys("abcd", ("train", 10)) | {"e": ("rollout", 3)})
+    board = RunningJobs(dict.fromkeys("abcd", ("train", 10)) | {"e": ("rollout", 3)})
     for name in "ab":
-        board.line(name).progress(0, 100, {})
+        board(name, "progress", 0, 100, {})
     assert board.seconds_left() is None
     now[0] = 25
     for name in "ab":
-        board.line(name).progress(25, 100, {})
+        board(name, "progress", 25, 100, {})
     assert board.seconds_left() == pytest.approx((2 * 75 + 2 * 100 + 30) / 2)
 
 

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from commands import ACTIVE, call, edit, fgrpo
 from fgrpo.errors import InputError
-from fgrpo.jobs.scaffold import PRESETS
+from fgrpo.layout import PRESETS
 from job_runs import do, steps
 from model_folders import save_model
 from stored import unpack

@@ -6,8 +6,8 @@ import pytest
 from fgrpo.errors import InputError
 from fgrpo.jobs import params_file
 from fgrpo.jobs.plan import Plan
-from fgrpo.jobs.scaffold import PRESETS
 from fgrpo.jobs.workspace import Workspace
+from fgrpo.layout import PRESETS
 
 MAZE = Workspace(PRESETS / "maze")
 

@@ -15,12 +15,12 @@ from fgrpo.config.train import Train
 from fgrpo.errors import InputError
 from fgrpo.jobs.check import gpu
 from fgrpo.jobs.check.estimates import Estimate
+from fgrpo.jobs.check.facts import SHAPES
 from fgrpo.jobs.check.machine import survey
 from fgrpo.jobs.check.memory import ModelJob
-from fgrpo.jobs.check.published import SHAPES
 from fgrpo.jobs.check.review import check_disk, check_memory
-from fgrpo.jobs.scaffold import create_workspace
 from fgrpo.jobs.specs.job import Job
+from fgrpo.jobs.workspace import Workspace, create_workspace
 from fgrpo.model.shape import read_shape
 from fgrpo.sampling.torch_sampler import TorchSampler
 from fgrpo.train.learner import Learner
@@ -39,7 +39,7 @@ def model(tmp_path_factory):
 
 @pytest.fixture
 def lab(model, tmp_path, monkeypatch):
-    create_workspace(tmp_path, "small-llm", force=False)
+    create_workspace(Workspace(tmp_path), "small-llm")
     shutil.copytree(model, tmp_path / "tiny")
     # 3 tokens of template and 1 of system prompt make the longer prompt 24 tokens.
     (tmp_path / "sums.csv").write_text(f"problem,answer\nshort,1\n{'word ' * 20},2\n")

@@ -6,9 +6,7 @@ import polars as pl
 import pytest
 
 from fgrpo.files import remove
-from fgrpo.jobs.plan import Plan
-from fgrpo.jobs.workspace import Workspace
-from job_runs import do
+from job_runs import do, is_done
 from model_folders import scripted_model
 
 PARAMS = """
@@ -28,9 +26,7 @@ rollout: {n: 1, max_new_tokens: 4}
 )
 def test_only_samples_with_other_stop_tokens_go_stale(tmp_path, eos, released, stale):
     def finished():
-        plan = Plan(Workspace(tmp_path).params(), tmp_path)
-        jobs = plan.job("start", "m"), plan.job("rollout", "base-m-sevens")
-        return [plan.finished(job) for job in jobs]
+        return [is_done(tmp_path, job) for job in ("start@m", "rollout@base-m-sevens")]
 
     scripted_model(tmp_path / "model", ["\\boxed{7}", "<|im_end|>"], eos=eos)
     (tmp_path / "sevens.jsonl").write_text('{"problem": "3 + 4?", "answer": "7"}')
@@ -40,12 +36,12 @@ def test_only_samples_with_other_stop_tokens_go_stale(tmp_path, eos, released, s
         do(tmp_path, job)
     if released:
         manifest = json.loads((path := tmp_path / "artifacts/manifests/start/m.json").read_text())
-        del manifest["contents"]
+        manifest["format"] = 1
         path.write_text(json.dumps(manifest))
     assert finished()[0] != stale
     do(tmp_path, "start@m")
     assert finished() == [True, not stale]
-    remove(tmp_path / "artifacts/turn_ends.json")  # as in a clone
+    remove(tmp_path / "artifacts/upgrade.json")  # as in a clone
     assert finished() == [True, not stale]
 
 
@@ -64,11 +60,10 @@ def test_only_samples_of_a_closed_prefill_go_stale(tmp_path, last):
     manifest = json.loads(
         (path := tmp_path / "artifacts/manifests/prepare/sevens.json").read_text()
     )
-    del manifest["contents"]
+    manifest["format"] = 1
     path.write_text(json.dumps(manifest))
 
     for again in (last == "assistant", False):
-        plan = Plan(Workspace(tmp_path).params(), tmp_path)
-        assert plan.finished(plan.job("prepare", "sevens")) != again
+        assert is_done(tmp_path, "prepare@sevens") != again
         do(tmp_path, "prepare@sevens")
-        assert plan.finished(plan.job("rollout", "base-m-sevens")) == (last == "user")
+        assert is_done(tmp_path, "rollout@base-m-sevens") == (last == "user")

@@ -9,7 +9,7 @@ from commands import ROOT
 from fgrpo.jobs.plan import Plan
 from fgrpo.jobs.scheduler.devices import Devices
 from fgrpo.jobs.scheduler.local import LocalPool
-from fgrpo.jobs.scheduler.order import predecessors, urgency
+from fgrpo.jobs.scheduler.loop import predecessors, urgency
 from fgrpo.jobs.workspace import Workspace
 
 GPUS = ["4", "GPU-8f2a", "MIG-77", "1"]

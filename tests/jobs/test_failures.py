@@ -13,8 +13,8 @@ from safetensors.torch import save_file
 
 from fgrpo.errors import InputError, JobError, explained
 from fgrpo.jobs.run import events
+from fgrpo.jobs.run.execute import logged
 from fgrpo.jobs.run.launch import Launch
-from fgrpo.jobs.run.logs import logged
 from fgrpo_cli.output.console import say_error
 from job_runs import At, do
 

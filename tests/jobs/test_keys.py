@@ -11,8 +11,8 @@ from ruamel.yaml import YAML
 from fgrpo.config.names import JobKey
 from fgrpo.config.params import Params
 from fgrpo.jobs.plan import Plan
-from fgrpo.jobs.scaffold import PRESETS
 from fgrpo.jobs.specs import KINDS
+from fgrpo.layout import PRESETS
 
 STORED = Path(__file__).parents[1] / "stored"
 RELEASED = [json.loads(line) for line in (STORED / "specs-0.1.0.jsonl").read_text().splitlines()]

@@ -1,5 +1,6 @@
 """What was made from a checkpoint goes stale when training again gives other weights."""
 
+import hashlib
 import re
 
 import pytest
@@ -8,8 +9,7 @@ from test_reuse import worked
 from commands import call, edit, fgrpo, stale
 from fgrpo.files import remove
 from fgrpo.jobs.plan import Plan
-from fgrpo.jobs.run.repro import md5
-from fgrpo.jobs.scheduler.order import predecessors
+from fgrpo.jobs.scheduler.loop import predecessors
 from fgrpo.jobs.workspace import Workspace
 from job_runs import flat_weights, last_checkpoint
 from stored import WITH_REWARD, unpack
@@ -26,7 +26,7 @@ OTHER_ROUNDING = {"runtime.dtype": "bfloat16"}
 
 def unfinished(folder):
     plan = Plan(Workspace(folder).params(), folder)
-    return [name for name in READERS if not plan.finished(plan.job(*name.split("@")))]
+    return [name for name in READERS if plan.store.why_stale(plan.job(*name.split("@")))]
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ def test_a_checkpoint_that_is_gone_or_damaged_leaves_its_readers_alone(folder):
     remove(folder / ".work")
     remove(damaged := last_checkpoint(folder) / "model.safetensors")
     damaged.write_text("damaged")
-    assert unfinished(folder) == []
+    assert unfinished(folder) == [CHILD]  # whose own output that is
 
 
 @pytest.mark.full
@@ -95,7 +95,7 @@ def test_dvc_and_the_commands_see_a_forced_run(tmp_path):
 
     reward(1)
     log = folder / "artifacts/steps/grpo-0.csv"
-    name = md5(log.read_bytes())
+    name = hashlib.md5(log.read_bytes()).hexdigest()
     for lost in (log, folder / ".dvc/cache/files/md5" / name[:2] / name[2:]):
         lost.unlink()
     said = fgrpo("train", cwd=folder).stderr

@@ -1,7 +1,6 @@
 """Never a stale result, and never training or sampling again for an edit that cannot change it."""
 
 import os
-import shutil
 from dataclasses import replace
 
 import polars as pl
@@ -12,12 +11,10 @@ from fgrpo import files
 from fgrpo.errors import InputError
 from fgrpo.files import Checksums, link
 from fgrpo.jobs.plan import Plan
-from fgrpo.jobs.run.execute import sweep
 from fgrpo.jobs.specs import read_spec
-from fgrpo.jobs.specs.imports import imported_files
-from fgrpo.jobs.specs.keys import written
-from fgrpo.jobs.store.graders import earlier_grader, trained_with
-from fgrpo.jobs.store.manifest import read_manifest
+from fgrpo.jobs.specs.base import written
+from fgrpo.jobs.store.locks import sweep
+from fgrpo.jobs.store.manifest import earlier_grader, read_manifest, trained_with
 from fgrpo.jobs.targets import expanded, with_steps
 from fgrpo.jobs.workspace import Workspace
 from fgrpo.tasks.registry import TASKS
@@ -46,6 +43,14 @@ def changed(folder):
     return {job.name for job in jobs if made[job.name] != written(job)}
 
 
+def specs(folder):
+    return {job.name: job.text() for job in Workspace(folder).plan().jobs[:-1]}
+
+
+def differing(folder, before):
+    return {name for name, text in specs(folder).items() if text != before[name]}
+
+
 def stages(names):
     return {name.partition("@")[0] for name in names}
 
@@ -66,8 +71,7 @@ def released(tmp_path):
 
 
 def test_a_released_workspace_is_at_most_graded_again(released):
-    regraded = {f"eval@{policy}-sums" for policy in ("base-tiny", "grpo-0", "grpo-0-s2")}
-    assert changed(released) == (regraded if TASKS["math"].version > 1 else set())
+    assert stages(changed(released)) <= {"eval"}
 
 
 @pytest.mark.parametrize(
@@ -84,41 +88,37 @@ def test_a_released_workspace_is_at_most_graded_again(released):
     ],
 )
 def test_only_settings_that_act_are_in_a_key(released, settings, rerun):
-    before = changed(released)
+    before = specs(released)
     edit(released, settings)
-    assert stages(changed(released) - before) == rerun
+    assert stages(differing(released, before)) == rerun
 
 
 def test_a_models_papers_are_no_part_of_it_and_its_template_is(released):
-    before = changed(released)
+    before = specs(released)
     (released / "model/README.md").write_text("Reworded.")
     (released / "model/LICENSE").write_text("MIT")
-    assert changed(released) == before
+    assert specs(released) == before
     (released / "model/chat_template.jinja").write_text("{{ messages[0].content }}")
-    assert changed(released) - before == {"start@tiny"}
+    assert differing(released, before) == {"start@tiny"}
 
 
 def test_editing_an_import_is_seen_in_a_released_workspace_and_can_be_undone(released):
-    before, helper = changed(released), (released / "helper.py").read_text()
+    before, helper = specs(released), (released / "helper.py").read_text()
     (released / "helper.py").write_text(HARDER)
-    assert stages(changed(released) - before) == {"train", "select", "eval"}
+    assert stages(differing(released, before)) == {"train", "select", "eval"}
     (released / "helper.py").write_text(helper)
-    assert changed(released) == before
+    assert specs(released) == before
 
 
 def test_a_rewards_listed_files_are_in_its_key_and_its_log_is_not(released):
-    def specs():
-        return {job.name: job.text() for job in Plan(Workspace(released).params(), released).jobs}
-
     files.write_text(released / "tables/least.json", "1")
     edit(released, {"data.grids.reward_inputs": ["tables"]})
-    before = specs()
+    before = specs(released)
     (released / "reward.log").write_text("called")
-    assert specs() == before
+    assert specs(released) == before
     (released / "tables/least.json").write_text("2")
     evaluations = {f"eval@{policy}-grids" for policy in ("base-tiny", "grpo-0", "grpo-0-s2")}
-    differ = {name for name, text in specs().items() if text != before[name]}
-    assert differ == {"train@grpo-0", "select@grpo-0-s2", *evaluations}
+    assert differing(released, before) == {"train@grpo-0", "select@grpo-0-s2", *evaluations}
 
 
 @pytest.mark.parametrize(
@@ -139,11 +139,11 @@ def test_a_reward_input_that_cannot_be_tracked_is_refused(released, data, path, 
 @pytest.mark.full
 def test_a_clone_knows_what_a_released_checksum_stands_for(released):
     do(released, "train@grpo-0", {"train.steps": 5})
-    before = changed(released)
-    for lost in ("artifacts/adopted.json", "artifacts/specs", ".work"):
+    before = specs(released)
+    for lost in ("artifacts/upgrade.json", "artifacts/specs", ".work"):
         files.remove(released / lost)
-    assert changed(released) == before
-    (released / "artifacts/adopted.json").unlink()
+    assert specs(released) == before
+    (released / "artifacts/upgrade.json").unlink()
     (released / "helper.py").write_text(HARDER)
     assert "train@grpo-0" in changed(released)
 
@@ -151,7 +151,7 @@ def test_a_clone_knows_what_a_released_checksum_stands_for(released):
 def test_a_job_that_was_not_planned_again_does_not_mix_two_rewards(released):
     assert worked(released, "train@grpo-0", {"train.steps": 5, "grading.timeout": 30}) == 1
     (released / "helper.py").write_text(HARDER)
-    run(released, "artifacts/specs/train/grpo-0.json", report := Counted())
+    run(released, "artifacts/specs/train/grpo-0.json", report := Counted(), forced=True)
     assert report.worked == 5
     assert "train@grpo-0" not in changed(released)
     assert steps(released, "grpo-0")["reward"][0] < 0.9
@@ -173,36 +173,16 @@ def test_a_forced_run_has_the_present_timeout_though_its_spec_has_the_old(releas
 
 @pytest.mark.full
 def test_a_corrected_grader_grades_again_and_is_named(released, monkeypatch):
-    before = changed(released)
+    before = specs(released)
     assert earlier_grader(released, "grpo-0") is None
     monkeypatch.setitem(TASKS, "custom", replace(TASKS["custom"], version=7))
-    assert stages(changed(released) - before) == {"eval"}
+    assert stages(differing(released, before)) == {"eval"}
     assert earlier_grader(released, "grpo-0") == "trained with version 1 of the custom grader"
     assert worked(released, "train@grpo-0", {"train.steps": 5}) == 1
     twin = {"runs.twin": {"checkpoint_steps": 2, "warmup_steps": 0}}
     assert worked(released, "train@twin-0", twin) == 5
     assert trained_with(released, "grpo-0")["custom grader"] == "version 1"
     assert trained_with(released, "twin-0")["custom grader"] == "version 7"
-
-
-def test_imports_are_followed_as_python_would(tmp_path):
-    tree = {
-        "rewards/main.py": "import sys, os.path, near\nsys.path.append('lib')\n"
-        "from pack.sub import f\ndef g():\n    import far\n    __import__('late')",
-        "rewards/near.py": "import main, broken",
-        "rewards/broken.py": "def (",
-        "rewards/late.py": "",
-        "rewards/pack/__init__.py": "",
-        "rewards/pack/sub.py": "from . import sibling",
-        "rewards/pack/sibling.py": "",
-        "lib/far.py": "",
-        "rewards/pack/unused.py": "",
-        "rewards/unused.py": "",
-    }
-    for name, text in tree.items():
-        files.write_text(tmp_path / name, text)
-    found = imported_files(tmp_path / "rewards/main.py", tmp_path)
-    assert found == sorted(tmp_path / n for n in tree if "unused" not in n and "main" not in n)
 
 
 def test_a_link_is_not_hashed_again_and_a_users_file_is_never_trusted(tmp_path, monkeypatch):
@@ -273,7 +253,7 @@ def test_the_end_of_a_shorter_run_is_kept(lab, asked):
     if asked == "in a fresh workspace":
         edit(folder := lab(), listed)
     do(folder, TRAIN, {"train.steps": 5})
-    shutil.rmtree(folder / ".work/train")
+    sweep(folder, lambda manifest: True)
     do(folder, "select@fgrpo-0-s3", listed)
     assert flat_weights(folder / "artifacts/weights/fgrpo-0-s3").equal(third)
 

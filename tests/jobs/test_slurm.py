@@ -17,6 +17,7 @@ from fgrpo.jobs.plan import Plan
 from fgrpo.jobs.scheduler import slurm as scheduler
 from fgrpo.jobs.scheduler.slurm_task import resources
 from fgrpo.jobs.workspace import Workspace
+from fgrpo.progress import Display
 from job_runs import assert_same_training, details
 from slurm_cluster import cluster, slurm, until
 from stored import unpack
@@ -161,7 +162,7 @@ def test_a_job_is_submitted_again_only_once_slurm_says_that_it_has_ended(folder,
         program("squeue", f'case "$*" in "--clusters=far --jobs=1 "*) {answer};; esac')
 
     def submissions_after_a_command():
-        pool = scheduler.SlurmPool(folder, params.runtime)
+        pool = scheduler.SlurmPool(folder, params.runtime, Display())
         pool.start([job])
         for _ in range(4):
             list(pool.poll())

@@ -8,8 +8,8 @@ from fgrpo.config.catalogue import CATALOGUE
 from fgrpo.config.data import ProblemSettings
 from fgrpo.errors import InputError
 from fgrpo.files import write_text
-from fgrpo.jobs.scaffold import PRESETS
 from fgrpo.jobs.workspace import Workspace
+from fgrpo.layout import PRESETS
 from fgrpo.prepare.sources import read_rows
 from fgrpo.tasks.task import MATH_PROMPT
 from graders import read, write_rows

@@ -10,8 +10,8 @@ from tensorboardX.proto.event_pb2 import Event
 from transformers import AutoModelForCausalLM
 
 from commands import edit, fgrpo, repro, rows, stale
+from fgrpo.jobs.run.watch import progress_of
 from fgrpo.jobs.specs import read_spec
-from fgrpo.jobs.store.unfinished import progress_of
 from fgrpo.train.board import Board
 from job_runs import At, Counted, details, do, interrupt, last_checkpoint, planned, steps
 from stored import unpack

@@ -184,7 +184,7 @@ class Train(Settings):
             implied |= {"steps": self.steps or DEFAULT_STEPS, "epochs": None}
         return self.model_copy(update=implied)
 
-    def acting(self) -> "Train":
+    def effective(self) -> "Train":
         """With defaults in place of the settings that change nothing."""
         unused = [] if self.lora_rank else ["lora_alpha"]
         unused += [] if self.eval_data else ["eval_steps", "eval_samples"]

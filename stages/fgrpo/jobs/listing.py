@@ -12,13 +12,13 @@ from fgrpo.errors import InputError
 from fgrpo.files import digest, to_json
 from fgrpo.jobs.params_file import Overrides, overridden
 from fgrpo.jobs.specs import RolloutSpec, SelectSpec, Spec, TrainSpec
-from fgrpo.jobs.specs.keys import written
+from fgrpo.jobs.specs.base import written
 from fgrpo.jobs.workspace import Workspace
-from fgrpo_cli.output.console import say
+from fgrpo.progress import Display
 
 
 def find_or_define_run(
-    params: Params, changes: Overrides, name: str | None, own_seeds: bool
+    params: Params, changes: Overrides, name: str | None, own_seeds: bool, display: Display
 ) -> tuple[str, Overrides]:
     """The run that `changes` to the training settings mean, and the edits that define it.
 
@@ -26,8 +26,10 @@ def find_or_define_run(
     """
     train = params.train
     assert train
-    wanted = train.acting()
-    twin = next((known for known, run in params.all_runs.items() if run.acting() == wanted), None)
+    wanted = train.effective()
+    twin = next(
+        (known for known, run in params.all_runs.items() if run.effective() == wanted), None
+    )
     if name is None:
         if twin:
             return twin, {}
@@ -43,7 +45,7 @@ def find_or_define_run(
                 "setting such as --gamma."
             )
         if twin:
-            say(f"'{name}' has the settings of '{twin}'. It becomes a run of its own.")
+            display.say(f"'{name}' has the settings of '{twin}'. It becomes a run of its own.")
         return name, {f"{'extra.' if own_seeds else ''}runs.{name}": changes}
     section, current = "runs" if name in params.runs else "extra.runs", params.all_runs[name]
     return name, {
@@ -51,6 +53,23 @@ def find_or_define_run(
         for key, value in changes.items()
         if getattr(current, key) != value
     }
+
+
+def define_runs(
+    workspace: Workspace, points: list[Overrides], overrides: Overrides
+) -> tuple[list[str], Overrides]:
+    """The runs of a sweep's points, and the edits that add those which params.yaml lacks."""
+    if not workspace.params(overrides).train:
+        raise InputError("A sweep varies the `train` section, and params.yaml has none.")
+    runs, edits = list[str](), dict[str, Any]()
+    for point in points:
+        train = workspace.params(overrides | {f"train.{k}": v for k, v in point.items()}).train
+        known = workspace.params(overrides | edits).model_copy(update={"train": train})
+        name, new = find_or_define_run(known, point, None, False, workspace.display)
+        runs, edits = [*runs, name], edits | new
+    if len(runs := list(dict.fromkeys(runs))) < 2:
+        raise InputError("A sweep needs two runs that differ. For one, use `fgrpo train`.")
+    return runs, edits
 
 
 def listing_edits(

@@ -1,37 +1,42 @@
-"""From validated settings to the specs of jobs."""
+"""From validated settings to the specs of jobs, and which of those jobs are stale."""
 
-import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from fgrpo.config.params import Params
-from fgrpo.jobs.run.execute import is_finished
-from fgrpo.jobs.specs import KINDS, SelectSpec, Spec, TrainSpec, parse_spec
-from fgrpo.jobs.specs.base import Directions
-from fgrpo.jobs.specs.keys import written
-from fgrpo.jobs.specs.sources import Sources
-from fgrpo.jobs.store.checkpoints import stored_steps
-from fgrpo.jobs.store.manifest import read_manifest
+from fgrpo.files import digest
+from fgrpo.jobs.migrate import migrate
+from fgrpo.jobs.specs import KINDS, Spec, TrainSpec, parse_spec
+from fgrpo.jobs.specs.base import LiveSettings, written
+from fgrpo.jobs.specs.sources import UserFiles
+from fgrpo.jobs.store.keys import read_key
+from fgrpo.jobs.store.results import Store
 
 
 class Plan:
-    """Every job of a workspace. Planning needs no network."""
+    """Every job of a workspace, each after those that it reads. Planning needs no network."""
 
     def __init__(self, params: Params, root: Path) -> None:
-        self.params, self._root, sources = params, root, Sources(params, root)
-        planned = [job for kind in KINDS.values() for job in kind.planned(params, sources)]
+        migrate(root)
+        self.params, self.root, self._files = params, root, UserFiles(params, root)
+        self.look_again()
+        planned = [job for kind in KINDS.values() for job in kind.planned(params, self._files)]
         self._by_key: dict[tuple[str, str], Spec] = {}
         read = [job.checkpoint for job in planned if job.checkpoint]
-        for job in map(self._as_filed, planned):
+        for job in map(self._as_stored, planned):
             if job.samples and job.grades:
                 steps = [checkpoint.step for checkpoint in read if checkpoint.policy == job.key]
-                directions = Directions(grading=params.grading, steps=steps)
-                job = job.model_copy(update={"directions": directions})
+                live = LiveSettings(grading=params.grading, steps=steps)
+                job = job.model_copy(update={"live": live})
             self._by_key[job.stage, job.key] = job
         self.jobs = list(self._by_key.values())
-        self._makers = {path: job for job in self.jobs for path in job.outputs.values()}
+        self._makers = {p: job for job in self.jobs for p in (job.manifest, *job.outputs.values())}
+
+    def look_again(self) -> None:
+        """Forgets what was found in the store, since jobs may have run."""
+        self.store = Store(self.root, self.params.runtime)
         self.stored_steps = cache(self._stored_steps)
 
     def job(self, stage: str, key: str) -> Spec:
@@ -42,8 +47,10 @@ class Plan:
 
     def upstream(self, job: Spec) -> list[Spec]:
         """The jobs that must be up to date before this one."""
-        if job.checkpoint and self._checkpoint_is_to_come(job):
-            return [*self._makers_of(job), self.job("train", job.checkpoint.policy)]
+        if wanted := job.checkpoint:
+            stored = self.stored_steps(wanted.policy)
+            if stored is None or (wanted.step not in stored and self.store.why_stale(job)):
+                return [*self._makers_of(job), self.job("train", wanted.policy)]
         return self._makers_of(job)
 
     def with_ancestors(self, targets: Iterable[Spec]) -> list[Spec]:
@@ -57,41 +64,41 @@ class Plan:
                 pending += self.upstream(job)
         return [job for job in self.jobs if job.name in needed]
 
+    def stale(self, jobs: Sequence[Spec]) -> dict[str, str]:
+        """Why each job that has to run does, by name. `jobs` must hold its own ancestors."""
+        reasons: dict[str, str] = {}
+        for job in jobs:
+            waits = next((up for up in self.upstream(job) if up.name in reasons), None)
+            if reason := f"after {waits.name}" if waits else self.store.why_stale(job):
+                reasons[job.name] = reason
+        return reasons
+
+    def pending(self) -> list[Spec]:
+        reasons = self.stale(self.jobs)
+        return [job for job in self.jobs if job.name in reasons]
+
     def _makers_of(self, job: Spec) -> list[Spec]:
         """The jobs whose outputs, or files inside them, this one reads."""
-        return [
-            self._makers.get(path) or self._makers[str(PurePosixPath(path).parent)]
-            for path in job.inputs.values()
-        ]
+        paths = job.inputs.values()
+        return [self._makers.get(path) or self._makers[path.rpartition("/")[0]] for path in paths]
 
-    def _as_filed(self, job: Spec) -> Spec:
-        """A job keeps the spec that it ran under while the settings that act are the same."""
-        for path in (job.manifest, job.path):
-            with suppress(OSError, ValueError, KeyError, TypeError):
-                stored = json.loads((self._root / path).read_bytes())
-                filed = parse_spec(json.dumps(stored.get("spec", stored)))
-                if filed == job or filed.essence() == job.essence() or self._released(filed, job):
-                    return filed
+    def _as_stored(self, job: Spec) -> Spec:
+        """The spec that a job last had, if only settings with no effect have changed since."""
+        made = self.store.manifest(job.manifest).get("spec")
+        if made == written(job):
+            return job
+        for raw in (made or {}, read_key(self.root / job.path)):
+            with suppress(ValueError, KeyError, TypeError):
+                stored, planned = parse_spec(raw), job.canonical()
+                same = raw is made and self._files.upgrade.same_specs.get(job.name)
+                if stored.canonical() == planned or same == digest(planned):
+                    return stored
         return job
 
-    def _released(self, filed: Spec, job: Spec) -> bool:
-        """Version 0.1.0 took a step from the finished run. That holds until the run changes."""
-        if not isinstance(filed, SelectSpec) or filed.checkpoint or not job.checkpoint:
-            return False
-        run = self.job("train", job.checkpoint.policy)
-        return bool(read_manifest(self._root / run.manifest)["spec"] == written(run))
-
-    def _checkpoint_is_to_come(self, job: Spec) -> bool:
-        assert job.checkpoint
-        stored = self.stored_steps(job.checkpoint.policy)
-        return stored is None or not (job.checkpoint.step in stored or self.finished(job))
-
     def _stored_steps(self, policy: str) -> list[int] | None:
-        """Its checkpoints on disk, finished or not. None if what it trains from will change."""
+        """The steps of a run's stored checkpoints, or None if what it trains from will change."""
         run = self.job("train", policy)
-        ready = all(map(self.finished, self.with_ancestors(self._makers_of(run))))
         assert isinstance(run, TrainSpec)
-        return stored_steps(*run.at(0), self._root) if ready else None
-
-    def finished(self, job: Spec) -> bool:
-        return is_finished(job, self._root)
+        if self.stale(self.with_ancestors(self._makers_of(run))):
+            return None
+        return self.store.stored_steps(*run.at(0))

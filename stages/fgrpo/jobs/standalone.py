@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import polars as pl
 from filelock import FileLock
 
+from fgrpo import layout
 from fgrpo.config.base import Settings, Text
 from fgrpo.config.catalogue import CATALOGUE, with_known_settings
 from fgrpo.config.data import Dataset
@@ -22,13 +23,16 @@ from fgrpo.config.runtime import Runtime, Server
 from fgrpo.config.validation import validate
 from fgrpo.errors import InputError, suggest
 from fgrpo.evaluate.responses import Responses, grade_responses
-from fgrpo.files import Checksums, atomic, digest, files_under, user_path, write_text
+from fgrpo.files import Checksums, atomic, digest, files_under, remove, user_path, write_text
 from fgrpo.formats.counts import COUNTS
 from fgrpo.formats.problems import GOLDS, read_table
 from fgrpo.formats.samples.scores import Scoring
 from fgrpo.grading.grader import Grader
 from fgrpo.jobs.params_file import Overrides, overridden
-from fgrpo.jobs.run.one_evaluation import OneEvaluation
+from fgrpo.jobs.plan import Plan
+from fgrpo.jobs.run.execute import execute, logged
+from fgrpo.jobs.store.keys import write_key
+from fgrpo.jobs.store.locks import sweep
 from fgrpo.model import adapter_folder
 from fgrpo.model.source import locate, locate_model, locate_tokenizer
 from fgrpo.progress import Reporter
@@ -111,6 +115,38 @@ def grade_file(
         return outputs.write(grade_responses(source, grader, outputs.verdicts, report))
 
 
+class _Evaluation:
+    """Runs the four jobs of one model on one data set, in a folder that has no DVC."""
+
+    def __init__(
+        self,
+        params: Params,
+        root: Path,
+        reporter: Callable[[str], AbstractContextManager[Reporter]],
+    ) -> None:
+        # A server may hold other weights by now, so only an unfinished evaluation goes on.
+        if params.runtime.servers and any(root.glob(layout.manifest("eval", "*"))):
+            remove(root)
+        try:
+            plan = Plan(params, root)
+        except InputError as error:
+            raise InputError(str(error).removeprefix(f"{layout.PARAMS}: ")) from None
+        jobs = plan.with_ancestors(job for job in plan.jobs if job.stage == "eval")
+        self._root, self._jobs = root, {job.stage: job for job in jobs}
+        for job in jobs:
+            # The other two are quick, and say what the user should know of the data.
+            if job.stage in ("prepare", "eval") or plan.store.why_stale(job):
+                write_key(job, plan.store)
+                with reporter(job.stage) as report, logged(root, job.name):
+                    execute(root / job.path, root, params.runtime, report)
+                sweep(root, lambda _: True)
+                plan.look_again()
+        self.sampled = plan.store.manifest(self._jobs["rollout"].manifest)["details"]
+
+    def output(self, stage: str) -> Path:
+        return self._root / next(iter(self._jobs[stage].outputs.values()))
+
+
 def evaluate_model(
     data: str,
     overrides: Overrides,
@@ -132,8 +168,7 @@ def evaluate_model(
     root = work / f"{_slug(source)}-{_slug(benchmark)}-{digest(f'{source} {data} {served}')[:8]}"
     with FileLock(f"{root}.lock"):
         params = _params(options, _slug(source), _slug(benchmark), work, say)
-        evaluation = OneEvaluation(params, root)
-        evaluation.run(reporter)
+        evaluation = _Evaluation(params, root, reporter)
         say(f"The samples are in {evaluation.output('rollout')}.")
         if outputs.verdicts:
             _write_verdicts(evaluation, outputs.verdicts)
@@ -215,9 +250,9 @@ def _absolute(path: str | Path) -> str:
     return str(user_path(path).absolute())
 
 
-def _counts(evaluation: OneEvaluation, rollout: Rollout, benchmark: str) -> pl.DataFrame:
+def _counts(evaluation: _Evaluation, rollout: Rollout, benchmark: str) -> pl.DataFrame:
     """The counts say how they were sampled, so that `compare` can warn where two files differ."""
-    results, used = evaluation.output("eval"), evaluation.details("rollout")
+    results, used = evaluation.output("eval"), evaluation.sampled
     columns = rollout.model_dump(include=_RECORDED) | {"top_k": rollout.top_k or 0}
     columns |= {"benchmark": benchmark, "dtype": used["dtype"], "sampler": used["sampler"]}
     text = dict.fromkeys(("problem_id", "text_hash"), pl.String)
@@ -225,7 +260,7 @@ def _counts(evaluation: OneEvaluation, rollout: Rollout, benchmark: str) -> pl.D
     return counts.with_columns(**{name: pl.lit(value) for name, value in columns.items()})
 
 
-def _write_verdicts(evaluation: OneEvaluation, path: Path) -> None:
+def _write_verdicts(evaluation: _Evaluation, path: Path) -> None:
     golds = read_table(evaluation.output("prepare") / GOLDS).select("problem_id", gold="answer")
     with atomic(path) as partial, partial.open("wb") as file:
         for shard in files_under(evaluation.output("rollout")):

@@ -1,21 +1,24 @@
-"""Which rollout or eval jobs a command's arguments mean."""
+"""Which jobs a command's arguments mean."""
 
 import re
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from fgrpo.config.names import job_key
-from fgrpo.config.params import require
+from fgrpo import layout
+from fgrpo.analysis.inspection import StoredSamples
+from fgrpo.config.names import BASE, job_key
+from fgrpo.config.params import Params, PolicyId, require
+from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError
-from fgrpo.jobs.check.checks import Checks
 from fgrpo.jobs.check.facts import Facts
 from fgrpo.jobs.driver import Driver
-from fgrpo.jobs.listing import extra_rollout, extra_step
+from fgrpo.jobs.listing import extra_rollout, extra_seed, extra_step, find_or_define_run
 from fgrpo.jobs.params_file import Overrides
+from fgrpo.jobs.plan import Plan
 from fgrpo.jobs.specs import Spec, TrainSpec
-from fgrpo.jobs.store.checkpoints import no_checkpoint
+from fgrpo.jobs.store.results import no_checkpoint
 from fgrpo.jobs.workspace import Workspace
-from fgrpo_cli.output.console import say
 
 
 class Selection(NamedTuple):
@@ -26,6 +29,7 @@ class Selection(NamedTuple):
 
 
 def select(
+    workspace: Workspace,
     stage: str,
     runs: list[str] | None,
     data: list[str] | None,
@@ -33,7 +37,6 @@ def select(
     overrides: Overrides,
     server: Overrides | None = None,
 ) -> Selection:
-    workspace = Workspace.find()
     # The comparison is no part of these commands, and its k must not limit --n.
     overrides = {"compare.k": None, "compare.m": None} | overrides
     runs = expanded(workspace, runs or [], overrides)
@@ -66,8 +69,42 @@ def select(
     )
 
 
+def training_jobs(
+    workspace: Workspace, overrides: Overrides, name: str | None = None, seed: int | None = None
+) -> tuple[Driver, list[Spec]]:
+    """The select jobs of the run that `name` and the `train` overrides mean, or of all runs."""
+    if overrides.get("train.epochs"):
+        overrides = {"train.steps": None} | overrides
+    # Training settings define the run, and leave the other runs' defaults alone.
+    changes = {k.removeprefix("train."): v for k, v in overrides.items() if k.startswith("train.")}
+    others = {key: value for key, value in overrides.items() if not key.startswith("train.")}
+    params = workspace.params(others)
+    runs, own = list(params.all_runs), params.all_runs.get(name or "")
+    # With no `train` section, the run that is named gives the defaults.
+    given = {"train": own.model_dump(exclude_unset=True)} if own and not params.train else {}
+    # Every run inherits these, and none can start from itself.
+    inherited = {key: value for key, value in overrides.items() if key != "train.start_from"}
+    defaults = workspace.params(given | inherited).train
+    edits: dict[str, Any] = {}
+    if defaults and (changes or name):
+        start = {"start_from": changes.get("start_from", defaults.start_from)}
+        known = params.model_copy(update={"train": defaults.model_copy(update=start)})
+        name, edits = find_or_define_run(known, changes, name, seed is not None, workspace.display)
+        runs = [name]
+    elif name or not runs:
+        raise InputError("There is no run to train. Add one with --name, --model and --data.")
+    if seed is not None:
+        listed = {policy.key for policy in workspace.params(others | edits).policies}
+        for run in runs:
+            others |= {} if job_key(run, seed) in listed else extra_seed(run, seed)
+
+    driver = Driver(workspace, others, edits)
+    policies = (p for run in runs for p in driver.plan.params.policies_of(run))
+    return driver, [driver.plan.job("select", p.key) for p in policies if seed in (None, p.seed)]
+
+
 def expanded(workspace: Workspace, runs: list[str], overrides: Overrides) -> list[str]:
-    """With `grpo:all` replaced by the names of its checkpoints."""
+    """The names, with `grpo:all` replaced by the names of its checkpoints."""
     names = []
     for name in runs:
         run, _, step = name.partition(":")
@@ -97,7 +134,9 @@ def with_steps(workspace: Workspace, runs: list[str], overrides: Overrides) -> O
         step, kept = int(number), sorted({step for steps in stored.values() for step in steps})
         policies = [policy for policy in stored if step in stored[policy]]
         if 0 < len(policies) < len(stored):
-            say(f"Only {', '.join(policies)} has a checkpoint at step {step} so far.")
+            workspace.display.say(
+                f"Only {', '.join(policies)} has a checkpoint at step {step} so far."
+            )
         # A run that has not begun can still be told to keep any of its steps.
         if not policies and step not in to_come and (kept or step > max(to_come, default=step)):
             raise no_checkpoint(run, step, kept or to_come)
@@ -112,11 +151,69 @@ def _checkpoints(
     """The steps that each seed has now, and those that a finished one will have, if known."""
     params = workspace.params(overrides)
     require("run", run, params.all_runs)
-    plan = Checks(workspace, params).plan
+    plan = Plan(params, workspace.root)
     stored = {p.key: set(plan.stored_steps(p.key) or ()) for p in params.policies_of(run)}
     for key, kept in params.extra.steps.items():
-        if stored.get(kept.policy) and plan.finished(plan.job("select", key)):
+        if stored.get(kept.policy) and not plan.store.why_stale(plan.job("select", key)):
             stored[kept.policy].add(kept.step)
     job = plan.job("train", next(iter(stored)))
     assert isinstance(job, TrainSpec)
-    return stored, Facts(plan, workspace.root).checkpoints(job.train)
+    return stored, Facts(plan).checkpoints(job.train)
+
+
+class Sides(NamedTuple):
+    """A run's samples beside those of the model that it started from."""
+
+    by_role: dict[str, StoredSamples]
+    """`start`, `run`, and `beside` if there is one."""
+    data: str
+    root: Path
+    runtime: Runtime
+
+
+def params_with(workspace: Workspace, runs: list[str], overrides: Overrides) -> Params:
+    """The settings with the checkpoints that `runs` name. compare's k and m must not limit --n."""
+    overrides = {"compare.k": None, "compare.m": None} | overrides
+    params = workspace.params(with_steps(workspace, runs, overrides))
+    if getattr(params.rollout, "stop_after_correct", None):
+        raise InputError(
+            "This needs n samples of every problem. Add --set rollout.stop_after_correct=null."
+        )
+    return params
+
+
+def start_of(params: Params, run: str) -> PolicyId:
+    """The model that a run started from. A start model is its own."""
+    key = job_key(BASE, params.policies_of(run)[0].model)
+    return next(policy for policy in params.policies if policy.key == key)
+
+
+def evaluated_sides(
+    workspace: Workspace,
+    run: str,
+    beside: str | None,
+    data: str | None,
+    seed: int | None,
+    overrides: Overrides,
+    dry_run: bool,
+) -> Sides:
+    names = {"run": run} | ({"beside": beside} if beside else {})
+    params = params_with(workspace, list(names.values()), overrides)
+    names, data = {"start": start_of(params, run).run} | names, data or params.benchmarks[0]
+    if seed is None:
+        seeds = [p.seed for name in names.values() for p in params.policies_of(name)]
+        seed = next((known for known in seeds if known is not None), None)
+    driver, jobs, labels = select(workspace, "eval", list(names.values()), [data], seed, overrides)
+    driver.ensure(jobs, dry_run)
+    root = driver.workspace.root
+    sides = {
+        label["run"]: StoredSamples(
+            label["run"],
+            label["seed"],
+            root / job.inputs["rollouts"],
+            root / job.outputs["eval"],
+            root / layout.weights(start_of(params, label["run"]).key),
+        )
+        for label, job in zip(labels, jobs, strict=True)
+    }
+    return Sides({role: sides[name] for role, name in names.items()}, data, root, params.runtime)

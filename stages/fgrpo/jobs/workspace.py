@@ -1,57 +1,83 @@
-"""A folder with params.yaml and dvc.yaml, and the plan files that DVC's stages depend on."""
+"""A workspace: a folder with params.yaml and dvc.yaml. Making one, and keeping it fit for DVC."""
 
+import json
 import re
 import sysconfig
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Self
-
-from filelock import BaseFileLock, FileLock
 
 from fgrpo import layout
 from fgrpo.config.params import Params
 from fgrpo.config.validation import validate
-from fgrpo.errors import InputError
-from fgrpo.files import to_json, update_text, write_text
+from fgrpo.errors import InputError, suggest
+from fgrpo.files import files_under, write_text
 from fgrpo.jobs.params_file import Overrides, Raw, overridden, read_raw
-from fgrpo.jobs.run.execute import input_checksums
-from fgrpo.jobs.specs import KINDS, Spec, read_spec
-from fgrpo.jobs.store.earlier import set_aside
-from fgrpo.jobs.store.manifest import refuse_newer
+from fgrpo.jobs.plan import Plan
+from fgrpo.jobs.store.keys import keep_folders
+from fgrpo.layout import PRESETS, preset_names
+from fgrpo.progress import Display
 
-INDIRECT_STAGES = [stage for stage, kind in KINDS.items() if kind.indirect]
-
-DAMAGED_LOCK = (
-    "dvc.lock is damaged. Restore it from git, or delete it: finished jobs then come back from "
-    "the cache."
+_IGNORED = (
+    "/artifacts/",
+    "/data/prepared/",
+    "/.work/",
+    "/dvc_plots/",
+    "/tensorboard/",
+    "/.dvc/cache/",  # DVC sees to these three only if it is set up inside a repository
+    "/.dvc/tmp/",
+    "/.dvc/config.local",
 )
 
 
 @dataclass(frozen=True)
 class Workspace:
     root: Path
+    display: Display = field(default_factory=Display)
 
     @classmethod
-    def search(cls) -> Self | None:
-        for folder in (Path.cwd(), *Path.cwd().parents):
+    def search(cls, start: Path, display: Display) -> Self | None:
+        """The workspace that holds the folder `start`."""
+        for folder in (start, *start.parents):
             if (folder / layout.PARAMS).is_file() and (folder / "dvc.yaml").is_file():
-                return cls(folder)
+                return cls(folder, display)
         return None
 
-    @classmethod
-    def find(cls) -> Self:
-        if workspace := cls.search():
-            return workspace
-        raise InputError(
-            "There is no params.yaml and dvc.yaml here or above. Make a workspace with "
-            "`fgrpo init DIR`."
-        )
+    def raw(self) -> Raw:
+        return read_raw(self.root / layout.PARAMS)
 
-    def lock(self) -> BaseFileLock:
-        """Held while params.yaml or the plan files are written."""
-        return FileLock(self.root / layout.WORK / "lock")
+    def params(self, overrides: Overrides | None = None) -> Params:
+        source = f"{layout.PARAMS} with this command's overrides" if overrides else layout.PARAMS
+        raw = overridden(self.raw(), overrides or {})
+        if overrides and overrides.keys() & {"seeds", "benchmarks"}:
+            _drop_covered_extras(raw)
+        return validate(Params, raw, source)
+
+    def plan(self, overrides: Overrides | None = None) -> Plan:
+        return Plan(self.params(overrides), self.root)
+
+    def own_stages(self) -> list[str]:
+        """The stages that the user has added to dvc.yaml."""
+        theirs, ours = map(read_raw, (self.root / "dvc.yaml", PRESETS / "pipeline.yaml"))
+        return [name for name in theirs.get("stages") or () if name not in ours["stages"]]
+
+    def ready_for_dvc(self) -> None:
+        """Supplies what plain `dvc repro` needs, and mends what a kill can leave."""
+        if not (self.root / ".dvc").is_dir():
+            raise InputError(f"{self.root} has no .dvc folder. Run `dvc init` there.")
+        self.link_command()
+        self.stand_in()
+        if any(self.root.glob(layout.manifest("*", "*"))):
+            keep_folders(self.root, *layout.OPTIONAL_FOLDERS)  # `dvc pull` does not bring them
+        try:
+            with suppress(FileNotFoundError):
+                json.loads((self.root / ".dvc/tmp/rwlock").read_bytes())
+        except ValueError:
+            from fgrpo.jobs.store.cache import Cache
+
+            Cache(self.root)  # which mends DVC's list of running jobs
 
     def link_command(self) -> None:
         """dvc.yaml looks here for `fgrpo`, so `dvc repro` works in an environment not activated."""
@@ -69,72 +95,56 @@ class Workspace:
         if (wanted := with_stand_ins(text, raw)) != text:
             write_text(path.resolve(), wanted)
         if not raw.get("runs"):
-            self.keep_folders(*(f for f in layout.RUN_FOLDERS if not (self.root / f).exists()))
+            absent = (folder for folder in layout.RUN_FOLDERS if not (self.root / folder).exists())
+            keep_folders(self.root, *absent)
 
-    def check_lock_file(self) -> None:
-        """Cut within a hash's name, it still parses, and DVC then fails without a reason."""
-        path = self.root / "dvc.lock"
-        if path.exists() and path.read_bytes().endswith((b"hash: m", b"hash: md")):
-            raise InputError(DAMAGED_LOCK)
 
-    def raw(self) -> Raw:
-        return read_raw(self.root / layout.PARAMS)
+def create_workspace(workspace: Workspace, preset: str, force: bool = False) -> None:
+    """Lays a preset's files into a folder. `force` replaces those in the way, with a backup."""
+    from fgrpo.jobs.store.cache import Cache, initialise
 
-    def params(self, overrides: Overrides | None = None) -> Params:
-        source = f"{layout.PARAMS} with this command's overrides" if overrides else layout.PARAMS
-        raw = overridden(self.raw(), overrides or {})
-        if overrides and overrides.keys() & {"seeds", "benchmarks"}:
-            _drop_covered_extras(raw)
-        return validate(Params, raw, source)
+    root = workspace.root
+    if preset not in preset_names():
+        raise InputError(f"There is no preset called '{preset}'. {suggest(preset, preset_names())}")
+    if root.exists() and not root.is_dir():
+        raise InputError(f"{root} is a file.")
+    source = PRESETS / preset
+    paths = {root / file.relative_to(source): file for file in files_under(source)}
+    paths[root / ".dvc/plots/steps.json"] = PRESETS / "steps_plot.json"
+    files = {target: file.read_text(encoding="utf-8") for target, file in paths.items()}
+    # Stored under another name, or DVC would take it for a pipeline of the checkout.
+    pipeline = (PRESETS / "pipeline.yaml").read_text(encoding="utf-8")
+    files[root / "dvc.yaml"] = with_stand_ins(pipeline, Workspace(source).raw())
+    in_the_way = [
+        target
+        for target, text in files.items()
+        if target.exists() and target.read_bytes() != text.encode()
+    ]
+    if in_the_way and not force:
+        raise InputError(f"{in_the_way[0]} exists. --force replaces it and keeps a backup.")
 
-    def write_plan(self, jobs: Sequence[Spec]) -> None:
-        """The specs of these jobs and no others, and the runtime that params.yaml gives them."""
-        for path in set((self.root / layout.SPECS).rglob("*.json")) - {
-            self.root / j.path for j in jobs
-        }:
-            path.unlink()
-        for job in jobs:
-            self.write_spec(job)
-            # DVC does not see that a run was trained again, and would skip the `plan_*` stage.
-            if job.checkpoint:
-                with suppress(InputError):  # its inputs are still to come
-                    self.write_inputs(job)
-        update_text(self.root / layout.RUNTIME, self.params().runtime.model_dump_json(indent=2))
+    root.mkdir(parents=True, exist_ok=True)
+    if not (root / ".dvc").is_dir():
+        initialise(root)
+    for target in in_the_way:
+        names = (target.with_name(f"{target.name}.bak{n or ''}") for n in count())
+        backup = target.rename(next(name for name in names if not name.exists()))
+        workspace.display.say(f"The earlier {target.name} is now {backup.name}.")
+    for target, text in files.items():
+        write_text(target, text)
+    _ignore_artifacts(root / ".gitignore")
+    workspace.link_command()
+    if (root / "dvc.lock").exists():
+        workspace.ready_for_dvc()
+        Cache(root).load().record([])  # or a newer dvc.yaml would rerun every job
 
-    def write_key(self, job: Spec) -> None:
-        """The files by which DVC knows a job whose inputs are ready."""
-        with self.lock():
-            self.write_spec(job)
-            if job.indirect:
-                self.write_inputs(job)
 
-    def write_spec(self, job: Spec) -> None:
-        refuse_newer(self.root / job.manifest)
-        set_aside(job, self.root)
-        update_text(self.root / job.path, job.text())
-        if job.directions:
-            folder = self.root / layout.work(job.stage, job.key)
-            update_text(folder / layout.DIRECTIONS, job.directions.model_dump_json())
-        self.keep_folders(*layout.OPTIONAL_FOLDERS)
-
-    def keep_folders(self, *folders: str) -> None:
-        """DVC fails on a missing folder, and warns of an empty one."""
-        for folder in folders:
-            if not (placeholder := self.root / folder / ".keep").exists():
-                placeholder.parent.mkdir(parents=True, exist_ok=True)
-                placeholder.touch()
-
-    def write_stage_inputs(self, stage: str) -> None:
-        """What a `plan_*` stage leaves."""
-        self.keep_folders(f"{layout.INPUTS}/{stage}")
-        for path in (self.root / layout.SPECS / stage).glob("*.json"):
-            self.write_inputs(read_spec(path))
-
-    def write_inputs(self, job: Spec) -> None:
-        update_text(self.root / layout.inputs(job.stage, job.key), self.inputs_text(job))
-
-    def inputs_text(self, job: Spec) -> str:
-        return to_json(input_checksums(job, self.root))
+def _ignore_artifacts(gitignore: Path) -> None:
+    present = gitignore.read_bytes() if gitignore.exists() else b""
+    missing = [line.encode() for line in _IGNORED if line.encode() not in present.splitlines()]
+    if missing:
+        start = b"\n" if present and not present.endswith(b"\n") else b""
+        gitignore.write_bytes(present + start + b"\n".join(missing) + b"\n")
 
 
 def with_stand_ins(pipeline: str, raw: Raw) -> str:

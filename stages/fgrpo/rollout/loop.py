@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from fgrpo.config.rollout import Sampling
 from fgrpo.config.runtime import Server
-from fgrpo.files import files_under, to_json, write_text
+from fgrpo.files import files_under
 from fgrpo.formats.pieces import ROW, Pieces
 from fgrpo.formats.problems import Prompt
 from fgrpo.jobs.specs.job import Details, Job
@@ -27,7 +27,7 @@ from fgrpo.sampling.engine import Engine
 from fgrpo.sampling.registry import open_sampler
 from fgrpo.sampling.sampler import Finished, SampleRequest
 from fgrpo.sampling.workload import Workload
-from fgrpo.seeds import derive_seed, sample_seeds
+from fgrpo.seeds import sample_seeds
 
 _COMPARED = ("device", "dtype", "sampler")
 _LONGEST_UNSTORED_SECONDS = 30
@@ -78,18 +78,13 @@ class SamplingLoop:
                 job.ranks.wait()
         return job.ranks.once(self._all_samplers)
 
-    def record_sampler(self, details: Details) -> None:
-        text = to_json(details)
-        name = f"{derive_seed(text)}-{self._job.ranks.rank}.json"
-        write_text(self._job.scratch / "used" / name, text)
-
     def _open(self, folder: Path, server: Server | None, missing: int, stack: ExitStack) -> Engine:
         job = self._job
         if done := self.total - missing:
             job.report.note(f"Resuming with {done:,} of {self.total:,} samples.")
         fixed = (folder, job.runtime, job.report, self._sampling, missing, job.root)
         engine = stack.enter_context(open_sampler(Workload(*fixed, job.ranks, server=server)))
-        self.record_sampler(engine.sampler.describe() | {"stop_ids": sorted(engine.codec.stop_ids)})
+        job.record_sampler(engine.sampler.describe() | {"stop_ids": sorted(engine.codec.stop_ids)})
         self._prompts = engine.encode_prompts(self._problems, self._sampling.max_new_tokens)
         return engine
 

@@ -7,14 +7,13 @@ from dataclasses import replace
 
 import polars as pl
 
-from fgrpo.files import digest, files_under, remove
+from fgrpo.files import digest
 from fgrpo.formats.pieces import ROW
-from fgrpo.formats.problems import Prompt, read_problems, read_prompts, read_table
+from fgrpo.formats.problems import read_problems, read_prompts
 from fgrpo.grading.grader import Grader
-from fgrpo.grading.verdict import STORED, THINKING, Attempt
+from fgrpo.grading.verdict import THINKING, Attempt
 from fgrpo.jobs.specs import RolloutSpec
 from fgrpo.jobs.specs.job import Details, Job
-from fgrpo.jobs.store.earlier import earlier_results
 from fgrpo.model.codec import load_codec
 from fgrpo.model.source import locate
 from fgrpo.rollout.early_stopping import EarlyStopping
@@ -30,7 +29,6 @@ def run(spec: RolloutSpec, job: Job) -> Details:
     # The policy is in the seed because the tests take runs' samples to be independent.
     wanted = (problems, settings.n, settings, ("rollout", settings.seed, spec.policy))
     loop, label = SamplingLoop(job, *wanted), {}
-    job.ranks.once(lambda: _take_earlier(job, problems, settings.n, loop))
     server = job.runtime.servers.get(spec.policy)
     folder = locate(job.input("weights"), job.root, with_weights=not server)
     if server and len(loop.pieces.missing(loop.total)):
@@ -67,20 +65,3 @@ def run(spec: RolloutSpec, job: Job) -> Details:
         part = kept.slice(first, rows)
         loop.pieces.join(part.with_columns(column.gather(part[ROW] // settings.n)), shard)
     return details | label
-
-
-def _take_earlier(job: Job, problems: list[Prompt], n: int, loop: SamplingLoop) -> None:
-    """A sample's seed does not depend on n or on early stopping, so other such jobs' stand."""
-    folder = job.scratch / "earlier"
-    places = {problem.problem_id: place for place, problem in enumerate(problems)}
-    row = pl.col("problem_id").replace_strict(places, return_dtype=pl.Int64) * n + pl.col("sample")
-    for earlier in earlier_results(job):
-        if len(missing := loop.pieces.missing(loop.total)) and earlier.take(folder, job.root):
-            wanted = pl.col(ROW).is_in(pl.Series(missing).implode())
-            for shard in files_under(folder / "rollouts"):
-                table = read_table(shard).drop(STORED, THINKING, strict=False)
-                table = table.filter(pl.col("sample") < n)
-                if len(table := table.with_columns(row.alias(ROW)).filter(wanted)):
-                    loop.record_sampler(earlier.manifest["details"])
-                    loop.pieces.store(table)
-    remove(folder)

@@ -4,7 +4,7 @@ import os
 
 import psutil
 
-from fgrpo.jobs.run.processes import end_with
+from fgrpo.processes import end_with
 from fgrpo.sampling.vllm_options import OWNER_VARIABLE
 
 

@@ -6,10 +6,7 @@ from pathlib import Path
 from fgrpo import layout
 from fgrpo.files import flush, remove
 from fgrpo.jobs.specs import TrainSpec
-from fgrpo.jobs.specs.base import Directions
 from fgrpo.jobs.specs.job import Details, Job
-from fgrpo.jobs.store.earlier import spare
-from fgrpo.jobs.store.manifest import read_manifest
 from fgrpo.model.narrowing import link_as
 from fgrpo.train.schedule import checkpoint_steps, kept_checkpoints
 
@@ -18,7 +15,7 @@ class Retention:
     def __init__(self, spec: TrainSpec, job: Job, problems: int) -> None:
         self._job, self._train = job, spec.train
         self._regular = set(checkpoint_steps(spec.train, problems))
-        self._asked_for = set(job.ranks.once(lambda: Directions.read(job.work.parent).steps))
+        self._asked_for = set(job.ranks.once(job.requested_steps))
         self.kept = kept_checkpoints(spec.train, problems)
         """The steps of those that the finished run has."""
 
@@ -39,7 +36,7 @@ class Retention:
 
     def describe(self) -> Details:
         """A run that went on from a cleaned one lacks what that had dropped."""
-        present = self.present()
+        present = [step for step in self.present() if step in self.kept]
         dropped = [step for step in self.kept if step not in present]
         return {"checkpoints": present} | ({"dropped": dropped} if dropped else {})
 
@@ -55,9 +52,7 @@ class Retention:
     def _prune(self) -> None:
         job, present = self._job, layout.by_step(self._job.output("checkpoints"))
         latest = sorted(present.keys() & self._regular)[-(self._train.keep_checkpoints or 0) :]
-        for step in present.keys() - set(latest):
-            if step in Directions.read(job.work.parent).steps:  # perhaps asked for just now
-                spare(present[step], read_manifest(job.work / layout.RECORD), job.root)
+        for step in present.keys() - {*latest, *job.requested_steps()}:
             self._discard(present[step])
 
     def _discard(self, checkpoint: Path) -> None:

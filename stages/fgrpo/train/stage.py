@@ -2,19 +2,17 @@
 
 import time
 from contextlib import ExitStack
-from pathlib import Path
 
+from fgrpo import layout
 from fgrpo.config.grading import GraderSettings
 from fgrpo.formats.problems import Problem, read_problems
 from fgrpo.grading.grader import Grader
 from fgrpo.jobs.specs import TrainSpec
 from fgrpo.jobs.specs.job import Details, Job
-from fgrpo.jobs.store.checkpoints import fetch_checkpoint
 from fgrpo.model.source import locate
 from fgrpo.objective.regularisers import matched_lr_factor
 from fgrpo.train.checkpoint import STATE, Checkpointer
 from fgrpo.train.collect import collect
-from fgrpo.train.continuation import continue_earlier
 from fgrpo.train.graded_sampler import GradedSampler
 from fgrpo.train.learner import Learner
 from fgrpo.train.own_method import OwnMethod, load_own_method
@@ -39,7 +37,8 @@ def run(spec: TrainSpec, job: Job) -> Details:
         held_out = {data: load(f"/{data}", spec.eval_judging[data]) for data in train.eval_data}
         tracker = Tracker(spec, job, stack)
         steps = total_steps(train, len(training[1]))
-        learner = Learner(_start_weights(spec, job), train, spec.seed, job, steps)
+        start = job.checkpoint if spec.checkpoint else locate(job.input("weights"), job.root)
+        learner = Learner(start, train, spec.seed, job, steps)
         engine = stack.enter_context(learner.engine)
         graded = GradedSampler(engine, *training, train.sampling, train.group_size, job.ranks)
         tests = {
@@ -48,19 +47,6 @@ def run(spec: TrainSpec, job: Job) -> Details:
         }
         checkpointer = stack.enter_context(Checkpointer(job, learner.optimizer))
         return _train(spec, job, learner, graded, tests, tracker, own, checkpointer)
-
-
-def _start_weights(spec: TrainSpec, job: Job) -> Path:
-    if not spec.checkpoint:
-        return locate(job.input("weights"), job.root)
-
-    def fetch() -> None:
-        if not (job.scratch / "start").exists():
-            fetch_checkpoint(job, job.scratch / "fetched")
-            (job.scratch / "fetched").rename(job.scratch / "start")
-
-    job.ranks.once(fetch)
-    return job.scratch / "start"
 
 
 def _train(
@@ -74,9 +60,9 @@ def _train(
     checkpointer: Checkpointer,
 ) -> Details:
     train, retention = spec.train, Retention(spec, job, len(graded.problems))
-    last, dtype = retention.kept[-1], train.checkpoint_dtype
+    last = retention.kept[-1]
     peak_lr = train.lr * (matched_lr_factor(train.match_gamma) if train.match_gamma else 1)
-    stateless = job.ranks.once(lambda: continue_earlier(job, retention.kept, dtype))
+    stateless = job.ranks.once((job.scratch / layout.TRAINED).exists)
     done = last if stateless else checkpointer.restore()
     if done and not stateless:
         learner.refresh_sampler()

@@ -34,7 +34,7 @@ class Estimate(NamedTuple):
 
 
 def estimate(job: Spec, facts: Facts, machine: Machine) -> Estimate:
-    work = job.workload(facts)
+    work = job.sample_count(facts)
     row = Estimate(job.name, work.samples, work.tokens, memory=0, disk=0)
     if not (model := facts.model_of(job)):
         return row._replace(disk=_bytes_without_model(job, facts, machine))
@@ -108,6 +108,6 @@ def _bytes_without_model(job: Spec, facts: Facts, machine: Machine) -> int | Non
         each = _PROBLEM_BYTES if isinstance(facts.params.data[job.key], Dataset) else _PLAIN_BYTES
         return (problems := facts.count(job.key)) and COPIES * each * problems
     if job.stage == "eval":
-        samples = facts.plan.job("rollout", job.key).workload(facts).samples
+        samples = facts.plan.job("rollout", job.key).sample_count(facts).samples
         return samples and COPIES * _VERDICT_BYTES * samples
     return 0

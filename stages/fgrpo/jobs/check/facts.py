@@ -7,34 +7,70 @@ from pathlib import Path
 from typing import Any
 
 from fgrpo import layout
-from fgrpo.config.data import Dataset
+from fgrpo.config.catalogue import CATALOGUE
+from fgrpo.config.data import Dataset, ProblemSettings
 from fgrpo.config.names import BASE, job_key
 from fgrpo.config.train import Train
 from fgrpo.errors import InputError
 from fgrpo.files import user_path
 from fgrpo.formats.problems import PROMPTS, Prompt, read_prompts
-from fgrpo.jobs.check import published
 from fgrpo.jobs.check.findings import Finding
 from fgrpo.jobs.plan import Plan
 from fgrpo.jobs.specs import Spec
 from fgrpo.jobs.specs.base import PARENT
-from fgrpo.jobs.store.manifest import read_manifest
+from fgrpo.jobs.store.results import Store
 from fgrpo.model.shape import Shape, read_shape
 from fgrpo.model.source import POINTER
 from fgrpo.tasks import maze
 from fgrpo.tasks.registry import TASKS
 from fgrpo.train.schedule import kept_checkpoints
 
+# The presets' models and data sets, for estimates made before any download.
+SHAPES = {
+    "Qwen/Qwen2.5-7B": Shape(28, 3584, 18_944, 28, 4, 128, 152_064, False, 131_072),
+    "Qwen/Qwen2.5-1.5B": Shape(28, 1536, 8960, 12, 2, 128, 151_936, True, 131_072),
+    "Qwen/Qwen3-4B-Base": Shape(36, 2560, 9728, 32, 8, 128, 151_936, True, 32_768),
+    "meta-llama/Llama-3.2-3B-Instruct": Shape(28, 3072, 8192, 24, 8, 128, 128_256, True, 131_072),
+    "HuggingFaceTB/SmolLM2-135M": Shape(30, 576, 1536, 9, 3, 64, 49_152, True, 8192),
+    "HuggingFaceTB/SmolLM2-135M-Instruct": Shape(30, 576, 1536, 9, 3, 64, 49_152, True, 8192),
+}
+GATED = ("meta-llama/", "Idavidrein/gpqa")
+"""The beginnings of the hub ids that need a login."""
+_PROBLEMS = {
+    "deepscaler": 39_202,  # what the paper kept
+    "math500": 500,
+    "aime24": 30,
+    "aime25": 30,
+    "amc23": 40,
+    "minerva": 272,
+    "olympiadbench": 674,
+    "gpqa_diamond": 198,
+    "ifeval": 541,
+    "synlogic": 270,  # a guess: ten for each family of the easy subset
+    "gsm8k": 1319,
+}
+
+
+def problem_count(origin: ProblemSettings) -> int | None:
+    """With only a `limit` to go by, that is taken for the count."""
+    for name, count in _PROBLEMS.items():
+        if all(getattr(origin, k) == CATALOGUE[name].get(k) for k in ("source", "subset", "split")):
+            return min(max(1, count - origin.skip), origin.limit or count)
+    return origin.limit
+
+
 LONG = 1e14
-"""Of `effort`: about an hour of a processor core."""
+"""The `effort` that takes about an hour of a processor core."""
 _USUAL_PROMPT_TOKENS = 1024
 
 
 class Facts:
-    def __init__(self, plan: Plan, root: Path, stale: Iterable[Spec] = ()) -> None:
-        """What `stale` jobs have left behind is not read."""
-        self._stale = {job.name for job in stale}
-        self.plan, self.params, self.root = plan, plan.params, root
+    def __init__(
+        self,
+        plan: Plan,
+    ) -> None:
+        self.plan, self.params, self.root = plan, plan.params, plan.root
+        self._store = Store(plan.root, plan.params.runtime)  # jobs may have run since planning
         self.faults: list[Finding] = []
         """What was wrong with the files read so far."""
         self.shape, self.prompts = cache(self._shape), cache(self._prompts)
@@ -46,7 +82,7 @@ class Facts:
     def effort(self, jobs: Iterable[Spec]) -> int:
         """Parameters times tokens, summed over the jobs."""
         return sum(
-            shape.parameters * (job.workload(self).tokens or 0)
+            shape.parameters * (job.sample_count(self).tokens or 0)
             for job in jobs
             if (model := self.model_of(job)) and (shape := self.shape(model))
         )
@@ -59,14 +95,9 @@ class Facts:
     def finished(self, stage: str, key: str) -> dict[str, Any] | None:
         """The manifest's details, if the job has run as it is planned now."""
         job = self.plan.job(stage, key)
-        paths = (job.manifest, *job.outputs.values())
-        if job.name in self._stale or not all((self.root / path).exists() for path in paths):
+        if any(map(self._store.why_stale, self.plan.with_ancestors([job]))):
             return None
-        try:
-            manifest = read_manifest(self.root / job.manifest)
-        except ValueError:  # damaged, which the cache will notice too
-            return None
-        return dict(manifest["details"]) if manifest["spec"] == json.loads(job.text()) else None
+        return dict(self._store.manifest(job.manifest)["details"])
 
     def folder(self, name: str) -> Path | None:
         """Where the model's files are. One from the hub may have no weights there yet."""
@@ -96,7 +127,7 @@ class Facts:
             return Shape(*sizes, vocabulary=len(maze.MOVES) + 4)
         try:
             folder = self.folder(name)
-            return read_shape(folder) if folder else published.SHAPES.get(str(model.source))
+            return read_shape(folder) if folder else SHAPES.get(str(model.source))
         except InputError as error:
             self.faults.append(Finding("error", f"models.{name}", str(error)))
             return None
@@ -107,7 +138,7 @@ class Facts:
         if details := self.finished("prepare", name):
             return int(details["problems"])
         if not data.file:
-            return published.problem_count(data.problem_settings)
+            return problem_count(data.problem_settings)
         return len(self.prompts(name) or ()) or None
 
     def _prompts(self, name: str) -> list[Prompt] | None:

@@ -1,9 +1,10 @@
 """What a check reports."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from fgrpo.errors import InputError
+from fgrpo.progress import Display
 
 
 class Finding(NamedTuple):
@@ -16,7 +17,12 @@ class Finding(NamedTuple):
         return f"{self.subject}: {self.text}"
 
 
-def refuse_errors(findings: Iterable[Finding]) -> None:
+def report(findings: Collection[Finding], display: Display | None) -> None:
+    """Shows all findings but the errors, and then refuses to go on if there are errors."""
+    for level, label in {"ok": "Fine", "unchecked": "Not checked", "warning": "Warning"}.items():
+        for finding in (one for one in findings if one.level == level):
+            if display:
+                display.say(f"{label}: {finding}", "yellow" if level == "warning" else "")
     if errors := [f"\n  {finding}" for finding in findings if finding.level == "error"]:
         raise InputError(f"This cannot run yet.{''.join(errors)}")
 

@@ -10,9 +10,8 @@ from fgrpo.config.data import Dataset, ProblemSettings
 from fgrpo.config.params import Params
 from fgrpo.errors import InputError
 from fgrpo.files import user_path
-from fgrpo.jobs.check.facts import data_of
+from fgrpo.jobs.check.facts import GATED, data_of
 from fgrpo.jobs.check.findings import Finding
-from fgrpo.jobs.check.published import GATED
 from fgrpo.jobs.specs import PrepareSpec, Spec, StartSpec, TrainSpec
 from fgrpo.tasks.registry import TASKS
 
@@ -25,16 +24,6 @@ _EXTRAS = {
     "vllm": ("vllm",),
     "wandb": ("wandb",),
 }
-
-
-def without_absent_checkouts(params: Params, root: Path) -> Params:
-    """So that a workspace plans before the clone is made. `missing` names the command."""
-    data = {
-        name: entry.model_copy(update={"verifiers": None})
-        for name, entry in params.data.items()
-        if isinstance(entry, Dataset) and entry.verifiers and not _checkout(entry, root).exists()
-    }
-    return params.model_copy(update={"data": params.data | data})
 
 
 def missing(params: Params, jobs: Sequence[Spec], root: Path) -> list[Finding]:

@@ -16,10 +16,10 @@ import torch.distributed as dist
 from fgrpo.errors import InputError, JobError
 from fgrpo.jobs.run.events import Relay, failure_event
 from fgrpo.jobs.run.launch import LOOPBACK, Launch, run_here
-from fgrpo.jobs.run.processes import end_with
 from fgrpo.jobs.specs import parse_spec
 from fgrpo.jobs.specs.job import Job
 from fgrpo.model.devices import count_gpus
+from fgrpo.processes import end_with
 from fgrpo.ranks import Ranks
 
 # Ranks that sample unequally long wait for each other in the gloo group. The owner notices a death.

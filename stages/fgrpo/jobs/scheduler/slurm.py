@@ -4,25 +4,22 @@ import hashlib
 import json
 import os
 import subprocess
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import typer
-
 from fgrpo import layout
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError, JobError, import_extra
 from fgrpo.files import write_text
 from fgrpo.jobs.run.events import ENDINGS, Event, EventFile, failure_event
-from fgrpo.jobs.run.execute import identity, input_checksums
 from fgrpo.jobs.scheduler.devices import loads_model
 from fgrpo.jobs.scheduler.slurm_task import NodeTask, resources
 from fgrpo.jobs.specs import SimulateSpec, Spec
-from fgrpo_cli.output.console import say
+from fgrpo.jobs.store.results import Store
+from fgrpo.progress import Display
 
 EVENT_SECONDS, QUEUE_SECONDS = 1, 10
 _STOPPED = ("TIMEOUT", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL")
@@ -117,8 +114,8 @@ def _present_states(jobs: Sequence[Submission]) -> list[Submission]:
 class SlurmPool:
     """Submits jobs, follows them, and submits again those that ended before their time."""
 
-    def __init__(self, root: Path, runtime: Runtime) -> None:
-        self._root, self._runtime = root.resolve(), runtime
+    def __init__(self, root: Path, runtime: Runtime, display: Display) -> None:
+        self._root, self._runtime, self._display = root.resolve(), runtime, display
         if not str(self._root).isprintable():  # it is written into the job's script
             raise InputError(f"Slurm cannot work in {str(self._root)!r}. Rename that folder.")
         self._submitit = import_extra("submitit", "slurm")
@@ -131,8 +128,7 @@ class SlurmPool:
         """Whether a job goes to Slurm. Short jobs, downloads and finished work stay here."""
         if not (loads_model(job, self._runtime) or job.grades or isinstance(job, SimulateSpec)):
             return False
-        work = self._root / layout.work(job.stage, job.key) / self._identity(job)
-        return not (work / layout.DONE).exists()
+        return not Store(self._root, self._runtime).awaits_publishing(job)
 
     def start(self, ready: Sequence[Spec]) -> list[Spec]:
         found = [job for job in ready if job.name in self._found]
@@ -168,18 +164,14 @@ class SlurmPool:
         left = [*self._submissions(), *self._found.values()]
         ids = [submission.id for submission in left]
         jobs = f"Slurm job{'s' * (len(ids) > 1)} {', '.join(ids)}"
-        try:
-            cancel = (
-                interrupted and sys.stdin.isatty() and typer.confirm(f"Cancel {jobs}?", err=True)
-            )
-        except typer.Abort:  # a second Ctrl-C
-            cancel = False
-        if cancel:
+        if interrupted and self._display.confirm(f"Cancel {jobs}?"):
             for submission in left:
                 _call(*submission.command("scancel", submission.id))
-            say("Cancelled. The same command resumes them.")
+            self._display.say("Cancelled. The same command resumes them.")
         else:
-            say(f"Leaving {jobs} to run. The same command finds them, and starts what follows.")
+            self._display.say(
+                f"Leaving {jobs} to run. The same command finds them, and starts what follows."
+            )
 
     def _submit(self, flight: _Flight) -> None:
         job, settings = flight.job, self._runtime.slurm
@@ -260,7 +252,7 @@ class SlurmPool:
                 del self._flights[flight.job.name]
 
     def _identity(self, job: Spec) -> str:
-        return identity(job, input_checksums(job, self._root))
+        return Store(self._root, self._runtime).work_folder(job).name
 
 
 def _folder(root: Path, name: str) -> Path:

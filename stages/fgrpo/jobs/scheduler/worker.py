@@ -20,10 +20,9 @@ import psutil
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError, JobError
 from fgrpo.jobs.run.events import Event, Relay, failure_event
-from fgrpo.jobs.run.execute import execute
-from fgrpo.jobs.run.logs import logged
-from fgrpo.jobs.run.processes import end_with
+from fgrpo.jobs.run.execute import execute, logged
 from fgrpo.jobs.specs import read_spec
+from fgrpo.processes import end_with
 
 _IDLE_SECONDS = 1
 

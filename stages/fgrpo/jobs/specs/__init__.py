@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from fgrpo.errors import InputError
 from fgrpo.jobs.specs.analysis import DriftSpec, RareSpec, SimulateSpec
@@ -23,8 +24,11 @@ KINDS: dict[str, type[Spec]] = {
 """By stage, each after those whose outputs it reads."""
 
 
-def parse_spec(text: str | bytes) -> Spec:
-    return KINDS[json.loads(text)["stage"]].model_validate_json(text)
+def parse_spec(key: str | bytes | dict[str, Any]) -> Spec:
+    """The spec in a job's key, or in its manifest."""
+    raw = key if isinstance(key, dict) else json.loads(key)
+    settings = {name: raw[name] for name in raw if name not in ("reads", "asked")}
+    return KINDS[raw["stage"]].model_validate_json(json.dumps(settings))
 
 
 def read_spec(path: Path) -> Spec:

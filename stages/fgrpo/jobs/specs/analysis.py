@@ -10,8 +10,8 @@ from fgrpo.config.names import BASE, job_key
 from fgrpo.config.params import Params
 from fgrpo.config.rollout import Eval, Sampling
 from fgrpo.config.theory import Drift, Simulation
-from fgrpo.jobs.specs.base import Sizes, Spec, Workload
-from fgrpo.jobs.specs.sources import Sources
+from fgrpo.jobs.specs.base import SampleCount, Sizes, Spec
+from fgrpo.jobs.specs.sources import UserFiles
 
 
 class RareSpec(Spec):
@@ -26,7 +26,7 @@ class RareSpec(Spec):
     judging: GraderSettings | None
 
     @classmethod
-    def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
+    def planned(cls, params: Params, sources: UserFiles) -> Iterator[Self]:
         sampling = Sampling(max_new_tokens=(params.train or params.rollout).max_new_tokens)
         for model, data in product(params.models, params.drift):
             weights = layout.weights(job_key(BASE, model))
@@ -41,9 +41,9 @@ class RareSpec(Spec):
                 outputs={"rare": layout.rare(key)},
             )
 
-    def workload(self, sizes: Sizes) -> Workload:
+    def sample_count(self, sizes: Sizes) -> SampleCount:
         prompts = min(self.drift.prompts, sizes.count(self.parts.data) or self.drift.prompts)
-        return Workload(prompts * self.drift.samples, self.sampling.max_new_tokens)
+        return SampleCount(prompts * self.drift.samples, self.sampling.max_new_tokens)
 
 
 class DriftSpec(Spec):
@@ -54,7 +54,7 @@ class DriftSpec(Spec):
     data: str
 
     @classmethod
-    def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
+    def planned(cls, params: Params, sources: UserFiles) -> Iterator[Self]:
         for policy, data in product(params.trained, params.drift):
             yield cls(
                 key=(key := job_key(policy.key, data)),
@@ -75,7 +75,7 @@ class SimulateSpec(Spec):
     simulation: Simulation
 
     @classmethod
-    def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
+    def planned(cls, params: Params, sources: UserFiles) -> Iterator[Self]:
         for name, simulation in params.simulate.items():
             outputs = {"simulation": layout.simulation(name)}
             yield cls(key=name, simulation=simulation, outputs=outputs)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from fgrpo import layout
 from fgrpo.config.base import Settings
@@ -15,47 +15,94 @@ from fgrpo.config.names import JobKey
 from fgrpo.config.params import Params
 from fgrpo.config.train import Train
 from fgrpo.files import digest, to_json
-from fgrpo.jobs.specs.keys import written
-from fgrpo.jobs.specs.sources import Sources
+from fgrpo.jobs.specs.sources import UserFiles
+from fgrpo.user_inputs import PACKAGE
 
 PARENT = "parent/"
 """Before the role of each input of the run whose checkpoint a job reads."""
 CHECKPOINT = "checkpoint"
 """Stands for that checkpoint among the job's checksums, since it has no fixed path."""
+_GRADER = "timeout memory_gb plain_number e_notation loose verifiers reward reward_range threshold"
+_MODEL = "source revision warm_start max_new_tokens"
+_SAMPLING = "temperature top_p top_k max_new_tokens"
+_ALWAYS_WRITTEN = {
+    "": "stage version inputs sources tokenizer eval_judging step scores limit_scores steps drift",
+    "compare": "baseline runs k m alpha pairs averages holm monte_carlo resamples underline"
+    " overlap pair_by",
+    "data": "source file subset split revision task problem_column answer_column skip limit"
+    " system_prompt template max_prompt_tokens tokenizer",
+    "MazeData": "size skip seed",
+    "drift": "prompts samples share seed",
+    "eval": "cut_off",
+    "eval_judging": _GRADER,
+    "judging": _GRADER,
+    "model": _MODEL,
+    "rollout": f"{_SAMPLING} n seed",
+    "sampling": _SAMPLING,
+    "simulation": "group_size gamma seeds objective optimizer steps lr actions correct",
+    "tokenizer": _MODEL,
+    "train": "method gamma advantage clip_low clip_high dual_clip aggregation entropy_bonus"
+    " kl_penalty ds_positive ds_negative dynamic_sampling importance_cap steps epochs prompts"
+    " group_size mini_batch_prompts temperature max_new_tokens cut_off lr match_gamma warmup_steps"
+    " beta1 beta2 weight_decay max_grad_norm lora_rank lora_alpha checkpoint_steps"
+    " keep_checkpoints eval_data eval_steps eval_samples",
+    "warm_start": "layers width mlp heads steps batch lr seed",
+}
+"""By section or class, the settings that a spec holds even at their defaults. Never add to it."""
+
+
+def written(value: Any, section: str = "") -> Any:
+    """Settings as a spec holds them: without defaults, so that a new setting reruns nothing."""
+    if isinstance(value, BaseModel):
+        always = (
+            _ALWAYS_WRITTEN.get(type(value).__name__) or _ALWAYS_WRITTEN.get(section, "")
+        ).split()
+        return {
+            field.alias or name: written(held, name)
+            for name, field in type(value).model_fields.items()
+            for held in [getattr(value, name)]
+            if not field.exclude
+            and (name in always or held != field.get_default(call_default_factory=True))
+        }
+    if isinstance(value, dict):
+        return {name: written(held, section) for name, held in value.items()}
+    if isinstance(value, list | tuple):
+        return [written(held, section) for held in value]
+    return value
 
 
 class Sizes(Protocol):
     params: Params
 
     def count(self, data: str, /) -> int | None:
-        """Its problems, if they are known."""
+        """The number of problems in a data set, if it is known."""
 
     def checkpoints(self, train: Train, /) -> list[int]:
-        """Empty if they are unknown."""
+        """The steps whose checkpoints a finished run keeps, if they are known."""
 
 
-class Workload(NamedTuple):
+class SampleCount(NamedTuple):
     samples: int | None = 0
     """None where the size of a data set is unknown."""
     max_new_tokens: int = 0
 
     @property
     def tokens(self) -> int | None:
-        """Counted at the limit, which few responses reach."""
+        """The tokens if every response reaches the limit, which few do."""
         return self.samples and self.samples * self.max_new_tokens
 
 
 class Checkpoint(Settings):
-    """Named by its run's course, so it is the same however far that run goes."""
+    """A step of a run, named by the run's recipe, so it is the same however far that run goes."""
 
     policy: str
-    course: str
+    recipe: str = Field(alias="course")
     step: int
     dtype: str = "float32"
 
 
-class Directions(Settings):
-    """What a job is told beside its spec, since a change must not make it run again."""
+class LiveSettings(Settings):
+    """Settings that a job reads as it runs. They are in no key, so changing them reruns nothing."""
 
     grading: Grading | None = None
     steps: list[int] = Field(default_factory=list)
@@ -64,7 +111,7 @@ class Directions(Settings):
     @classmethod
     def read(cls, folder: Path) -> Self:
         try:
-            return cls.model_validate_json((folder / layout.DIRECTIONS).read_bytes())
+            return cls.model_validate_json((folder / layout.LIVE).read_bytes())
         except (FileNotFoundError, ValueError):
             return cls()
 
@@ -73,7 +120,7 @@ class Spec(Settings):
     module: ClassVar[str]
     """Its `run(spec, job)` does the job."""
     command: ClassVar[str]
-    """Takes this spec as `--spec`."""
+    """The command that takes this spec as `--spec`."""
     key_form: ClassVar[str] = "{name}"
     listed_under: ClassVar[str | None] = None
     """The section of params.yaml that must list the last part of the key."""
@@ -85,12 +132,12 @@ class Spec(Settings):
     distributed: ClassVar[bool] = False
     samples: ClassVar[bool] = False
     grades: ClassVar[bool] = False
-    extent: ClassVar[tuple[str, ...]] = ()
-    """In the section named after the stage, the settings that change nothing on the way."""
+    length_settings: ClassVar[tuple[str, ...]] = ()
+    """The settings, in the section named after the stage, that only say how far the job goes."""
 
     stage: str
     version: int = 1
-    """Stands for the code. Raise it when a change alters the stage's results."""
+    """Stands for the code. Raise it when a change, as of a default, alters the stage's results."""
     key: str
     inputs: dict[str, str] = Field(default_factory=dict)
     """Other jobs' artifacts, by role."""
@@ -98,16 +145,16 @@ class Spec(Settings):
     """The user's own files and folders, with their checksums."""
     outputs: dict[str, str]
     checkpoint: Checkpoint | None = None
-    """Of a run, which need not have finished."""
-    directions: Directions | None = Field(None, exclude=True)
+    """The checkpoint that the job reads. Its run need not have finished."""
+    live: LiveSettings | None = Field(None, exclude=True)
 
     @classmethod
-    def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
+    def planned(cls, params: Params, sources: UserFiles) -> Iterator[Self]:
         """The jobs of this kind that the settings ask for."""
         raise NotImplementedError
 
-    def workload(self, sizes: Sizes) -> Workload:
-        return Workload()
+    def sample_count(self, sizes: Sizes) -> SampleCount:
+        return SampleCount()
 
     @property
     def parts(self) -> JobKey:
@@ -125,6 +172,15 @@ class Spec(Settings):
     def manifest(self) -> str:
         return layout.manifest(self.stage, self.key)
 
+    @property
+    def regrades(self) -> bool:
+        """Whether the job can grade again without sampling again."""
+        return self.grades and not self.samples
+
+    def deciding(self, reads: Mapping[str, str]) -> dict[str, str]:
+        """The reads whose change makes the job stale. A new package alone trains nothing again."""
+        return {k: v for k, v in reads.items() if self.regrades or not k.startswith(PACKAGE)}
+
     def text(self) -> str:
         return to_json(written(self))
 
@@ -140,31 +196,35 @@ class Spec(Settings):
 
         return self.model_copy(update=changed(dict(self)))
 
-    def acting(self) -> Self:
-        """With defaults in place of the settings that are no reason to run the job again."""
+    def effective(self) -> Self:
+        """The spec with defaults in place of the settings that have no effect on its result."""
 
-        def acting(grader: GraderSettings) -> GraderSettings:
+        def effective(grader: GraderSettings) -> GraderSettings:
             unused = [*Grading.model_fields] if self.samples else []
             unused += ["plain_number", "e_notation", "loose"] if grader.reward else []
             unused += ["threshold"] if grader.threshold == grader.reward_range[1] else []
             return grader.with_defaults(*unused)
 
-        return self.with_graders(acting)
+        return self.with_graders(effective)
 
-    def essence(self) -> str:
-        """Equal for two specs that are one job, spelt in two ways."""
-        return to_json(self._acting_with({path: os.path.normpath(path) for path in self.sources}))
+    def canonical(self) -> str:
+        """A text that is equal for two specs that spell one job in two ways."""
+        return to_json(
+            self._effective_with({path: os.path.normpath(path) for path in self.sources})
+        )
 
-    def course(self) -> str:
-        """Equal for two jobs that differ only in their names and in how far they go."""
-        spec = self._acting_with(self.sources)
-        section = {k: v for k, v in spec.get(self.stage, {}).items() if k not in self.extent}
+    def recipe(self) -> str:
+        """A digest that is equal for two jobs that differ only in name and in how far they go."""
+        spec = self._effective_with(self.sources)
+        section = {
+            k: v for k, v in spec.get(self.stage, {}).items() if k not in self.length_settings
+        }
         spec.update(dict.fromkeys(("key", "inputs", "outputs")))
         return digest(to_json(spec | {self.stage: section}))
 
-    def _acting_with(self, names: Mapping[str, str]) -> dict[str, Any]:
+    def _effective_with(self, names: Mapping[str, str]) -> dict[str, Any]:
         """`names` stand in for the paths of the sources, alone or in `file.py:function`."""
-        text = json.dumps(written(self.acting()))
+        text = json.dumps(written(self.effective()))
         for path, name in names.items():
             for end in '":':
                 text = text.replace(json.dumps(path)[:-1] + end, json.dumps(name)[:-1] + end)

@@ -7,9 +7,8 @@ from fgrpo import layout
 from fgrpo.config.data import MazeData, ProblemSettings
 from fgrpo.config.models import Model
 from fgrpo.config.params import Params, require
-from fgrpo.jobs.specs import corrections
 from fgrpo.jobs.specs.base import Spec
-from fgrpo.jobs.specs.sources import Sources
+from fgrpo.jobs.specs.sources import UserFiles
 from fgrpo.tasks.registry import TASKS
 
 
@@ -21,10 +20,10 @@ class PrepareSpec(Spec):
     data: MazeData | ProblemSettings
     tokenizer: Model | None = None
     prefill: bool = False
-    """Version 0.1.0 closed the assistant turn on which some of its prompts end."""
+    """Set by the migration, so that the job runs again."""
 
     @classmethod
-    def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
+    def planned(cls, params: Params, sources: UserFiles) -> Iterator[Self]:
         for name, data in params.data.items():
             outputs = {"problems": layout.problems(name)}
             if isinstance(data, MazeData):
@@ -40,7 +39,7 @@ class PrepareSpec(Spec):
                 key=name,
                 data=data.problem_settings,
                 tokenizer=tokenizer,
-                prefill=corrections.closed_prefill(name, sources.root),
+                prefill=f"prepare@{name}" in sources.upgrade.corrected,
                 sources=read,
                 outputs=outputs,
             )
@@ -56,7 +55,7 @@ class OverlapSpec(Spec):
     """Both hold keys of `inputs`."""
 
     @classmethod
-    def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
+    def planned(cls, params: Params, sources: UserFiles) -> Iterator[Self]:
         training = sorted({run.data for run in params.all_runs.values()})
         benchmarks = sorted(params.benchmarks)
         yield cls(

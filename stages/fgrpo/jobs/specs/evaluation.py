@@ -14,16 +14,16 @@ from fgrpo.config.params import Params
 from fgrpo.config.rollout import Eval, Rollout
 from fgrpo.errors import InputError
 from fgrpo.files import digest
-from fgrpo.jobs.specs.base import Sizes, Spec, Workload
+from fgrpo.jobs.specs.base import SampleCount, Sizes, Spec
 from fgrpo.jobs.specs.data import PrepareSpec
-from fgrpo.jobs.specs.sources import Sources
+from fgrpo.jobs.specs.sources import UserFiles
 from fgrpo.tasks.registry import grader_version
 
 
 class RolloutSpec(Spec):
     module, command, key_form = "fgrpo.rollout.stage", "rollout", "{policy}-{data}"
     uses_model = distributed = samples = True
-    extent = ("n", "stop_after_correct")
+    length_settings = ("n", "stop_after_correct")
 
     stage: str = "rollout"
     rollout: Rollout
@@ -36,7 +36,7 @@ class RolloutSpec(Spec):
     """Stands for them by the job that makes them, since dvc.yaml names only the prompts."""
 
     @classmethod
-    def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
+    def planned(cls, params: Params, sources: UserFiles) -> Iterator[Self]:
         stops = params.rollout.stop_after_correct
         prepared = {job.key: job for job in PrepareSpec.planned(params, sources)} if stops else {}
         for policy, data in params.evaluated:
@@ -50,32 +50,36 @@ class RolloutSpec(Spec):
             )
             yield spec._grading(prepared[data], params, sources) if stops else spec
 
-    def _grading(self, data: PrepareSpec, params: Params, sources: Sources) -> Self:
+    def _grading(self, data: PrepareSpec, params: Params, sources: UserFiles) -> Self:
         grader = {
             "inputs": self.inputs | layout.problem_files(data.key),
             "sources": sources.checker_code(data.key),
             "judging": params.judging(data.key),
             "grade_cut_off": params.eval.cut_off == "grade",
             "grader_version": grader_version(params.data[data.key].problem_settings.task),
-            "golds": digest(data.essence()),
+            "golds": digest(data.canonical()),
         }
         return self.model_copy(update=grader)
 
-    def course(self) -> str:
+    @property
+    def regrades(self) -> bool:
+        return bool(self.rollout.stop_after_correct)
+
+    def recipe(self) -> str:
         """The grader decides how far sampling goes, and changes no sample."""
         grader = ("sources", "judging", "grade_cut_off", "grader_version", "golds")
-        return Spec.course(self.with_defaults(*grader))
+        return Spec.recipe(self.with_defaults(*grader))
 
     def by_role(self, checksums: Mapping[str, str]) -> dict[str, str]:
         return {role: one for role, one in super().by_role(checksums).items() if role != "golds"}
 
-    def acting(self) -> Self:
+    def effective(self) -> Self:
         """Its verdicts are the evaluation's, so the grader's limits count."""
         return self
 
-    def workload(self, sizes: Sizes) -> Workload:
+    def sample_count(self, sizes: Sizes) -> SampleCount:
         problems = sizes.count(self.parts.data)
-        return Workload(problems and problems * self.rollout.n, self.rollout.max_new_tokens)
+        return SampleCount(problems and problems * self.rollout.n, self.rollout.max_new_tokens)
 
 
 class EvalSpec(Spec):
@@ -92,7 +96,7 @@ class EvalSpec(Spec):
     """The further columns of counts whose sampling stopped early."""
 
     @classmethod
-    def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
+    def planned(cls, params: Params, sources: UserFiles) -> Iterator[Self]:
         r, n = params.rollout.stop_after_correct, params.rollout.n
         for policy, data in params.evaluated:
             key, golds = job_key(policy.key, data), layout.problem_files(data)["golds"]
@@ -126,7 +130,7 @@ class CompareSpec(Spec):
     """As `runs`, for their evaluated checkpoints, such as `grpo:200`. These get no rows."""
 
     @classmethod
-    def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
+    def planned(cls, params: Params, sources: UserFiles) -> Iterator[Self]:
         def keys(run: str, data: Iterable[str]) -> list[str]:
             return [job_key(p.key, name) for p, name in product(params.policies_of(run), data)]
 
@@ -145,7 +149,8 @@ class CompareSpec(Spec):
             run: [layout.metrics("drift", key) for key in keys(run, params.drift)]
             for run in (trained if params.drift else ())
         }
-        evaluations = (key for found in (runs | checkpoints).values() for key in found)
+        evaluations = [key for found in (runs | checkpoints).values() for key in found]
+        manifests = [layout.manifest("eval", key) for key in evaluations]
         yield cls(
             key="compare",
             compare=compare,
@@ -154,6 +159,10 @@ class CompareSpec(Spec):
             drift=drift,
             checkpoints=checkpoints,
             inputs={key: layout.evaluation(key) for key in evaluations}
-            | {path: path for paths in (*steps.values(), *drift.values()) for path in paths},
+            | {
+                path: path
+                for paths in (*steps.values(), *drift.values(), manifests)
+                for path in paths
+            },
             outputs={"comparison": layout.COMPARISON},
         )

@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fgrpo.config.runtime import Runtime
+from fgrpo.files import digest, to_json, write_text
 from fgrpo.jobs.specs import Spec
+from fgrpo.jobs.specs.base import LiveSettings
 from fgrpo.progress import Reporter
 from fgrpo.ranks import ALONE, Ranks
 
@@ -21,7 +23,7 @@ class Job:
     runtime: Runtime
     report: Reporter
     checksums: dict[str, str] = field(default_factory=dict)
-    """Of its inputs and sources."""
+    """The checksums of its inputs and sources."""
     ranks: Ranks = ALONE
 
     def input(self, role: str) -> Path:
@@ -33,5 +35,19 @@ class Job:
 
     @property
     def scratch(self) -> Path:
-        """For resume state, which is deleted once the stage has returned."""
+        """The folder for resume state, which is deleted once the stage has returned."""
         return self.work / "scratch"
+
+    @property
+    def checkpoint(self) -> Path:
+        """The checkpoint that the spec names, which is put here before the stage starts."""
+        return self.scratch / "start"
+
+    def requested_steps(self) -> list[int]:
+        """The steps of this run that other jobs read. More may be asked for while it trains."""
+        return LiveSettings.read(self.work.parent).steps
+
+    def record_sampler(self, details: Details) -> None:
+        """Notes what has drawn some of the job's samples."""
+        text = to_json(details)
+        write_text(self.scratch / f"used/{digest(text)[:16]}-{self.ranks.rank}.json", text)

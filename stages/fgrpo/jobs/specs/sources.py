@@ -1,36 +1,71 @@
-"""The user's own files that a job reads. They enter its spec by content."""
+"""The user's own files that settings name. They enter a job's spec by content."""
 
-import json
+import os
 import re
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Self
+
+from pydantic import Field
 
 from fgrpo import layout
+from fgrpo.config.base import Settings
 from fgrpo.config.data import MazeData
 from fgrpo.config.params import Params
 from fgrpo.errors import InputError
-from fgrpo.files import Checksums, files_under, to_json, user_path, write_text
-from fgrpo.jobs.specs.imports import imported_files
+from fgrpo.files import Checksums, digest, files_under, user_path
 
-_BESIDE_A_MODEL = re.compile(
+BESIDE_A_MODEL = re.compile(
     r"(readme|licen[sc]e|notice|notes|pytorch_model).*|.*\.(md|rst|pdf|png|jpe?g|svg|log|gguf)",
     re.IGNORECASE,
 )
 """Files that loading a model never reads."""
 
 
-class Sources:
+class Alias(Settings):
+    checksum: str
+    """Stands for a source in specs, for as long as these files have these checksums."""
+    files: dict[str, str]
+
+
+class Upgrade(Settings):
+    """What the migration found in a workspace of an older format. It is empty in a new one."""
+
+    aliases: dict[str, Alias] = Field(default_factory=dict)
+    """By a source's checksum."""
+    replaced_inputs: dict[str, str] = Field(default_factory=dict)
+    """Checksums in manifests, each with the one that has taken its place."""
+    same_specs: dict[str, str] = Field(default_factory=dict)
+    """By job, a digest of the planned spec for which its stored one stands."""
+    corrected: list[str] = Field(default_factory=list)
+    """The jobs whose stored results were wrong."""
+    notes: dict[str, str] = Field(default_factory=dict)
+    """By job, what `status` says of its stored result."""
+    dtype: str = "auto"
+    """The runtime.dtype under which the stored results stand, whatever they were made in."""
+
+    @classmethod
+    def read(cls, root: Path) -> Self:
+        path = root / layout.UPGRADE
+        return cls.model_validate_json(path.read_bytes()) if path.exists() else cls()
+
+
+class UserFiles:
+    """Checks the paths in settings, and gives each with its checksum."""
+
     def __init__(self, params: Params, root: Path) -> None:
-        self._params, self.root = params, root
-        self._checksum = cache(lambda path: source_checksum(path, root))
+        self._params, self.root, self.upgrade = params, root, Upgrade.read(root)
+        self.checksum = cache(self._checksum)
 
     def checker_code(self, name: str) -> dict[str, str]:
         if isinstance(data := self._params.data[name], MazeData):
             return {}
-        reward = self.checksum(f"data.{name}.reward", data.reward_file)
-        reward |= self.reward_inputs(name) if reward else {}
-        return reward | self.checksum(f"data.{name}.verifiers", data.verifiers)
+        found = self.checksum(f"data.{name}.reward", data.reward_file)
+        found = found | self.reward_inputs(name) if found else {}
+        # A workspace plans before its checkout is made. The check names the command.
+        if data.verifiers and (self.root / user_path(data.verifiers)).exists():
+            found |= self.checksum(f"data.{name}.verifiers", data.verifiers)
+        return found
 
     def reward_inputs(self, name: str) -> dict[str, str]:
         setting = f"data.{name}.reward_inputs"
@@ -54,7 +89,7 @@ class Sources:
             raise InputError(f"{layout.PARAMS}: models.{name}: the folder {path} {cause}")
         return self.checksum(setting, model.source)
 
-    def checksum(self, setting: str, path: str | None) -> dict[str, str]:
+    def _checksum(self, setting: str, path: str | None) -> dict[str, str]:
         if path is None:
             return {}
         found = self._resolve(setting, path)
@@ -66,7 +101,7 @@ class Sources:
             )
         if not found.exists():
             raise InputError(f"{layout.PARAMS}: {setting}: there is no {found}")
-        return {path: self._checksum(path)}
+        return {path: source_checksum(path, self.root)}
 
     def _resolve(self, setting: str, path: str) -> Path:
         try:
@@ -76,42 +111,29 @@ class Sources:
         return found
 
 
+def source_files(path: Path) -> list[Path]:
+    """The files of a source. A model's folder is taken without its papers."""
+    files = files_under(path)
+    parts = any(file.suffix == ".safetensors" or "tokenizer" in file.name for file in files)
+    model = parts and (path / "config.json").is_file()
+    return [file for file in files if not (model and BESIDE_A_MODEL.fullmatch(file.name))]
+
+
 def content_checksum(name: str, root: Path) -> str:
-    """Of what acts: a Python file with its imports, and a model without its papers."""
-    path = root / user_path(name)
-    checksum = Checksums(root / layout.CHECKSUMS, strict=True)
-    if path.suffix == ".py" and (imports := imported_files(path, root)):
-        return checksum.of_files([path.resolve(), *imports], path.resolve().parent)
-    if (path / "config.json").is_file():
-        read = [file for file in files_under(path) if not _BESIDE_A_MODEL.fullmatch(file.name)]
-        return checksum.of_files(read, path)
-    return checksum(path)
+    """The checksum of a source. A Python file's includes its folder, where it finds its imports."""
+    path, checksum = root / user_path(name), Checksums(root / layout.CHECKSUMS, strict=True)
+    if path.is_dir():
+        return checksum.of_files(source_files(path), path)
+    folder = Path(os.path.normpath(name)).parent
+    placed = path.suffix == ".py" and folder != Path()
+    return digest(f"{folder} {checksum(path)}") if placed else checksum(path)
 
 
 def source_checksum(name: str, root: Path) -> str:
-    """As a spec holds it.
-
-    Version 0.1.0 took a Python file alone and a model's folder whole. Its checksum goes on standing
-    for the content that was there when a later version first saw the workspace.
-    """
-    content, record = content_checksum(name, root), root / layout.ADOPTED
-    adopted: dict[str, str] = {}
-    with suppress(OSError, ValueError):
-        adopted = json.loads(record.read_bytes())
-    if content in adopted:
-        return adopted[content]
-    whole = Checksums(root / layout.CHECKSUMS, strict=True)(root / user_path(name))
-    if whole != content and whole not in adopted.values() and _stands_for(whole, content, root):
-        write_text(record, to_json(adopted | {content: whole}))
-        return whole
-    return content
-
-
-def _stands_for(whole: str, content: str, root: Path) -> bool:
-    texts = []
-    for pattern in (layout.manifest("*", "*"), layout.spec("*", "*")):
-        for path in root.glob(pattern):
-            with suppress(OSError):
-                texts.append(path.read_text(errors="replace"))
-    naming = [text for text in texts if whole in text]
-    return bool(naming) and all(content in text for text in naming if '"contents":' in text)
+    """The checksum that stands for a source in specs."""
+    content = content_checksum(name, root)
+    if not (alias := Upgrade.read(root).aliases.get(content)):
+        return content
+    checksum = Checksums(root / layout.CHECKSUMS, strict=True)
+    same = all((root / p).exists() and checksum(root / p) == was for p, was in alias.files.items())
+    return alias.checksum if same else digest(content)

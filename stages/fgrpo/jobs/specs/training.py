@@ -9,13 +9,12 @@ from pydantic import Field
 from fgrpo import layout
 from fgrpo.config.grading import GraderSettings, Shaping
 from fgrpo.config.models import Model
-from fgrpo.config.names import BASE, job_key
+from fgrpo.config.names import BASE, job_key, step_key
 from fgrpo.config.params import Params, PolicyId
 from fgrpo.config.rollout import Eval, Rollout
 from fgrpo.config.train import Train
-from fgrpo.jobs.specs import corrections
-from fgrpo.jobs.specs.base import PARENT, Checkpoint, Sizes, Spec, Workload
-from fgrpo.jobs.specs.sources import Sources
+from fgrpo.jobs.specs.base import PARENT, Checkpoint, SampleCount, Sizes, Spec
+from fgrpo.jobs.specs.sources import UserFiles
 from fgrpo.user_code import file_of
 
 
@@ -27,15 +26,15 @@ class StartSpec(Spec):
     stage: str = "start"
     model: Model
     turn_end: bool = False
-    """Version 0.1.0 sampled past this model's end of turn."""
+    """Set by the migration, so that this job and all that sample the model run again."""
 
     @classmethod
-    def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
+    def planned(cls, params: Params, sources: UserFiles) -> Iterator[Self]:
         for name, model in params.models.items():
             yield cls(
                 key=name,
                 model=model.origin,
-                turn_end=bool(model.source) and corrections.missed_turn_end(name, sources.root),
+                turn_end=bool(model.source) and f"start@{name}" in sources.upgrade.corrected,
                 sources=sources.model_folder(name),
                 inputs=layout.problem_files(model.warm_start.data) if model.warm_start else {},
                 outputs={"weights": layout.weights(job_key(BASE, name))},
@@ -45,7 +44,7 @@ class StartSpec(Spec):
 class TrainSpec(Spec):
     module, command, key_form = "fgrpo.train.stage", "train", "{policy}"
     indirect = uses_model = distributed = samples = grades = True
-    extent = (
+    length_settings = (
         *("steps", "epochs", "model", "data", "start_from"),
         *("checkpoint_steps", "checkpoint_dtype", "keep_checkpoints", "keep_optimizer"),
     )
@@ -59,11 +58,11 @@ class TrainSpec(Spec):
     shaping: dict[str, Shaping] = Field(default_factory=dict)
 
     @classmethod
-    def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
+    def planned(cls, params: Params, sources: UserFiles) -> Iterator[Self]:
         return (cls.of(policy, params, sources) for policy in params.trained)
 
     @classmethod
-    def of(cls, policy: PolicyId, params: Params, sources: Sources) -> Self:
+    def of(cls, policy: PolicyId, params: Params, sources: UserFiles) -> Self:
         select, key = params.select, policy.key
         train = params.capped(params.all_runs[policy.run].resolved(), policy.model)
         if select.best_on or policy.run in select.not_after:  # every checkpoint is a candidate
@@ -104,25 +103,27 @@ class TrainSpec(Spec):
             },
         )
 
-    def acting(self) -> Self:
-        spec = super().acting()
+    def effective(self) -> Self:
+        spec = super().effective()
         judging = spec.judging
         if judging and not (self.train.reads_correctness or self.shaping):
             judging = judging.with_defaults("threshold")
-        return spec.model_copy(update={"train": self.train.acting(), "judging": judging})
+        return spec.model_copy(update={"train": self.train.effective(), "judging": judging})
 
     def at(self, step: int) -> tuple[Checkpoint, dict[str, str]]:
-        """For a job that reads this checkpoint: its name, and the inputs that it came from."""
+        """One of this run's checkpoints, and the inputs that a job which reads it takes on."""
         inputs = {PARENT + role: path for role, path in self.inputs.items()}
-        course, dtype = self.course(), self.train.checkpoint_dtype
-        return Checkpoint(policy=self.key, course=course, step=step, dtype=dtype), inputs
+        recipe, dtype = self.recipe(), self.train.checkpoint_dtype
+        return Checkpoint(policy=self.key, course=recipe, step=step, dtype=dtype), inputs
 
-    def workload(self, sizes: Sizes) -> Workload:
+    def sample_count(self, sizes: Sizes) -> SampleCount:
         train = self.train
         steps = max(sizes.checkpoints(train), default=0)
         trained = steps * (1 + (train.dynamic_sampling or 0)) * train.prompts * train.group_size
         tested = sum(sizes.count(name) or 0 for name in train.eval_data) * train.eval_samples
-        return Workload(trained + steps // train.eval_steps * tested or None, train.max_new_tokens)
+        return SampleCount(
+            trained + steps // train.eval_steps * tested or None, train.max_new_tokens
+        )
 
 
 class ValidateSpec(Spec):
@@ -136,7 +137,7 @@ class ValidateSpec(Spec):
     judging: GraderSettings | None
 
     @classmethod
-    def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
+    def planned(cls, params: Params, sources: UserFiles) -> Iterator[Self]:
         for policy, (data, n) in product(params.trained, params.select.best_on.items()):
             yield cls(
                 key=(key := job_key(policy.key, data)),
@@ -151,11 +152,11 @@ class ValidateSpec(Spec):
                 outputs={"scores": layout.scores(key)},
             )
 
-    def workload(self, sizes: Sizes) -> Workload:
+    def sample_count(self, sizes: Sizes) -> SampleCount:
         train = sizes.params.all_runs[self.parts.run].resolved()
         rounds = len(sizes.checkpoints(train.model_copy(update={"keep_checkpoints": None})))
         samples = rounds * self.rollout.n * (sizes.count(self.parts.data) or 0)
-        return Workload(samples or None, self.rollout.max_new_tokens)
+        return SampleCount(samples or None, self.rollout.max_new_tokens)
 
 
 class SelectSpec(Spec):
@@ -164,13 +165,13 @@ class SelectSpec(Spec):
 
     stage: str = "select"
     step: int | None = None
-    """This checkpoint, whatever its score."""
+    """The checkpoint to take, whatever its score."""
     scores: list[str] = Field(default_factory=list)
     limit_scores: list[str] = Field(default_factory=list)
     """Keys of `inputs`: for `checkpoints`, and for `limit`, the run that caps the step."""
 
     @classmethod
-    def planned(cls, params: Params, sources: Sources) -> Iterator[Self]:
+    def planned(cls, params: Params, sources: UserFiles) -> Iterator[Self]:
         select = params.select
         for policy in params.trained:
             inputs = {"checkpoints": layout.checkpoints(policy.key)}
@@ -188,9 +189,11 @@ class SelectSpec(Spec):
                 outputs={"weights": layout.weights(policy.key)},
             )
         trained = {policy.key: policy for policy in params.trained}
-        for key, kept in params.extra.steps.items():
-            checkpoint, inputs = TrainSpec.of(trained[kept.policy], params, sources).at(kept.step)
-            outputs = {"weights": layout.weights(key)}
-            yield cls(
-                key=key, step=kept.step, checkpoint=checkpoint, inputs=inputs, outputs=outputs
-            )
+        for kept in params.extra.steps.values():
+            yield cls.of_step(TrainSpec.of(trained[kept.policy], params, sources), kept.step)
+
+    @classmethod
+    def of_step(cls, run: TrainSpec, step: int) -> Self:
+        (checkpoint, inputs), key = run.at(step), step_key(run.key, step)
+        outputs = {"weights": layout.weights(key)}
+        return cls(key=key, step=step, checkpoint=checkpoint, inputs=inputs, outputs=outputs)

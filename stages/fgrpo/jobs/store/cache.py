@@ -1,27 +1,30 @@
-"""The one place that talks to DVC."""
+"""DVC's cache: filing jobs' outputs in it and in dvc.lock, and restoring them from it."""
 
 import json
 import logging
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import psutil
 from dvc.exceptions import DvcException
 from dvc.repo import Repo
 from dvc.rwlock import rwlock
 from dvc.stage.cache import RunCacheNotFoundError
+from dvc.stage.serialize import to_lockfile
+from dvc.utils.serialize import dumps_yaml, loads_yaml
 
 from fgrpo import layout
+from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError, JobError, explained
-from fgrpo.jobs.run.repro import md5, sweep_recorded
+from fgrpo.files import atomic, write_text
 from fgrpo.jobs.specs import Spec
-from fgrpo.jobs.store.lock_file import LockFile, write_rwlock_whole
-from fgrpo.jobs.store.manifest import refuse_newer
-from fgrpo.jobs.workspace import DAMAGED_LOCK, Workspace
+from fgrpo.jobs.store.keys import keep_folders, write_inputs, write_key
+from fgrpo.jobs.store.locks import DAMAGED_LOCK, plan_lock, recorded_by_dvc, sweep
+from fgrpo.jobs.store.results import Store
 
 logging.getLogger("dvc").setLevel(logging.WARNING)
 for _bars in ("dvc.progress", "dvc_data.callbacks"):  # they would draw over the live view
@@ -29,28 +32,21 @@ for _bars in ("dvc.progress", "dvc_data.callbacks"):  # they would draw over the
 
 
 class Cache:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace, self.root = workspace, workspace.root
-        self._lock_file = LockFile(self.root / "dvc.lock")
+    """Opening it is slow in a large workspace, so a command does so only if it has work."""
+
+    def __init__(self, root: Path) -> None:
+        self.root, self._lock_file = root, _LockFile(root / "dvc.lock")
         self._announced: dict[str, ExitStack] = {}
-        if not (workspace.root / ".dvc").is_dir():
-            raise InputError(f"{workspace.root} has no .dvc folder. Run `dvc init` there.")
         with _translated():
             # Without waiting, a finished job fails when another holds the lock for 3 seconds.
-            self._repo = Repo(str(workspace.root), _wait_for_lock=True)
-        write_rwlock_whole(self._repo.fs)
-        workspace.link_command()
-        workspace.check_lock_file()
-        workspace.stand_in()
-        if any(workspace.root.glob(layout.manifest("*", "*"))):
-            workspace.keep_folders(*layout.OPTIONAL_FOLDERS)  # `dvc pull` does not bring them
+            self._repo = Repo(str(root), _wait_for_lock=True)
+        _write_rwlock_whole(self._repo.fs)
         self._running_jobs()  # mends their list
-        self.reload()
 
-    def reload(self) -> None:
-        """Read dvc.yaml, params.yaml and dvc.lock again."""
+    def load(self) -> "Cache":
+        """Reads dvc.yaml, params.yaml and dvc.lock."""
         with _translated(), self._repo.lock:
-            stages = self._repo.stage.load_file(str(self._workspace.root / "dvc.yaml"))
+            stages = self._repo.stage.load_file(str(self.root / "dvc.yaml"))
         self._planning = [stage for stage in stages if re.fullmatch(r"plan(_\w+)?", stage.name)]
         # By spec, since a job's group in dvc.yaml depends on where params.yaml lists it.
         self._stages = {
@@ -59,33 +55,13 @@ class Cache:
             for dep in stage.deps[:1]
             if dep.def_path.startswith(layout.SPECS) and stage not in self._planning
         }
-        known = {stage.name for stage in (*self._planning, *self._stages.values())}
-        self.other_stages = [stage.name for stage in stages if stage.name not in known]
         for stage in self._stages.values():
-            stage.cmd_changed = False  # its spec alone decides a job's result
+            stage.cmd_changed = False  # its key alone decides a job's result
+        return self
 
     def inputs(self, job: Spec) -> list[str]:
         """The paths that DVC records with a job, which can be more than it reads."""
         return [dep.def_path for dep in self._stage(job).deps]
-
-    def why_stale(self, job: Spec) -> str | None:
-        """None if the job is up to date, given that the jobs before it are. Writes nothing."""
-        refuse_newer(self._workspace.root / job.manifest)
-        stage = self._stages.get(job.path)
-        if stage is None or not all(out.hash_info for out in stage.outs):
-            return "not run yet"
-        spec, *inputs = stage.deps
-        if spec.hash_info.value != md5(job.text().encode()):
-            return "settings changed"
-        with _translated():
-            if any(out.status() for out in stage.outs):
-                return "output missing or changed"
-            if job.indirect:
-                expected = md5(self._workspace.inputs_text(job).encode())
-                changed = inputs[0].hash_info.value != expected
-            else:
-                changed = any(dep.status() for dep in inputs)
-        return "input changed" if changed else None
 
     def repro_is_running(self) -> bool:
         return any(
@@ -103,43 +79,45 @@ class Cache:
                 listing.unlink(missing_ok=True)  # cut short by a kill or a full disk, it stops DVC
                 return []
 
-    def restore(self, job: Spec) -> bool:
-        """Writes its spec. False if it has to run, and then its old outputs are gone."""
-        stage = self._stage(job)
-        self._workspace.write_key(job)
-        with self._changing():
-            if stage.frozen or not self.why_stale(job):
-                return True
-            self._announce(job)
-            stage.remove_outs()
-            try:
-                self._repo.stage_cache.restore(stage)
-            except RunCacheNotFoundError:
+    def restore(self, job: Spec, runtime: Runtime) -> bool:
+        """Writes a job's key and looks for its result. If none, its old outputs are deleted."""
+        stage, store = self._stage(job), Store(self.root, runtime)
+        self._write_key(job, store)
+        if stage.frozen:
+            return True
+        if store.why_stale(job):
+            with self._changing():
+                self._announce(job)
+                stage.remove_outs()
+                try:
+                    self._repo.stage_cache.restore(stage)
+                except RunCacheNotFoundError:
+                    return False
+            if Store(self.root, runtime).why_stale(job):
                 return False
-        self.record(job)
+        self.record([job])
         return True
 
-    def record(self, job: Spec) -> None:
-        """Files the job's present inputs and outputs in the cache and in dvc.lock."""
-        stage = self._stage(job)
-        with self._changing():
-            stage.save()
-            stage.commit()
-            self._write_lock([stage])
-            self._announced.pop(job.name, ExitStack()).close()
-        sweep_recorded(self.root)
+    def refile(self, jobs: Iterable[Spec], store: Store) -> None:
+        """Records finished jobs again, after a change that their results do not depend on."""
+        for job in jobs:
+            self._write_key(job, store)
+            self.record([job])
 
-    def record_planning(self) -> None:
+    def record(self, jobs: Iterable[Spec], planning: bool = False) -> None:
+        """Files the jobs' inputs and outputs in the cache and in dvc.lock, as they are now."""
+        stages = {job.name: self._stage(job) for job in jobs}
+        changed = [*stages.values(), *(self._planning if planning else ())]
         with self._changing():
-            for stage in self._planning:
+            for stage in changed:
                 stage.save()
-            self._write_lock(self._planning)
-
-    def update_commands(self) -> None:
-        """After dvc.yaml was replaced, so that `dvc repro` reruns nothing for it."""
-        if (self.root / "dvc.lock").exists():
-            with self._changing():
-                self._write_lock([])
+            for name, stage in stages.items():
+                stage.commit()
+                self._announced.pop(name, ExitStack()).close()
+            commands = {stage.name: stage.cmd for stage in self._stages.values()}
+            self._lock_file.update(changed, commands)
+            self._repo.scm_context.track_file(str(self.root / "dvc.lock"))
+        sweep(self.root, recorded_by_dvc(self.root))
 
     def release(self) -> None:
         """Withdraws the jobs that were to run and have not been recorded."""
@@ -148,17 +126,20 @@ class Cache:
                 while self._announced:
                     self._announced.popitem()[1].close()
 
+    def _write_key(self, job: Spec, store: Store) -> None:
+        with plan_lock(self.root):
+            write_key(job, store)
+            if job.indirect:
+                write_inputs(job, store)
+            keep_folders(self.root, *layout.OPTIONAL_FOLDERS)
+
     def _announce(self, job: Spec) -> None:
-        """In DVC's list of running jobs, which keeps `dvc repro` from starting."""
+        """Enters a job in DVC's list of running jobs, which keeps `dvc repro` from starting."""
         repo, stage = self._repo, self._stage(job)
         read, write = [stage.deps[0].fs_path], [out.fs_path for out in stage.outs]
         hardlink = repo.config["core"].get("hardlink_lock", False)
         entry = rwlock(repo.tmp_dir, repo.fs, " ".join(sys.argv), read, write, hardlink)
         self._announced.setdefault(job.name, ExitStack()).enter_context(entry)
-
-    def _write_lock(self, stages: list[Any]) -> None:
-        self._lock_file.update(stages, {stage.name: stage.cmd for stage in self._stages.values()})
-        self._repo.scm_context.track_file(str(self.root / "dvc.lock"))
 
     def _stage(self, job: Spec) -> Any:
         if job.path not in self._stages:
@@ -184,7 +165,49 @@ def initialise(root: Path) -> None:
             repo = Repo.init(str(root), no_scm=True)
         with repo, repo.config.edit() as config:
             config["core"].update(analytics=False, check_update=False)
-    Workspace(root).link_command()
+
+
+class _LockFile:
+    """Writes dvc.lock whole. DVC would rewrite it in place, and parse it again for every job."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._head = path, ""
+        self._written: str | None = None
+        self._entries: dict[str, str] = {}
+
+    def update(self, stages: list[Any], commands: dict[str, str]) -> None:
+        """Other entries take on `commands`, so that a newer dvc.yaml reruns nothing."""
+        found = self._path.read_text("utf-8") if self._path.exists() else ""
+        if found != self._written:
+            lock: dict[str, Any] = {"schema": "2.0"} | (loads_yaml(found) or {})
+            self._entries = {
+                name: self._text({name: entry | {"cmd": commands.get(name, entry["cmd"])}})
+                for name, entry in lock.pop("stages", {}).items()
+            }
+            self._head = dumps_yaml(lock) + "stages:\n"
+        self._entries |= {stage.name: self._text(to_lockfile(stage)) for stage in stages}
+        self._written = self._head + "".join(self._entries.values())
+        write_text(self._path.resolve(), self._written)
+
+    @staticmethod
+    def _text(entry: dict[str, Any]) -> str:
+        return str(dumps_yaml({"stages": entry})).removeprefix("stages:\n")
+
+
+def _write_rwlock_whole(fs: Any) -> None:
+    """Emptied by a kill, DVC's list of running jobs would stop the next `dvc repro`."""
+    plain = fs.open
+
+    @contextmanager
+    def replacing(path: Path) -> Iterator[TextIO]:
+        with atomic(path) as partial, partial.open("w", encoding="utf-8") as file:
+            yield file
+
+    def open_file(path: str, mode: str = "r", **options: Any) -> Any:
+        whole = mode == "w" and Path(path).name == "rwlock"
+        return replacing(Path(path)) if whole else plain(path, mode, **options)
+
+    fs.open = open_file
 
 
 @contextmanager

@@ -23,8 +23,7 @@ from fgrpo.formats.problems import GOLDS, read_table
 from fgrpo.formats.record import Record
 from fgrpo.formats.results import Results
 from fgrpo.jobs.specs import EvalSpec
-from fgrpo.jobs.store.graders import earlier_grader, trained_with
-from fgrpo.jobs.store.manifest import read_manifest
+from fgrpo.jobs.store.manifest import earlier_grader, read_manifest, trained_with
 from fgrpo.stats.votes import Answers
 from fgrpo.tasks.registry import TASKS
 
@@ -141,7 +140,9 @@ def _has_effect(train: Train, name: str) -> bool:
     """Whether a setting affects this run. Another estimator's coefficient does not."""
     if type(value := getattr(train, name)) not in (int, float):
         return True
-    others = (train.model_copy(update={name: other}).acting() for other in (value - 1, value + 1))
+    others = (
+        train.model_copy(update={name: other}).effective() for other in (value - 1, value + 1)
+    )
     return any(getattr(other, name) != value for other in others)
 
 
