@@ -14,7 +14,7 @@ from commands import ROOT
         ("fgrpo", "torch polars pydantic"),
         ("fgrpo_cli.main", "torch polars pydantic dvc"),
         (
-            "fgrpo_cli.commands.compare_routes, fgrpo.prepare.stage, fgrpo.evaluate.stage, "
+            "fgrpo.jobs.comparisons, fgrpo.prepare.stage, fgrpo.evaluate.stage, "
             "fgrpo.train.start, fgrpo.evaluate.responses, "
             "fgrpo.jobs.standalone, fgrpo.grading.worker, fgrpo.tasks.math.checker",
             "torch dvc",

@@ -91,22 +91,26 @@ def compare(
 ) -> None:
     """Test whether a run's pass@k differs from a baseline's, and show what it forgot."""
     from fgrpo.formats.samples.scores import Scoring
-    from fgrpo_cli.commands import compare_routes as routes
+    from fgrpo.jobs.comparisons import compare_now, load_named, stored_comparison
     from fgrpo_cli.output.comparison import print_comparison
+    from fgrpo_cli.output.display import Terminal
 
     overrides = shared.overrides_of(assignments, testing)
     if report and any(path.is_file() for path in (report, *report.parents)):
         raise InputError(f"--report takes a folder, and a file is in the way of {report}.")
     if spec:
-        comparison = routes.run_compare_job(spec)
+        shared.run_job(spec, "compare")
+        comparison = stored_comparison(shared.find_workspace().root, None, Terminal())
     elif runs:
-        study = routes.load_named(runs, pairs, Scoring(**scoring), overrides, dry_run)
-        comparison = routes.compare_now(study, report)
+        study = load_named(runs, pairs, Scoring(**scoring), overrides, Terminal(), dry_run)
+        comparison = compare_now(study, report, Terminal())
     elif pairs or scoring:
         raise InputError(
             "--pairs, --metric, --threshold, --encoding and --seeds apply to runs and files "
             "that you name."
         )
     else:
-        comparison = routes.compare_planned(overrides, report, dry_run)
+        driver = shared.open_driver(overrides)
+        driver.ensure([driver.plan.job("compare", "compare")], dry_run)
+        comparison = stored_comparison(driver.root, report, Terminal())
     print_comparison(comparison, form, details, forgotten)

@@ -1,16 +1,13 @@
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 from fgrpo.errors import InputError
 from fgrpo_cli.commands import options as shared
 from fgrpo_cli.commands.options import Flag, Format, Given, with_flags
-
-if TYPE_CHECKING:
-    import polars as pl
 
 _SAMPLING = (
     Flag("rollout.n", int, "Samples a problem."),
@@ -73,17 +70,18 @@ def evaluate(
     spec: shared.SpecOption = None,
 ) -> None:
     """Grade runs' samples, any model, or generations made elsewhere, and print pass@k."""
+    from fgrpo.formats.counts import COUNTS, read_counts
     from fgrpo.formats.samples.scores import Scoring
     from fgrpo.jobs.standalone import Outputs, evaluate_model, grade_file
-    from fgrpo_cli.output.console import ConsoleReporter, say, stdout_to_stderr
+    from fgrpo_cli.output.console import stdout_to_stderr
+    from fgrpo_cli.output.display import Terminal
     from fgrpo_cli.output.tables import print_curves
 
     overrides = shared.overrides_of(assignments, sampling | model | golds)
-    outputs = Outputs(out, verdicts, dry_run)
+    outputs = Outputs(out, verdicts)
     if spec:
         shared.run_job(spec, "eval")
-        return
-    if (name := model.get("model.source")) is not None:
+    elif (source := model.get("model.source")) is not None:
         if runs or seed is not None or responses or "data.file" in golds or columns:
             raise InputError("--model takes no runs, --seed, --problems or options of --responses.")
         if not data or len(data) > 1:
@@ -93,56 +91,24 @@ def evaluate(
         if not sys.stderr.isatty():
             os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         with stdout_to_stderr():
-            counts = evaluate_model(data[0], overrides, benchmark, outputs, ConsoleReporter, say)
+            counts = evaluate_model(data[0], overrides, benchmark, outputs, Terminal(), dry_run)
+        print_curves([({"run": source}, counts)], form)
     elif model:
         raise InputError("These options go with --model. In a workspace, they are settings.")
-    elif name := responses:
+    elif responses:
         if runs or data or seed is not None or sampling:
             raise InputError(
                 "--responses takes no runs, --data, --n, --temperature, --max-new-tokens or --seed."
             )
-        with ConsoleReporter("eval") as report:
-            counts = grade_file(name, overrides, benchmark, Scoring(**columns), outputs, report)
+        scoring = Scoring(**columns)
+        counts = grade_file(responses, overrides, benchmark, scoring, outputs, Terminal(), dry_run)
+        print_curves([({"run": str(responses)}, counts)], form)
     elif golds or columns or benchmark or out or verdicts:
         raise InputError("These options grade a file of generations: give it with --responses.")
     else:
-        print_curves(_run_rows(runs, data, seed, overrides, dry_run), form)
-        return
-    if counts is not None:
-        print_curves(_file_rows(str(name), counts), form)
+        from fgrpo.jobs.targets import select
 
-
-def _run_rows(
-    runs: list[str] | None,
-    data: list[str] | None,
-    seed: int | None,
-    overrides: dict[str, Any],
-    dry_run: bool,
-) -> list[dict[str, Any]]:
-    import polars as pl
-
-    from fgrpo.formats.counts import COUNTS
-    from fgrpo.jobs.targets import select
-
-    driver, jobs, labels = select(shared.find_workspace(), "eval", runs, data, seed, overrides)
-    driver.ensure(jobs, dry_run)
-    rows = []
-    for label, job in zip(labels, jobs, strict=True):
-        table = (driver.root / job.outputs["eval"] / COUNTS).read_bytes()
-        rows += _curve_rows(label, pl.read_csv(table, infer_schema_length=None))
-    return rows
-
-
-def _file_rows(name: str, counts: "pl.DataFrame") -> list[dict[str, Any]]:
-    by, rows = [column for column in ("seed", "benchmark") if column in counts.columns], []
-    for values, part in counts.group_by(by, maintain_order=True):
-        rows += _curve_rows({"run": name, "seed": None} | dict(zip(by, values, strict=True)), part)
-    return rows
-
-
-def _curve_rows(label: dict[str, Any], counts: "pl.DataFrame") -> list[dict[str, Any]]:
-    from fgrpo.grading.tally import curve, totals
-
-    total = totals(counts)
-    apart = {"samples": total["n"]} | {key: total[key] for key in ("cut_off", "timeouts", "errors")}
-    return [label | {"k": k, "value": value} | apart for k, value in curve(counts).items()]
+        driver, jobs, labels = select(shared.find_workspace(), "eval", runs, data, seed, overrides)
+        driver.ensure(jobs, dry_run)
+        tables = (read_counts(driver.root / job.outputs["eval"] / COUNTS) for job in jobs)
+        print_curves(zip(labels, tables, strict=True), form)

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fgrpo.errors import DryRunEnded, InputError
+from fgrpo.errors import InputError
 from fgrpo_cli.commands import options as shared
 from fgrpo_cli.commands.options import Flag, Format, Given, with_flags
 
@@ -40,14 +40,19 @@ def prepare(
     spec: shared.SpecOption = None,
 ) -> None:
     """Turn data sets into prompts and gold answers, and report what was left out."""
-    from fgrpo_cli.output.tables import print_prepared
+    from fgrpo.jobs.standalone import convert_file
+    from fgrpo_cli.output.display import Terminal
+    from fgrpo_cli.output.tables import print_prepared, print_prompt
 
     overrides = shared.overrides_of(assignments, reading)
     if spec:
         shared.run_job(spec, "prepare")
     elif "data.file" in reading and (out or show) and not names:
-        if row := _convert_file(overrides, tokenizer, out, show, dry_run):
-            print_prepared([row], form)
+        made = convert_file(overrides, tokenizer, out, show, Terminal(), dry_run)
+        if isinstance(made, str):
+            print_prompt(made)
+        else:
+            print_prepared([made], form)
     elif out or (tokenizer and not show) or reading:
         raise InputError(
             "These options convert one file: give --file and --out, and no data set's name. "
@@ -57,31 +62,6 @@ def prepare(
         _show_named(names, tokenizer, overrides, dry_run)
     else:
         print_prepared(_prepare_named(names, overrides, dry_run), form)
-
-
-def _convert_file(
-    overrides: dict[str, Any], tokenizer: str | None, out: Path | None, show: bool, dry_run: bool
-) -> dict[str, Any] | None:
-    """The row for the report, unless a prompt is shown in its place."""
-    from fgrpo.config.models import Model
-    from fgrpo.jobs.standalone import Options
-    from fgrpo.prepare.stage import convert, preview
-    from fgrpo_cli.output.console import ConsoleReporter, say
-    from fgrpo_cli.output.tables import print_prompt
-
-    options = Options.of(overrides)
-    settings, runtime = options.data.problem_settings, options.runtime
-    if settings.max_prompt_tokens and not tokenizer:
-        raise InputError("To count a prompt's tokens, give --tokenizer: a hub id or a folder.")
-    if dry_run:
-        say(f"Would convert {settings.file} to {out}." if out else f"Would read {settings.file}.")
-        raise DryRunEnded
-    model, report = Model(source=tokenizer) if tokenizer else None, ConsoleReporter("prepare")
-    result = convert(settings, model, out, runtime, report)
-    if show:
-        print_prompt(preview(result.problems[0], model, Path(), runtime.trust_remote_code, report))
-        return None
-    return {"data": settings.file} | result.summary()
 
 
 def _show_named(

@@ -20,7 +20,7 @@ def run(
     driver = open_driver(overrides_of(assignments, {"runtime.jobs": jobs}))
     driver.run_all(dry_run)
 
-    from fgrpo_cli.commands.compare_routes import stored_comparison
+    from fgrpo.jobs.comparisons import stored_comparison
     from fgrpo_cli.output.comparison import print_comparison
 
-    print_comparison(stored_comparison(driver.root), form)
+    print_comparison(stored_comparison(driver.root, None, driver.workspace.display), form)

@@ -33,8 +33,8 @@ def sweep(
 ) -> None:
     """Add a run for each combination of the values, run them, and compare them with the first."""
     from fgrpo.formats.samples.scores import Scoring
+    from fgrpo.jobs.comparisons import compare_now, load_named
     from fgrpo.jobs.listing import define_runs
-    from fgrpo_cli.commands.compare_routes import compare_now, load_named
     from fgrpo_cli.output.comparison import print_comparison
 
     workspace, given = find_workspace(), overrides_of(assignments, {"runtime.jobs": jobs})
@@ -42,8 +42,8 @@ def sweep(
     fixed = {k.removeprefix("train."): v for k, v in given.items() if k.startswith("train.")}
     others = {key: value for key, value in given.items() if not key.startswith("train.")}
     runs, edits = define_runs(workspace, [fixed | point for point in grid(axes)], others)
-    study = load_named(runs, False, Scoring(), others, dry_run, edits)
-    print_comparison(compare_now(study, report or workspace.root / REPORT), form)
+    study = load_named(runs, False, Scoring(), others, workspace.display, dry_run, edits)
+    print_comparison(compare_now(study, report or workspace.root / REPORT, workspace.display), form)
 
 
 def grid(axes: list[str]) -> list[dict[str, Any]]:

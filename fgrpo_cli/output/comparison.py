@@ -1,10 +1,11 @@
-"""Printing a comparison."""
+"""Printing a comparison, and what a larger experiment could show."""
 
 import io
 import os
 import sys
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, groupby
+from typing import Any
 
 from rich import box
 from rich.cells import cell_len
@@ -15,7 +16,7 @@ from fgrpo.compare.record import ComparisonRecord
 from fgrpo.compare.report import render
 from fgrpo.compare.report.change_tables import band_tables, summary_table
 from fgrpo.compare.report.score_tables import MOST_KS, matched_tables, paper_table
-from fgrpo.compare.report.tables import Cell, Table
+from fgrpo.compare.report.tables import Cell, Table, cells
 from fgrpo_cli.commands.options import Output
 from fgrpo_cli.output.console import literal, say
 from fgrpo_cli.output.tables import print_json, stdout
@@ -24,6 +25,7 @@ _LONGEST_HEADER = 20
 _WRAPPED_HEADER = 14
 _LONGEST_WORDS = 30
 _FEW_PAIRS = 3
+_LEVERS = ("problems", "samples", "seeds")
 
 
 def print_comparison(
@@ -140,3 +142,44 @@ def _text(cell: Cell) -> Text:
         parts.append(literal(text + "*" * underline, "bold" if bold else ""))
         parts += [literal(f"{' ' * (not underline)}±{spread}", "dim")] * bool(spread)
     return Text.assemble(*parts)
+
+
+def print_power(rows: Sequence[Mapping[str, Any]], delta: float | None, aim: str) -> None:
+    sections = []
+    for name, group in groupby(rows, lambda row: row["benchmark"]):
+        own = list(group)
+        lines = [cells(f"{name} now", "", *(f"{own[0][lever]:,}" for lever in _LEVERS), "")]
+        lines += [
+            cells(f"pass@{row['k']}", _points(row["detectable"]))
+            + cells(*(_needed(row, lever) if delta else _doubled(row, lever) for lever in _LEVERS))
+            + cells(row["buy"] or "")
+            for row in own
+        ]
+        sections.append(lines)
+    if delta:
+        title = f"What a {delta:g}-point change needs, for {aim}"
+        notes = ["Each is what would be enough alone, with the other two as they are now."]
+        both = "{benchmark} pass@{k} needs both {problems:,} problems and {seeds:,} seeds."
+        notes += [both.format_map({**row, **row["together"]}) for row in rows if row["together"]]
+    else:
+        title = f"The smallest change that would show, in points, with {aim}"
+        notes = [
+            "The three middle columns give it with twice the problems, samples or seeds.",
+            "`--delta POINTS` gives the numbers that a change of that size needs.",
+        ]
+    header = ["", "detectable", *_LEVERS, "worth buying"]
+    print_table(Table(title, header, sections, notes))
+
+
+def _points(change: float | None) -> str:
+    return "unknown" if change is None else f"{100 * change:.{1 if change >= 0.01 else 2}f}"
+
+
+def _doubled(row: Mapping[str, Any], name: str) -> str:
+    return _points(row[f"detectable_with_twice_the_{name}"])
+
+
+def _needed(row: Mapping[str, Any], name: str) -> str:
+    unknown = row["power"] is None or (name == "seeds" and not row["over_seeds"])
+    needed = row[f"{name}_needed"]
+    return "unknown" if unknown else f"{needed:,}" if needed else "no number"

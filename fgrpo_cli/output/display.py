@@ -21,7 +21,7 @@ from fgrpo_cli.output.tables import print_rows
 
 class Terminal(Display):
     say, failure = staticmethod(say), staticmethod(console.say_error)
-    waiting = staticmethod(console.waiting)
+    waiting, reporter = staticmethod(console.waiting), staticmethod(console.ConsoleReporter)
 
     def confirm(self, question: str) -> bool:
         with suppress(typer.Abort):  # Ctrl-C

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -71,8 +71,11 @@ def print_prompt(text: str) -> None:
     print(f"{literal(text)}▌\n" if sys.stdout.isatty() else text, end="")
 
 
-def print_curves(rows: Sequence[Row], form: Format) -> None:
-    """pass@k by run, averaged over seeds. JSON keeps each seed."""
+def print_curves(evaluations: Iterable[tuple[Row, Any]], form: Format) -> None:
+    """pass@k of each labelled table of counts, averaged over seeds. JSON keeps each seed."""
+    from fgrpo.grading.tally import curve_rows
+
+    rows = [row for label, counts in evaluations for row in curve_rows(counts, label)]
     if form is Format.JSON:
         print_rows(rows, form)
         return

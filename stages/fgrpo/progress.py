@@ -24,6 +24,16 @@ class JobsView(Protocol):
         """Hears of a job: `end`, `drop`, `aside`, or a method of `Reporter`."""
 
 
+class _Logged:
+    def note(self, text: str) -> None:
+        _log.info(text)
+
+    phase = note
+
+    def progress(self, done: int, total: int | None, figures: Mapping[str, float]) -> None:
+        _log.debug("%s of %s", done, total)
+
+
 class Display:
     """Where a command on a workspace talks. This one logs; the command line's draws."""
 
@@ -38,6 +48,10 @@ class Display:
 
     def estimates(self, rows: Sequence[Any]) -> None:
         """Shows what the jobs to come will cost."""
+
+    def reporter(self, title: str) -> AbstractContextManager[Reporter]:
+        """Follows one job that runs in this process."""
+        return nullcontext(_Logged())
 
     def waiting(self, text: str) -> AbstractContextManager[object]:
         return nullcontext()

@@ -12,7 +12,7 @@ from commands import fgrpo, rows
 from fgrpo.errors import InputError
 from fgrpo.formats.pieces import Pieces
 from fgrpo.jobs.standalone import Outputs, evaluate_model
-from fgrpo_cli.output.console import ConsoleReporter, say
+from fgrpo_cli.output.display import Terminal
 from model_folders import TURNS, scripted_model
 
 RIGHT = ["\\boxed{7}", "<|im_end|>"]
@@ -32,9 +32,7 @@ def evaluate(settings=None, data="Sevens-1.csv", outs=(None, None)):
     """With a quick grader, unless `data.reward` is None."""
     fixed = {"model.source": "model", "rollout.n": 2, "rollout.max_new_tokens": 12}
     fixed |= {"data.reward": "reward.py:last", "runtime.grading_workers": 1}
-    return evaluate_model(
-        data, fixed | (settings or {}), None, Outputs(*outs), ConsoleReporter, say
-    )
+    return evaluate_model(data, fixed | (settings or {}), None, Outputs(*outs), Terminal())
 
 
 def samples():

@@ -1,6 +1,6 @@
 """Tables of samples: their verdicts, and those counted by problem."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,6 +70,16 @@ def curve(counts: pl.DataFrame) -> dict[int, float]:
     )
     found = Counts(counts["n"].to_numpy(), counts["correct"].to_numpy(), stop, int(most.min()))
     return {k: float(scores([found], k).mean()) for k in doubling_ks(found.largest_k)}
+
+
+def curve_rows(counts: pl.DataFrame, run: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """A row for each seed, benchmark and k, with the labels of its `run`."""
+    by = [column for column in ("seed", "benchmark") if column in counts.columns]
+    for values, part in counts.group_by(by, maintain_order=True):
+        label = {"run": None, "seed": None, **dict(zip(by, values, strict=True)), **run}
+        total = totals(part)
+        apart = {"samples": total["n"]} | {kind: total[kind] for kind in FAILURES}
+        yield from (label | {"k": k, "value": value} | apart for k, value in curve(part).items())
 
 
 def report_failures(total: dict[str, Any], first_error: str | None, report: Reporter) -> None:

@@ -1,8 +1,6 @@
 """`prepare` and `eval` with no workspace: on a file of problems or responses, or on any model."""
 
 import re
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -21,7 +19,7 @@ from fgrpo.config.params import Params
 from fgrpo.config.rollout import Eval, Rollout
 from fgrpo.config.runtime import Runtime, Server
 from fgrpo.config.validation import validate
-from fgrpo.errors import InputError, suggest
+from fgrpo.errors import DryRunEnded, InputError, suggest
 from fgrpo.evaluate.responses import Responses, grade_responses
 from fgrpo.files import Checksums, atomic, digest, files_under, remove, user_path, write_text
 from fgrpo.formats.counts import COUNTS
@@ -35,7 +33,8 @@ from fgrpo.jobs.store.keys import write_key
 from fgrpo.jobs.store.locks import sweep
 from fgrpo.model import adapter_folder
 from fgrpo.model.source import locate, locate_model, locate_tokenizer
-from fgrpo.progress import Reporter
+from fgrpo.prepare.stage import convert, preview
+from fgrpo.progress import Display
 
 WORK = ".fgrpo-eval"
 SAMPLES = 16
@@ -71,8 +70,6 @@ class Outputs(NamedTuple):
 
     counts: Path | None = None
     verdicts: Path | None = None
-    dry_run: bool = False
-    """The options are only checked, and there are no counts."""
 
     def check(self, *inputs: Path) -> None:
         for out, suffix in ((self.counts, ".csv"), (self.verdicts, ".jsonl")):
@@ -89,41 +86,63 @@ class Outputs(NamedTuple):
         return counts
 
 
+def convert_file(
+    overrides: Overrides,
+    tokenizer: str | None,
+    out: Path | None,
+    show: bool,
+    display: Display,
+    dry_run: bool = False,
+) -> dict[str, Any] | str:
+    """Prepares one file. Gives the counts of its rows, or with `show` its first prompt."""
+    options = Options.of(overrides)
+    settings, runtime = options.data.problem_settings, options.runtime
+    if settings.max_prompt_tokens and not tokenizer:
+        raise InputError("To count a prompt's tokens, give --tokenizer: a hub id or a folder.")
+    if dry_run:
+        name = settings.file
+        display.say(f"Would convert {name} to {out}." if out else f"Would read {name}.")
+        raise DryRunEnded
+    model = Model(source=tokenizer) if tokenizer else None
+    with display.reporter("prepare") as report:
+        result = convert(settings, model, out, runtime, report)
+        if show:
+            return preview(result.problems[0], model, Path(), runtime.trust_remote_code, report)
+    return {"data": settings.file} | result.summary()
+
+
 def grade_file(
     path: Path,
     overrides: Overrides,
     benchmark: str | None,
     scoring: Scoring,
     outputs: Outputs,
-    report: Reporter,
-) -> pl.DataFrame | None:
+    display: Display,
+    dry_run: bool = False,
+) -> pl.DataFrame:
     """Grades responses that were made elsewhere, and gives their counts."""
     listed = "data.file" in overrides or "data.source" in overrides
     options = Options.of(overrides if listed else overrides | {"data.file": str(path)})
     settings = options.data.problem_settings
     outputs.check(path, Path(settings.file or path))
-    if outputs.dry_run:
-        report.note(f"Would grade {path}.")
-        return None
+    if dry_run:
+        display.say(f"Would grade {path}.")
+        raise DryRunEnded
     if listed:  # never named after the responses, or two models' counts would not pair
         benchmark = benchmark or Path(settings.file or str(settings.source)).name.split(".")[0]
     else:
         settings = settings.model_copy(update={"file": None})
     source = Responses(path, settings, benchmark, replace(scoring, encoding=settings.encoding))
     judging, grade_cut_off = options.data.judging(options.grading), options.eval.cut_off == "grade"
-    with Grader(judging, options.runtime, Path(), grade_cut_off) as grader:
+    grader = Grader(judging, options.runtime, Path(), grade_cut_off)
+    with grader, display.reporter("eval") as report:
         return outputs.write(grade_responses(source, grader, outputs.verdicts, report))
 
 
 class _Evaluation:
     """Runs the four jobs of one model on one data set, in a folder that has no DVC."""
 
-    def __init__(
-        self,
-        params: Params,
-        root: Path,
-        reporter: Callable[[str], AbstractContextManager[Reporter]],
-    ) -> None:
+    def __init__(self, params: Params, root: Path, display: Display) -> None:
         # A server may hold other weights by now, so only an unfinished evaluation goes on.
         if params.runtime.servers and any(root.glob(layout.manifest("eval", "*"))):
             remove(root)
@@ -137,7 +156,7 @@ class _Evaluation:
             # The other two are quick, and say what the user should know of the data.
             if job.stage in ("prepare", "eval") or plan.store.why_stale(job):
                 write_key(job, plan.store)
-                with reporter(job.stage) as report, logged(root, job.name):
+                with display.reporter(job.stage) as report, logged(root, job.name):
                     execute(root / job.path, root, params.runtime, report)
                 sweep(root, lambda _: True)
                 plan.look_again()
@@ -152,24 +171,25 @@ def evaluate_model(
     overrides: Overrides,
     benchmark: str | None,
     outputs: Outputs,
-    reporter: Callable[[str], AbstractContextManager[Reporter]],
-    say: Callable[[str], None],
-) -> pl.DataFrame | None:
+    display: Display,
+    dry_run: bool = False,
+) -> pl.DataFrame:
     """Samples and grades a model in a folder beside the counts, where a second call resumes."""
     options = ModelOptions.of({"rollout.n": SAMPLES, _data_setting(data): data} | overrides)
     outputs.check(Path(data))
     source, benchmark = str(options.model.source), benchmark or Path(data).name.split(".")[0]
-    if outputs.dry_run:
-        say(f"Would sample {source} {options.rollout.n:,} times on each problem of {data}.")
-        return None
+    if dry_run:
+        n = options.rollout.n
+        display.say(f"Would sample {source} {n:,} times on each problem of {data}.")
+        raise DryRunEnded
     work = (outputs.counts.parent if outputs.counts else Path()) / WORK
     write_text(work / ".gitignore", "*\n")
     served = options.server and f"{options.server.url} {options.server.model}"
     root = work / f"{_slug(source)}-{_slug(benchmark)}-{digest(f'{source} {data} {served}')[:8]}"
     with FileLock(f"{root}.lock"):
-        params = _params(options, _slug(source), _slug(benchmark), work, say)
-        evaluation = _Evaluation(params, root, reporter)
-        say(f"The samples are in {evaluation.output('rollout')}.")
+        params = _params(options, _slug(source), _slug(benchmark), work, display)
+        evaluation = _Evaluation(params, root, display)
+        display.say(f"The samples are in {evaluation.output('rollout')}.")
         if outputs.verdicts:
             _write_verdicts(evaluation, outputs.verdicts)
         return outputs.write(_counts(evaluation, params.rollout, benchmark))
@@ -191,16 +211,16 @@ def _slug(text: str) -> str:
 
 
 def _params(
-    options: ModelOptions, name: str, benchmark: str, work: Path, say: Callable[[str], None]
+    options: ModelOptions, name: str, benchmark: str, work: Path, display: Display
 ) -> Params:
-    model, rollout = _model(options, work, say), options.rollout
+    model, rollout = _model(options, work, display), options.rollout
     if "max_new_tokens" not in rollout.model_fields_set:
         from fgrpo.model.shape import read_shape
 
         context = read_shape(locate_tokenizer(model, Path())).context
         if context and context // 2 < rollout.max_new_tokens:
             rollout = rollout.model_copy(update={"max_new_tokens": context // 2})
-            say(f"Responses may have {context // 2:,} tokens, half of the model's context.")
+            display.say(f"Responses may have {context // 2:,} tokens, half of the model's context.")
     data: dict[str, Any] = options.data.model_dump(exclude_unset=True)
     data |= {key: _absolute(data[key]) for key in ("file", "reward", "verifiers") if data.get(key)}
     servers = {job_key(BASE, name): options.server} if options.server else {}
@@ -216,7 +236,7 @@ def _params(
     return validate(Params, sections, "options")
 
 
-def _model(options: ModelOptions, work: Path, say: Callable[[str], None]) -> Model:
+def _model(options: ModelOptions, work: Path, display: Display) -> Model:
     """A hub id, or the absolute path of a folder that loads."""
     model = options.model
     folder = user_path(str(model.source))
@@ -224,7 +244,7 @@ def _model(options: ModelOptions, work: Path, say: Callable[[str], None]) -> Mod
         base = options.base_model
         model = Model(source=base) if base else adapter_folder.base_of(folder)
         if not options.server:
-            return Model(source=_absolute(_merged(folder, model, work, options.runtime, say)))
+            return Model(source=_absolute(_merged(folder, model, work, options.runtime, display)))
     elif options.base_model:
         raise InputError(f"--base-model goes with an adapter, and {folder} is no adapter's folder.")
     elif folder.is_dir():
@@ -234,14 +254,12 @@ def _model(options: ModelOptions, work: Path, say: Callable[[str], None]) -> Mod
     return model
 
 
-def _merged(
-    adapter: Path, base: Model, work: Path, runtime: Runtime, say: Callable[[str], None]
-) -> Path:
+def _merged(adapter: Path, base: Model, work: Path, runtime: Runtime, display: Display) -> Path:
     checksum, folder = Checksums(work / "checksums", strict=True), locate_model(base, Path())
     merged = work / f"merged-{digest(checksum(adapter) + checksum(folder))[:16]}"
     with FileLock(f"{merged}.lock"):
         if not merged.exists():
-            say(f"Merging the adapter with {base.source}, into {merged}.")
+            display.say(f"Merging the adapter with {base.source}, into {merged}.")
             adapter_folder.merge(adapter, folder, merged, runtime)
     return merged
 
