@@ -149,7 +149,7 @@ class Recorder:
         """By key: the file's stamp when it was last logged, or that it is written."""
         self._writable: dict[str, Path] = {}
         self._stamps: dict[str, object] = {}
-        """Those of the writable files, from before this call could change them."""
+        """The writable files' stamps, from before this call could change them."""
         self._temporary: set[Path] = set()
         self._inside = threading.local()
         self._home = root
@@ -158,7 +158,7 @@ class Recorder:
     @classmethod
     @contextmanager
     def watching(cls, root: Path, home: Path) -> Iterator[None]:
-        """Around a call of a user's code. Files under `home` are named relative to the root."""
+        """Records one call of a user's code. Files under `home` are named relative to the root."""
         if not (self := _recorder(root, os.environ.get(LOG_VARIABLE))):
             yield
             return

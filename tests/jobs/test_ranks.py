@@ -12,6 +12,7 @@ from commands import ACTIVE, BIN, edit, fgrpo
 from faults import assert_ended
 from fgrpo.errors import InputError, JobError
 from fgrpo.jobs.run import launch
+from graders import write_rows
 from job_runs import At, assert_same_training, details, do, outputs, planned, run, steps
 
 pytestmark = pytest.mark.full
@@ -150,6 +151,22 @@ def test_all_ranks_start_again_when_one_runs_out_of_memory(lab):
         notes = do(folder, TRAIN, SMALL | runtime | {"train.surrogate": "own.py:objective"})
     assert "Out of memory; going on with 100 tokens a pass." in notes
     assert_same_training(one, two)
+
+
+def test_ranks_give_a_reward_whole_groups_and_record_what_it_reads(lab):
+    folder, mine = lab(), {"file": "mine.jsonl", "reward": "r.py:second"}
+    write_rows(folder / "mine.jsonl", [{"prompt": "." * n} for n in range(45, 48)])
+    (folder / "place").write_text("1")
+    (folder / "r.py").write_text(
+        "def second(completions):\n    place = int(open(__file__[:-4] + 'place').read())\n"
+        "    return [i == place for i in range(len(completions))]"
+    )
+    train = {"train.data": "mine", "train.cut_off": "grade", "train.prompts": 3, "train.steps": 1}
+    do(folder, "prepare@mine", TWO | train | {"data.mine": mine, "train.mini_batch_prompts": 3})
+    do(folder, TRAIN)
+    groups = pl.read_parquet(folder / "artifacts/runs/fgrpo-0/groups.parquet")
+    assert groups["rewards"].to_list() == [[0, 1] + [0] * 6] * 3
+    assert "file:place" in (folder / "artifacts/manifests/train/fgrpo-0.json").read_text()
 
 
 def test_a_ranks_refusal_reaches_the_user(lab):

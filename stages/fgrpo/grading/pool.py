@@ -84,7 +84,7 @@ class _Worker:
         self._timeout = settings.timeout
         self._process: subprocess.Popen[bytes] | None = None
         self._takes_groups: dict[str, bool] = {}
-        """For each checker that is loaded."""
+        """The checkers that are loaded, and whether each takes groups."""
 
     def judge(self, requests: Sequence[Request]) -> list[Reply]:
         """Gives fewer replies than requests if the last one ended this worker."""

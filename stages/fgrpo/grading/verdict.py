@@ -7,19 +7,21 @@ from fgrpo.formats.problems import Problem, question_of
 from fgrpo.tasks.thinking import UNOPENED, Thinking
 
 FIELDS = {"reward": float, "correct": bool, "extracted": str, "status": str}
-"""Those of a verdict that are stored."""
+"""The fields of a verdict that are stored, with their types."""
 STORED = "stored_verdict"
-"""A column of samples that stopped early. Graded again, they might show no reason to have."""
+"""The column in which samples that stopped early keep the verdicts that made them stop."""
 THINKING = "thinking"
-"""A column of samples: their prompt's `Thinking`, so that grading them needs no tokenizer."""
+"""The column in which samples keep their prompt's `Thinking`, so grading needs no tokenizer."""
 
 
 class Attempt(NamedTuple):
+    """A response, with all that is needed to grade it."""
+
     problem_id: str
     task: str
     answer: str
     metadata: str
-    """The problem's, as JSON."""
+    """The problem's metadata, as JSON."""
     response: str
     stopped: bool = True
     prompt: str = "[]"
@@ -45,4 +47,4 @@ class Verdict(NamedTuple):
     """The answer that was found in the response; for an error, its message."""
     status: Literal["graded", "timeout", "error"] = "graded"
     shaping: tuple[float, ...] = ()
-    """Unweighted, in the order of the grader's `shaping`. They are not part of `reward`."""
+    """Each shaping function's unweighted value, in order. They are not part of `reward`."""

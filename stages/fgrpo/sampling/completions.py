@@ -22,7 +22,7 @@ class Choice(NamedTuple):
     tokens: list[int] | None
     stopped: bool
     logprobs: list[float]
-    """One a token, or a single NaN."""
+    """One for each token, or a single NaN if the server sent none."""
     most_tokens: int | None
     """The most tokens that it can have, by the server's own account."""
 
@@ -35,7 +35,7 @@ class Completions:
         self._model, self.source = self._find_model()
 
     def ask(self, request: SampleRequest, n: int, seed: int, sampling: Sampling) -> list[Choice]:
-        """Up to n samples. What a server refuses is left out from then on."""
+        """Draws up to n samples. What a server refuses is left out from then on."""
         n, refusal = min(n, self._most), None
         ways = [True, False] if self._extended and not sampling.top_k else [self._extended]
         for extended, size in ((way, size) for size in dict.fromkeys((n, 1)) for way in ways):
@@ -63,7 +63,7 @@ class Completions:
             )
 
     def _find_model(self) -> tuple[str, str]:
-        """Its name, and where the server says that it loaded it from."""
+        """The served model's name, and where the server says that it loaded it from."""
         wanted = self._server.model
         try:
             models = {m["id"]: m.get("root") or m["id"] for m in self.client.call("models")["data"]}

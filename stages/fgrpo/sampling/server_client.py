@@ -32,7 +32,7 @@ class Client:
         self.session.headers.update({"Authorization": f"Bearer {key}"} if key else {})
 
     def call(self, path: str, body: dict[str, Any] | None = None) -> Any:
-        """None if the reply broke off."""
+        """The JSON that the server answers with, or None if the reply broke off."""
         url, method = f"{self._server.url}/{path}", "GET" if body is None else "POST"
         try:
             reply = self.session.request(method, url, json=body, timeout=self._server.timeout)

@@ -60,7 +60,7 @@ class ServerSampler(Sampler):
         return Samples.of(tokens, stopped, logprobs, list(texts))
 
     def _complete(self, request: SampleRequest, sampling: Sampling) -> list[Choice]:
-        """Asks again for the samples that a short or aborted reply lacks."""
+        """All of a request's samples. It asks again for those that a short reply lacks."""
         seeds, empty = signed(request.seeds), 0
         choices: list[Choice] = []
         while (left := len(seeds) - len(choices)) > 0:
@@ -89,7 +89,7 @@ class ServerSampler(Sampler):
     def _response(
         self, choice: Choice, stop: StopStrings | None, limit: int
     ) -> tuple[Tokens, bool, list[float], str]:
-        """Cut where the other samplers stop, whatever the server stopped at."""
+        """A choice's tokens, ending, log-probabilities and text, cut where other samplers stop."""
         codec, given = self._codec, choice.tokens is not None
         tokens = np.array(choice.tokens, np.int32) if given else codec.encode([choice.text])[0]
         ends = (np.flatnonzero(np.isin(tokens, [*codec.stop_ids]))[:1] + 1).tolist()

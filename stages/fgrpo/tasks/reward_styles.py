@@ -1,6 +1,7 @@
 """Calling a reward function that was written for fgrpo, TRL or verl. Its parameters say which."""
 
 import inspect
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -14,7 +15,7 @@ from fgrpo.user_code import load_function
 
 Arguments = dict[str, Any]
 Group = Sequence[tuple[str, Gold]]
-"""Responses to one problem."""
+"""Some responses to one problem, each with its gold."""
 _OURS = ("response", "reply", "answer", "prompt", "metadata")
 
 
@@ -38,7 +39,9 @@ def load_reward(reference: str, root: Path) -> tuple[Callable[[Group], list[Any]
 
     def reward(group: Group) -> list[Any]:
         each = [offer(response, gold) for response, gold in group]
-        offered = {key: [one[key] for one in each] for key in each[0]} if takes_groups else each[0]
+        offered = each[0]
+        if takes_groups:
+            offered = {key: [one.get(key) for one in each] for key in ChainMap(*each)}
         offered |= _TRAINER_HOOKS if offer is _trl else {}
         by_key = {column_key(name): value for name, value in offered.items()}
         given = {n: offered.get(n, by_key[column_key(n)]) for n in named if column_key(n) in by_key}

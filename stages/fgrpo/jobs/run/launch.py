@@ -41,7 +41,7 @@ LOOPBACK = "127.0.0.1"
 DEVICES_VARIABLE = "FGRPO_DEVICES"
 """Names the devices that a job was given, where others run beside it on theirs."""
 SILENCE_SECONDS = 300
-"""After which a node is taken to be lost. A node watches only its own ranks."""
+"""The silence after which another node is taken to be lost."""
 
 
 class Launch(Settings):
@@ -50,7 +50,7 @@ class Launch(Settings):
     token: str
     spec: str
     work: str
-    """Relative to the workspace, which each node may mount elsewhere."""
+    """The job's folder, relative to the workspace, which each node may mount elsewhere."""
     checksums: dict[str, str]
     runtime: Runtime
     port: int
