@@ -107,13 +107,13 @@ def _params(case: Case, work: Work) -> dict[str, Any]:
         mazes = subjects.maze_data(len(work.problems[0]), subjects.MAZE_SIZES[case.model])
         data |= {"maze": mazes, "busy": graded(0, "scattered")}
         runs = {"fgrpo": {"data": "maze"}, IDLE_PAIR[0]: {}, IDLE_PAIR[1]: {"data": "busy"}}
-    # The presets' batch sizes, as a user would have them.
-    preset = {"smol": "small-llm", "paper-maze": "paper-maze"}.get(case.model, "maze")
-    runtime = read_raw(Path(str(files("fgrpo") / "presets" / preset / "params.yaml")))["runtime"]
+    # The settings of the model's preset, as a user would have them; otherwise the defaults.
+    preset = {"smol": "small-llm", "maze": "maze", "paper-maze": "paper-maze"}.get(case.model)
+    presets = Path(str(files("fgrpo") / "presets"))
+    runtime = read_raw(presets / preset / "params.yaml")["runtime"] if preset else {}
     fixed = {"device": "cpu", "dtype": "float32", "threads": work.threads, "grading_workers": 1}
     if work.gpu:
-        # A real run is long enough to be compiled, and these few steps stand for one.
-        runtime, fixed = runtime if case.model == preset else {}, {"compile": True}
+        fixed = {"compile": True}  # a real run is long enough, and these few steps stand for one
     return {
         "data": data,
         "models": {"m": {"source": work.model}},

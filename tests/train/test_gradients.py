@@ -112,10 +112,16 @@ def test_with_activation_checkpointing():
 
 
 @pytest.mark.parametrize("architecture", ["qwen2", "qwen3", "gemma2"])
-def test_with_the_linear_layers_of_large_models(architecture, monkeypatch):
-    monkeypatch.setattr(linear, "FROM_WEIGHTS", 1)
+@pytest.mark.parametrize("processor", ["AVX2", "AVX512"])
+def test_with_the_linear_layers_of_large_models(architecture, processor, monkeypatch):
+    monkeypatch.setattr(linear, "_LARGE_WEIGHT", 1)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: processor)
     lm, stock = tiny(architecture)
     linear.install(lm.module)
+    episodes = [episode for group in make_groups() for episode, _ in group]
+    with torch.no_grad():
+        found = scoring.response_logprobs(lm, episodes, 0.7)
+    torch.testing.assert_close(found, torch.cat(old_logprobs(stock, make_groups())))
     check_gradients(lm, stock, settings(), 40, make_groups())
 
 

@@ -105,7 +105,7 @@ class Runtime(Settings):
     address: Text | None = None
     """Where the other nodes reach the first; by default its host name."""
     micro_batch_tokens: PositiveInt | None = None
-    """Tokens in one training pass. By default 4,096 on a CPU, and what the free memory allows on
+    """Tokens in one training pass. By default 2,048 on a CPU, and what the free memory allows on
     a GPU."""
     activation_checkpointing: bool | None = None
     """Recompute each layer in the backward pass, to save memory. By default only in passes that

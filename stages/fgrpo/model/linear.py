@@ -1,4 +1,7 @@
-"""Linear layers through oneDNN, which on AMD processors is twice as fast as torch's default."""
+"""The quickest float32 matrix product for each linear layer on a CPU.
+
+The choice goes by the processor and the sizes, never by timing, so that results repeat.
+"""
 
 import os
 from functools import partial
@@ -8,28 +11,36 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-# oneDNN compiles a kernel for each shape, which pays only for large weights.
-FROM_WEIGHTS, FROM_ROWS = 2**16, 4
+_LARGE_WEIGHT, _FEW_ROWS = 2**16, range(2, 129)
+"""Smaller weights take little time in any way, and oneDNN compiles a kernel for each shape."""
 
 
 def install(module: nn.Module) -> None:
-    if not torch.backends.mkldnn.is_available() or not hasattr(
-        torch.ops.mkldnn, "_linear_pointwise"
-    ):
-        return
+    # torch's own product does not use AVX-512 on AMD processors, and oneDNN's is twice as fast.
+    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    forward = _through_onednn if wide and torch.backends.mkldnn.is_available() else _weight_first
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")  # half a megabyte each
     for layer in module.modules():
-        if type(layer) is nn.Linear and layer.weight.numel() >= FROM_WEIGHTS:
-            layer.forward = partial(_forward, layer)  # type: ignore[method-assign]
+        if type(layer) is nn.Linear and layer.weight.numel() >= _LARGE_WEIGHT:
+            layer.forward = partial(forward, layer)  # type: ignore[method-assign]
 
 
-def _forward(layer: nn.Linear, x: Tensor) -> Tensor:
-    weight, bias = layer.weight, layer.bias
-    suits = x.is_cpu and x.dtype == weight.dtype == torch.float32
-    if not suits or torch.is_autocast_enabled("cpu") or x.numel() < FROM_ROWS * x.shape[-1]:
-        return linear(x, weight, bias)
-    rows = x.reshape(-1, x.shape[-1])
-    out: Tensor = (_Linear.apply if torch.is_grad_enabled() else _product)(rows, weight, bias)
+def _weight_first(layer: nn.Linear, x: Tensor) -> Tensor:
+    """With few rows, as in decoding, this order spares the library a copy of the weight."""
+    if x.dim() != 2 or len(x) not in _FEW_ROWS or torch.is_grad_enabled():
+        return linear(x, layer.weight, layer.bias)
+    out = (layer.weight @ x.T).T.contiguous()
+    return out if layer.bias is None else out.add_(layer.bias)
+
+
+def _through_onednn(layer: nn.Linear, x: Tensor) -> Tensor:
+    if x.numel() < 4 * x.shape[-1] or x.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+        return linear(x, layer.weight, layer.bias)
+    rows, product = (
+        x.reshape(-1, x.shape[-1]),
+        _Linear.apply if torch.is_grad_enabled() else _product,
+    )
+    out: Tensor = product(rows, layer.weight, layer.bias)
     return out if x.dim() == 2 else out.view(*x.shape[:-1], -1)
 
 

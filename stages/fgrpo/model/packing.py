@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fgrpo.model.attention import Ragged, causal_attention, take
 from fgrpo.model.devices import upload
-from fgrpo.model.sequences import Episode, by_prompt, ranges
+from fgrpo.model.sequences import Episode, by_prompt, ranges, runs_within
 from fgrpo.model.varlen import Varlen, has_flash
 
 MASK_UP_TO = 256
@@ -61,14 +61,28 @@ class Packed:
 
     @cached_property
     def _padded(self) -> tuple[Ragged, Ragged, Tensor, Tensor]:
-        """Both as rows; each response's readable tokens; and which query may read which."""
-        prompts, responses = (Ragged(n, self._device) for n in (self._prompts, self._responses))
-        (rows, longest), owners = responses.real.shape, upload(self._owners, self._device)
-        visible = torch.cat([prompts.source[owners], responses.source + self._prompt_tokens], 1)
-        earlier = torch.ones(longest, longest, dtype=torch.bool, device=self._device).tril()
-        prompt = prompts.real[owners].unsqueeze(1)
-        mask = torch.cat([prompt.expand(-1, longest, -1), earlier.expand(rows, -1, -1)], 2)
-        return prompts, responses, visible, mask.unsqueeze(1)
+        """Prompts and responses as rows; each row's readable tokens; and who may read which.
+
+        Short responses to one prompt share a row, so that its keys are copied less often.
+        """
+        groups = np.split(self._responses, np.flatnonzero(np.diff(self._owners)) + 1)
+        room = max(self._prompts.max(), self._responses.max())
+        owners, lengths = np.array(
+            [
+                (owner, group[run].sum())
+                for owner, group in enumerate(groups)
+                for run in runs_within(room // 2, group.tolist())
+            ]
+        ).T
+        prompts, rows = (Ragged(n, self._device) for n in (self._prompts, lengths))
+        owner = upload(owners, self._device)
+        visible = torch.cat([prompts.source[owner], rows.source + self._prompt_tokens], 1)
+        response = rows.pad(
+            upload(np.arange(len(self._responses)).repeat(self._responses), self._device)
+        )
+        own = (response[:, :, None] == response[:, None]).tril()
+        prompt = prompts.real[owner].unsqueeze(1).expand(-1, own.shape[1], -1)
+        return prompts, rows, visible, torch.cat([prompt, own], 2).unsqueeze(1)
 
     def _masked(self, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
         """One call for all prompts and one for all responses."""

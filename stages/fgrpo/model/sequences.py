@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 Tokens = NDArray[np.int32]
 Indices = NDArray[np.int64]
 
-PASS_TOKENS = 4096
+PASS_TOKENS = 2048
 """Of a micro-batch, unless the settings or a GPU's free memory say otherwise."""
 
 

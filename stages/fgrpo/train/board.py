@@ -12,6 +12,8 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from fgrpo.files import remove
 
 _TEXT_STEPS, _TEXT_LENGTH = 10, 4000
+_FLUSH_SECONDS = 2
+"""A flush waits for the disk, which takes as long as a step of a small model."""
 
 
 class Board:
@@ -23,6 +25,7 @@ class Board:
         self._writer = EventsWriter(str(folder.resolve() / "events"))
         # A TensorBoard that is open forgets what it has read.
         self._writer.write_event(Event(step=0, session_log=SessionLog(status=SessionLog.START)))
+        self._flushed_at = 0.0
 
     def add(self, line: dict[str, Any]) -> None:
         """One line of the run's log."""
@@ -39,7 +42,9 @@ class Board:
             block = indent("\n".join(text.splitlines()), "    ")
             event.summary.MergeFrom(summary.text("responses", block))
         self._writer.write_event(event)
-        self._writer.flush()
+        if time.time() - self._flushed_at >= _FLUSH_SECONDS:
+            self._writer.flush()
+            self._flushed_at = time.time()
 
     def close(self) -> None:
         self._writer.close()

@@ -43,6 +43,7 @@ class GradedSampler:
         self.grader, self.problems = grader, problems
         self.prompts = engine.encode_prompts(problems, sampling.max_new_tokens)
         self._thread = ThreadPoolExecutor(1)
+        self._attempts: dict[int, Attempt] = {}
         self._run = run_length(self.prompts, sampling.max_new_tokens, n) if ranks.size > 1 else n
         """The samples of a problem that go to one rank together."""
 
@@ -71,15 +72,21 @@ class GradedSampler:
         places = np.concatenate([dealt(seeds.size, run, one, size) for one in range(size)])
         return _in_order(list(filter(None, graded)), places)
 
+    def _unanswered(self, chosen: Sequence[int]) -> list[Attempt]:
+        """What the grader needs of each problem. It takes the chat template, so it is kept."""
+        new = {i: self.problems[i] for i in chosen if i not in self._attempts}
+        thinking = self._engine.codec.thinking(list(new.values())) if new else []
+        for (i, problem), marks in zip(new.items(), thinking, strict=True):
+            self._attempts[i] = Attempt.of(problem, marks)
+            if self.grader.shaping:
+                self._attempts[i] = self._attempts[i]._replace(prompt=json.dumps(problem.prompt))
+        return [self._attempts[i] for i in chosen]
+
     def _graded(
         self, stream: Iterable[Finished], chosen: Sequence[int], n: int, group: int
     ) -> GradedSamples:
         """The n samples of each chosen problem. Those that finish are graded as the rest decode."""
-        problems = [self.problems[i] for i in chosen]
-        asked = list(map(Attempt.of, problems, self._engine.codec.thinking(problems)))
-        if self.grader.shaping:
-            pairs = zip(asked, problems, strict=True)
-            asked = [a._replace(prompt=json.dumps(p.prompt)) for a, p in pairs]
+        asked = self._unanswered(chosen)
         attempts: dict[int, Attempt] = {}
         verdicts: dict[int, Verdict] = {}
 

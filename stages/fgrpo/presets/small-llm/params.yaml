@@ -40,5 +40,5 @@ compare:
   baseline: base
 
 runtime:
-  micro_batch_tokens: 512
+  micro_batch_tokens: 1024
   checkpoint_seconds: 60
