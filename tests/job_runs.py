@@ -70,6 +70,16 @@ def do(folder, name, settings=None, report=None):
     return run(folder, planned(folder, name, settings), report)
 
 
+def worked(folder, name, settings):
+    """The steps that the job trains, or the samples that it draws, once DVC has cleared its way."""
+    spec = read_spec(folder / planned(folder, name, settings))
+    for path in (spec.manifest, *spec.outputs.values()):
+        remove(folder / path)
+    run(folder, spec.path, report := Counted())
+    sweep(folder, lambda manifest: True)
+    return report.worked
+
+
 def make_start(folder):
     """A small maze workspace, up to a start model that solves some mazes."""
     (folder / "dvc.yaml").touch()

@@ -4,14 +4,13 @@ import hashlib
 import re
 
 import pytest
-from test_reuse import worked
 
 from commands import call, edit, fgrpo, stale
 from fgrpo.files import remove
 from fgrpo.jobs.plan import Plan
 from fgrpo.jobs.scheduler.loop import predecessors
 from fgrpo.jobs.workspace import Workspace
-from job_runs import flat_weights, last_checkpoint
+from job_runs import flat_weights, last_checkpoint, worked
 from stored import WITH_REWARD, unpack
 
 PARENT, CHILD = "train@grpo-0", "train@fgrpo-0"

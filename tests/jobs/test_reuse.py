@@ -11,7 +11,6 @@ from fgrpo import files
 from fgrpo.errors import InputError
 from fgrpo.files import Checksums, link
 from fgrpo.jobs.plan import Plan
-from fgrpo.jobs.specs import read_spec
 from fgrpo.jobs.specs.base import written
 from fgrpo.jobs.store.locks import sweep
 from fgrpo.jobs.store.manifest import earlier_grader, read_manifest, trained_with
@@ -26,9 +25,9 @@ from job_runs import (
     interrupt,
     last_checkpoint,
     outputs,
-    planned,
     run,
     steps,
+    worked,
 )
 from stored import WITH_REWARD, unpack
 
@@ -53,16 +52,6 @@ def differing(folder, before):
 
 def stages(names):
     return {name.partition("@")[0] for name in names}
-
-
-def worked(folder, name, settings):
-    """The steps that the job trains, or the samples that it draws, once DVC has cleared its way."""
-    spec = read_spec(folder / planned(folder, name, settings))
-    for path in (spec.manifest, *spec.outputs.values()):
-        files.remove(folder / path)
-    run(folder, spec.path, report := Counted())
-    sweep(folder, lambda manifest: True)
-    return report.worked
 
 
 @pytest.fixture

@@ -1,9 +1,9 @@
 """A threshold that changes no reward trains nothing, so a run's log must not depend on it."""
 
 import polars as pl
-from test_reuse import worked
 
 from commands import edit
+from job_runs import worked
 from stored import WITH_REWARD, unpack
 
 

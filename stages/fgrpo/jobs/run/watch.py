@@ -23,7 +23,8 @@ from fgrpo.model.source import POINTER
 from fgrpo.user_inputs import FILE, UserInputs
 
 _PROGRESS = "progress.json"
-LOOK_SECONDS = 0.5
+LOOK_SECONDS, LOOK_SHARE = 0.5, 0.02
+"""The least time between two looks, and the most of a job's time that looking may take."""
 _SAVED = (
     *("outputs/checkpoints/*", "scratch/state/*"),
     *("scratch/pieces/*", "scratch/scores.json"),
@@ -106,7 +107,7 @@ class Watch:
         if (began := time.monotonic()) >= self._next_look:
             self._write_progress()
             self._look()
-            self._next_look = began + max(LOOK_SECONDS, 50 * (time.monotonic() - began))
+            self._next_look = began + max(LOOK_SECONDS, (time.monotonic() - began) / LOOK_SHARE)
         self._job.report.progress(done, total, figures)
 
     def _look(self) -> None:
