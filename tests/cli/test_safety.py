@@ -5,10 +5,14 @@ import re
 
 import pytest
 import torch
+from dvc.exceptions import DvcException
+from dvc.repo import Repo
 from safetensors.torch import load_file
 
 from commands import ACTIVE, call, edit, fgrpo
 from fgrpo.errors import InputError
+from fgrpo.files import write_text
+from fgrpo.jobs.workspace import Workspace, create_workspace
 from fgrpo.layout import PRESETS
 from job_runs import do, steps
 from model_folders import save_model
@@ -48,6 +52,16 @@ def test_a_name_that_is_a_path_removes_nothing_outside(tmp_path, flags):
     (mine := tmp_path / "mine").touch()
     edit(folder := unpack(tmp_path / "lab"), {"simulate": {"../../../mine": {}}})
     call("dvc", "repro", *flags, cwd=folder, status=255)
+    assert mine.exists()
+
+
+@pytest.mark.parametrize(("name", "reached"), [("../../notes", "notes"), ("../raw", "data/raw")])
+def test_a_name_that_is_a_path_removes_nothing_in_the_workspace(tmp_path, name, reached):
+    create_workspace(Workspace(tmp_path), "maze")
+    write_text(mine := tmp_path / reached / "mine", "")
+    edit(tmp_path, {"data": {name: {"task": "maze"}}})
+    with pytest.raises(DvcException, match="ignored"), Repo(str(tmp_path)) as repo:
+        repo.reproduce([f"{tmp_path / 'dvc.yaml'}:prepare"], single_item=True, force=True)
     assert mine.exists()
 
 

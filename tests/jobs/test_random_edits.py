@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 
 from commands import edit
-from fgrpo.files import files_under
+from fgrpo.files import files_under, write_text
 from job_runs import At, bring_up_to_date, interrupt
 from stored import WITH_REWARD, unpack
 
@@ -26,9 +26,19 @@ SETTINGS = {
     "data.grids.reward": ["reward.py:r", "./reward.py:r"],
     "data.grids.threshold": [0.5, 0.9],
     "data.grids.limit": [5, 6],
+    "data.grids.shaping": [{"s": {"reward": f"{place}/shape.py:s"}} for place in "ab"],
 }
+HELPER = """\
+from pathlib import Path
+def rights(text):
+    return text.count('R') - {} - int(Path(__file__).with_name('rules.json').read_text())
+"""
+SHAPE = "import utils\ndef s(response):\n    return response.count(utils.SIGN) / 16\n"
 FILES = {
-    "helper.py": [f"def rights(text):\n    return text.count('R') - {n}\n" for n in (1, 2, 3)],
+    "helper.py": [HELPER.format(n) for n in (0, 1, 2)],
+    "rules.json": ["0", "1", "2"],
+    "a/utils.py": ["SIGN = 'R'", "SIGN = 'RR'"],
+    "b/utils.py": ["SIGN = 'D'", "SIGN = 'DD'"],
     "model/README.md": ["One.", "Two."],
     "model/chat_template.jinja": [f"{{{{ messages[0].content }}}}{end}<go>" for end in ("", ".")],
 }
@@ -55,12 +65,18 @@ def test_random_edits_give_the_results_of_a_fresh_workspace(tmp_path, seed):
     rng, folder = random.Random(seed), unpack(tmp_path / "lab", WITH_REWARD)
     edit(folder, {"benchmarks": ["grids"], "data": {"grids": {"file": "grids.jsonl"}}})
     edit(folder, {"data.grids.reward": "./reward.py:r", "data.grids.threshold": 0.5})
+    for name in ("helper.py", "rules.json", "a/utils.py", "b/utils.py"):
+        write_text(folder / name, FILES[name][0])
+    for place in "ab":
+        write_text(folder / place / "shape.py", SHAPE)
+    edit(folder, {"data.grids.shaping": SETTINGS["data.grids.shaping"][0]})
     bring_up_to_date(folder)
-    places, seen = rng.sample([*SETTINGS, *FILES], 16), [results(folder)]
+    places, seen = rng.sample([*SETTINGS, *FILES], len(SETTINGS) + len(FILES)), [results(folder)]
     for turn in range(8):
-        for place in (*places[2 * turn :][:2], rng.choice(["train.steps", "rollout.n"])):
+        for place in (*places[turn::8], rng.choice(["train.steps", "rollout.n", "rules.json"])):
             if place in FILES:
-                (folder / place).write_text(rng.choice(FILES[place]))
+                others = [text for text in FILES[place] if text != (folder / place).read_text()]
+                (folder / place).write_text(rng.choice(others))
             else:
                 edit(folder, {place: rng.choice(SETTINGS[place])})
         if turn % 2 == 0:

@@ -77,6 +77,7 @@ def test_equal_files_in_two_folders_are_not_twins(folder):
     assert steps(folder, "grpo-0")["reward"].sum() == 0
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", ["reward.py", "rules.json"])
 def test_an_edit_during_training_fails_the_job_and_costs_only_the_steps_after_it(folder, name):
     class Editing(Counted):
@@ -122,21 +123,20 @@ def test_a_folder_of_reward_inputs_is_read_through_its_links(folder):
     assert why(folder, EVAL) == "settings changed"
 
 
-def test_timeouts_are_graded_again_until_two_gradings_agree(folder):
-    slow = "import os, time\ndef r(response):\n    if os.path.exists('busy'):\n"
-    slow += "        os.remove('busy')\n        time.sleep(60)\n    return True\n"
-    (folder / "reward.py").write_text(slow)
-    edit(folder, {"grading.timeout": 2, "runtime.max_error_rate": 1})
-    for expected in ("timeouts to grade again", None):
-        (folder / "busy").touch()
+@pytest.mark.full
+def test_timeouts_are_graded_again_until_two_gradings_agree(folder, monkeypatch):
+    stalls = "    if os.environ['BUSY'] and response == 'RDDDDR':\n        time.sleep(600)\n"
+    (folder / "reward.py").write_text(f"import os, time\ndef r(response):\n{stalls}    return 1\n")
+    edit(folder, {"grading.timeout": 1})
+
+    def graded(busy):
+        monkeypatch.setenv("BUSY", busy)
         worked(folder, EVAL, {})
-        assert (why(folder, EVAL) and why(folder, EVAL).partition(" ")[2]) == expected
-    with_timeouts = correct(folder)
-    (folder / "busy").touch()
-    worked(folder, EVAL, {"grading.timeout": 2.5})
-    worked(folder, EVAL, {})
-    assert why(folder, EVAL) is None
-    assert correct(folder) > with_timeouts
+        return correct(folder), why(folder, EVAL)
+
+    assert [graded("1"), graded("1")] == [(46, "2 timeouts to grade again"), (46, None)]
+    edit(folder, {"grading.memory_gb": 5})
+    assert [graded("1"), graded("")] == [(46, "2 timeouts to grade again"), (48, None)]
 
 
 def test_a_dtype_that_is_asked_for_counts_and_auto_accepts_any(folder):
@@ -149,6 +149,7 @@ def test_a_dtype_that_is_asked_for_counts_and_auto_accepts_any(folder):
     assert why(folder, TRAIN, {"runtime.dtype": "float32"}) == "made in bfloat16+float32"
 
 
+@pytest.mark.full
 def test_an_upgraded_package_grades_again_and_is_named_beside_the_run(folder, monkeypatch):
     def install(version):
         metadata = f"Metadata-Version: 2.1\nName: judge\nVersion: {version}\n"
@@ -184,7 +185,7 @@ def test_plain_dvc_sees_what_was_read_and_a_forced_run_trains(folder):
         return set(re.findall(r"Running stage '(?!plan)(.+)'", said.stdout)), said.stderr
 
     edit(folder, TWIN)
-    assert repro("train")[0] == {TRAIN, "train@twin-0"}
+    assert repro("train")[0] == {"overlap", TRAIN, "train@twin-0"}
     lenient = steps(folder, "grpo-0")
     assert repro("train")[0] == set()
     assert "Continuing" not in repro("-s", "-f", TRAIN)[1]

@@ -30,6 +30,11 @@ _IGNORED = (
     "/.dvc/tmp/",
     "/.dvc/config.local",
 )
+_NO_OUTPUTS = (
+    "# A name such as ../notes in params.yaml leads here, and DVC stops before deleting it.",
+    "/artifacts/*.json",
+    "/artifacts/manifests/*.json",
+)
 
 
 @dataclass(frozen=True)
@@ -89,7 +94,7 @@ class Workspace:
                 link.symlink_to(script)
 
     def stand_in(self) -> None:
-        """DVC needs the sections that params.yaml may leave out, and the runs' folders."""
+        """Gives DVC the sections that params.yaml leaves out, and the runs' folders."""
         raw, path = self.raw(), self.root / "dvc.yaml"
         text = path.read_bytes().decode(errors="replace")
         if (wanted := with_stand_ins(text, raw)) != text:
@@ -132,23 +137,26 @@ def create_workspace(workspace: Workspace, preset: str, force: bool = False) -> 
         workspace.display.say(f"The earlier {target.name} is now {backup.name}.")
     for target, text in files.items():
         write_text(target, text)
-    _ignore_artifacts(root / ".gitignore")
+    _add_lines(root / ".gitignore", _IGNORED)
+    _add_lines(root / ".dvcignore", _NO_OUTPUTS)
     workspace.link_command()
     if (root / "dvc.lock").exists():
         workspace.ready_for_dvc()
         Cache(root).load().record([])  # or a newer dvc.yaml would rerun every job
 
 
-def _ignore_artifacts(gitignore: Path) -> None:
-    present = gitignore.read_bytes() if gitignore.exists() else b""
-    missing = [line.encode() for line in _IGNORED if line.encode() not in present.splitlines()]
-    if missing:
+def _add_lines(path: Path, lines: tuple[str, ...]) -> None:
+    present = path.read_bytes() if path.exists() else b""
+    if missing := [line.encode() for line in lines if line.encode() not in present.splitlines()]:
         start = b"\n" if present and not present.endswith(b"\n") else b""
-        gitignore.write_bytes(present + start + b"\n".join(missing) + b"\n")
+        path.write_bytes(present + start + b"\n".join(missing) + b"\n")
 
 
 def with_stand_ins(pipeline: str, raw: Raw) -> str:
-    """DVC refuses a list that both files define, so dvc.yaml cannot hold a default for good."""
+    """dvc.yaml's text, with defaults for the lists that params.yaml leaves out.
+
+    DVC refuses a list that both files define, so dvc.yaml cannot hold a default for good.
+    """
     note = "  # fgrpo keeps this line while params.yaml leaves these out"
     pipeline = re.sub(rf".*{note}\r?\n", "", pipeline)
     absent = ", ".join(f"{k}: {v}" for k, v in {"runs": {}, "seeds": [0]}.items() if k not in raw)
