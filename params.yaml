@@ -51,7 +51,7 @@ drift:
 simulate:
   short: {group_size: [2, 256, 32768, 65536], seeds: 1}
 
-# How the work is done. Changing these reruns nothing.
+# How the work is done. Changing these, apart from dtype, reruns nothing.
 runtime:
   device: auto
   threads: 1  # a model this small gains little from more, and stalls on a busy machine

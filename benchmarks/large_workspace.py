@@ -22,7 +22,13 @@ from fgrpo.jobs.workspace import Workspace, create_workspace
 SMALL = {
     "data.maze_train.count": 50,
     "data.maze_test.count": 12,
-    "models.tiny.warm_start": {"data": "maze_train", "steps": 5, "layers": 1, "width": 32},
+    "models.tiny.warm_start": {
+        "data": "maze_train",
+        "steps": 5,
+        "layers": 1,
+        "heads": 1,
+        "width": 32,
+    },
     "train.steps": 1,
     "runs": {"grpo": {}},
     "compare": {"baseline": "base"},

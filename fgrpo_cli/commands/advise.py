@@ -8,7 +8,6 @@ from fgrpo.errors import InputError
 from fgrpo_cli.commands.options import (
     Data,
     DryRun,
-    Format,
     FormatOption,
     Samples,
     SetOption,
@@ -16,6 +15,7 @@ from fgrpo_cli.commands.options import (
     overrides_of,
 )
 from fgrpo_cli.commands.theory_options import Gammas, GroupSizes, settings_from
+from fgrpo_cli.output import Format
 
 if TYPE_CHECKING:
     import polars as pl

@@ -3,14 +3,8 @@ from typing import Annotated
 import typer
 
 from fgrpo.errors import InputError
-from fgrpo_cli.commands.options import (
-    Format,
-    FormatOption,
-    Given,
-    SetOption,
-    open_driver,
-    overrides_of,
-)
+from fgrpo_cli.commands.options import FormatOption, Given, SetOption, open_driver, overrides_of
+from fgrpo_cli.output import Format
 
 
 def check(

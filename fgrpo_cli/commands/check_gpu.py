@@ -16,7 +16,8 @@ from fgrpo.jobs.check.machine import survey
 from fgrpo.jobs.driver import Driver
 from fgrpo.jobs.params_file import Overrides, overridden
 from fgrpo.model.source import locate, point_to_hub
-from fgrpo_cli.commands.options import Format, search_workspace
+from fgrpo_cli.commands.options import search_workspace
+from fgrpo_cli.output import Format
 from fgrpo_cli.output.console import ConsoleReporter, stdout_to_stderr
 from fgrpo_cli.output.tables import print_rows
 

@@ -2,7 +2,8 @@ from typing import Annotated
 
 import typer
 
-from fgrpo_cli.commands.options import DryRun, Format, FormatOption, find_workspace
+from fgrpo_cli.commands.options import DryRun, FormatOption, find_workspace
+from fgrpo_cli.output import Format
 
 
 def clean(

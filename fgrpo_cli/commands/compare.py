@@ -5,7 +5,8 @@ from typer import Argument, Option
 
 from fgrpo.errors import InputError
 from fgrpo_cli.commands import options as shared
-from fgrpo_cli.commands.options import Flag, Given, Output, with_flags
+from fgrpo_cli.commands.options import Flag, Given, with_flags
+from fgrpo_cli.output import Output
 
 _MOST_KS = 4096
 

@@ -6,7 +6,6 @@ import typer
 from fgrpo.errors import InputError
 from fgrpo_cli.commands.options import (
     DryRun,
-    Format,
     FormatOption,
     Seed,
     SetOption,
@@ -15,6 +14,7 @@ from fgrpo_cli.commands.options import (
     overrides_of,
     run_job,
 )
+from fgrpo_cli.output import Format
 
 
 def drift(

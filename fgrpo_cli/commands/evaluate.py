@@ -7,7 +7,8 @@ from typer import Option
 
 from fgrpo.errors import InputError
 from fgrpo_cli.commands import options as shared
-from fgrpo_cli.commands.options import Flag, Format, Given, with_flags
+from fgrpo_cli.commands.options import Flag, Given, with_flags
+from fgrpo_cli.output import Format
 
 _SAMPLING = (
     Flag("rollout.n", int, "Samples a problem."),

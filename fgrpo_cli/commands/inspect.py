@@ -5,13 +5,13 @@ import typer
 from fgrpo.errors import InputError
 from fgrpo_cli.commands.options import (
     DryRun,
-    Format,
     FormatOption,
     Samples,
     SetOption,
     find_workspace,
     overrides_of,
 )
+from fgrpo_cli.output import Format
 
 
 def inspect(

@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Callable
-from enum import StrEnum
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from operator import not_
@@ -13,25 +12,11 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, get_args
 import typer
 
 from fgrpo.errors import InputError
+from fgrpo_cli.output import Format, Output
 
 if TYPE_CHECKING:
     from fgrpo.jobs.driver import Driver
     from fgrpo.jobs.workspace import Workspace
-
-
-class Format(StrEnum):
-    TABLE = "table"
-    JSON = "json"
-
-
-class Output(StrEnum):
-    """The formats of a comparison."""
-
-    TABLE = "table"
-    MARKDOWN = "markdown"
-    LATEX = "latex"
-    CSV = "csv"
-    JSON = "json"
 
 
 FormatOption = Annotated[Format, typer.Option("--format", help="JSON gives fractions.")]

@@ -5,7 +5,8 @@ from typer import Argument, Option
 from fgrpo.errors import InputError
 from fgrpo_cli.commands import options as shared
 from fgrpo_cli.commands.compare import PAIRING, SCORING
-from fgrpo_cli.commands.options import Format, Given, with_flags
+from fgrpo_cli.commands.options import Given, with_flags
+from fgrpo_cli.output import Format
 
 
 @with_flags

@@ -5,7 +5,8 @@ import typer
 
 from fgrpo.errors import InputError
 from fgrpo_cli.commands import options as shared
-from fgrpo_cli.commands.options import Flag, Format, Given, with_flags
+from fgrpo_cli.commands.options import Flag, Given, with_flags
+from fgrpo_cli.output import Format
 
 _READING = (
     Flag("data.file", Path, "Convert this file, with no workspace.", parse=str),

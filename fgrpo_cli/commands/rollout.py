@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from fgrpo_cli.commands import options as shared
-from fgrpo_cli.commands.options import Format
+from fgrpo_cli.output import Format
 
 
 def rollout(

@@ -1,12 +1,12 @@
 from fgrpo_cli.commands.options import (
     DryRun,
     JobsOption,
-    Output,
     OutputOption,
     SetOption,
     open_driver,
     overrides_of,
 )
+from fgrpo_cli.output import Output
 
 
 def run(

@@ -6,7 +6,6 @@ import typer
 from fgrpo.errors import DryRunEnded, InputError
 from fgrpo_cli.commands.options import (
     DryRun,
-    Format,
     FormatOption,
     SetOption,
     SpecOption,
@@ -15,6 +14,7 @@ from fgrpo_cli.commands.options import (
     search_workspace,
 )
 from fgrpo_cli.commands.theory_options import Gammas, GroupSizes, make_folder, settings_from
+from fgrpo_cli.output import Format
 
 
 def simulate(

@@ -1,4 +1,5 @@
-from fgrpo_cli.commands.options import Format, FormatOption, SetOption, open_driver, overrides_of
+from fgrpo_cli.commands.options import FormatOption, SetOption, open_driver, overrides_of
+from fgrpo_cli.output import Format
 
 
 def status(assignments: SetOption = None, form: FormatOption = Format.TABLE) -> None:

@@ -8,12 +8,12 @@ from fgrpo.errors import InputError
 from fgrpo_cli.commands.options import (
     DryRun,
     JobsOption,
-    Output,
     OutputOption,
     SetOption,
     find_workspace,
     overrides_of,
 )
+from fgrpo_cli.output import Output
 
 REPORT = "artifacts/sweep"
 

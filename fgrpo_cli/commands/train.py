@@ -5,7 +5,6 @@ import typer
 
 from fgrpo_cli.commands.options import (
     DryRun,
-    Format,
     FormatOption,
     SetOption,
     SpecOption,
@@ -13,6 +12,7 @@ from fgrpo_cli.commands.options import (
     overrides_of,
     run_job,
 )
+from fgrpo_cli.output import Format
 
 
 def train(

@@ -17,7 +17,7 @@ from fgrpo.compare.report import render
 from fgrpo.compare.report.change_tables import band_tables, summary_table
 from fgrpo.compare.report.score_tables import MOST_KS, matched_tables, paper_table
 from fgrpo.compare.report.tables import Cell, Table, cells
-from fgrpo_cli.commands.options import Output
+from fgrpo_cli.output import Output
 from fgrpo_cli.output.console import literal, say
 from fgrpo_cli.output.tables import print_json, stdout
 

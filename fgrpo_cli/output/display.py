@@ -13,8 +13,7 @@ from rich.text import Text
 
 from fgrpo.jobs.check.findings import amount, size
 from fgrpo.progress import Display, JobsView
-from fgrpo_cli.commands.options import Format
-from fgrpo_cli.output import console
+from fgrpo_cli.output import Format, console
 from fgrpo_cli.output.console import ProgressLine, clock, is_interactive, live_view, say
 from fgrpo_cli.output.tables import print_rows
 

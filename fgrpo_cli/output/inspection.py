@@ -14,7 +14,7 @@ from fgrpo.errors import InputError
 from fgrpo.formats.problems import GOLDS, PROMPTS, Problem, read_problems
 from fgrpo.jobs.targets import Sides
 from fgrpo.tasks.registry import TASKS
-from fgrpo_cli.commands.options import Format
+from fgrpo_cli.output import Format
 from fgrpo_cli.output.console import ConsoleReporter, literal, say
 from fgrpo_cli.output.tables import print_json, print_rows
 

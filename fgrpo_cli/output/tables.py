@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fgrpo_cli.commands.options import Format
+from fgrpo_cli.output import Format
 from fgrpo_cli.output.console import describe_figures, literal, say
 
 Row = Mapping[str, Any]

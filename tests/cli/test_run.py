@@ -13,6 +13,7 @@ import pytest
 from commands import ACTIVE, BIN, call, edit, fgrpo, repro, rows, stale
 from faults import assert_no_process_in
 from fgrpo.errors import InputError
+from fgrpo.jobs.driver import Driver
 from fgrpo.jobs.listing import define_runs
 from fgrpo.jobs.workspace import Workspace
 from fgrpo.layout import PRESETS
@@ -27,6 +28,14 @@ SIMULATION = {"group_size": [2], "seeds": 1, "steps": 5, "actions": 20, "correct
 @pytest.fixture
 def folder(tmp_path):
     return unpack(tmp_path / "lab")
+
+
+def test_python_runs_a_job_from_outside_the_workspace(folder):
+    edit(folder, {"simulate.short": SIMULATION})
+    driver = Driver(Workspace(folder), {})
+    driver.ensure([driver.plan.job("simulate", "short")])
+    states = {row["job"]: row["state"] for row in driver.status()}
+    assert states["simulate@short"] == "done"
 
 
 def test_a_grid_reuses_known_runs_and_names_the_rest(folder):

@@ -10,7 +10,7 @@ from fgrpo.compare.report.score_tables import matched_tables
 from fgrpo.compare.testing.build import compare
 from fgrpo.compare.testing.significance import changes
 from fgrpo.config.compare import Compare
-from fgrpo_cli.commands.options import Output
+from fgrpo_cli.output import Output
 from fgrpo_cli.output.comparison import print_comparison
 
 

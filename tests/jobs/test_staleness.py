@@ -134,9 +134,9 @@ def test_timeouts_are_graded_again_until_two_gradings_agree(folder, monkeypatch)
         worked(folder, EVAL, {})
         return correct(folder), why(folder, EVAL)
 
-    assert [graded("1"), graded("1")] == [(46, "2 timeouts to grade again"), (46, None)]
+    assert [graded("1"), graded("1")] == [(46, "timeouts or errors to grade again: 2"), (46, None)]
     edit(folder, {"grading.memory_gb": 5})
-    assert [graded("1"), graded("")] == [(46, "2 timeouts to grade again"), (48, None)]
+    assert [graded("1"), graded("")] == [(46, "timeouts or errors to grade again: 2"), (48, None)]
 
 
 def test_a_dtype_that_is_asked_for_counts_and_auto_accepts_any(folder):
@@ -166,6 +166,15 @@ def test_an_upgraded_package_grades_again_and_is_named_beside_the_run(folder, mo
     assert (why(folder, TRAIN), why(folder, EVAL)) == (None, "judge changed")
     assert earlier_grader(folder, "grpo-0") == "trained with judge 1.0"
     assert worked(folder, "train@twin-0", TWIN) == 2
+
+
+def test_sampling_that_stops_early_is_graded_again_and_keeps_its_samples(folder):
+    (folder / "rules.json").write_text("99")
+    do(folder, ROLLOUT, {"rollout.seed": 1, "rollout.stop_after_correct": 1})
+    (folder / "rules.json").write_text("0")
+    assert why(folder, ROLLOUT) == "rules.json changed"
+    assert worked(folder, ROLLOUT, {}) == 0
+    assert len(pl.read_parquet(folder / "artifacts/rollouts/base-tiny-grids")) < 6 * 8
 
 
 def test_an_unchecked_servers_samples_count_only_while_it_is_named(folder):

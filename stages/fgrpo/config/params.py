@@ -99,7 +99,7 @@ class Params(Settings):
     simulate: dict[Name, Simulation] = Field(default_factory=dict)
     """Named sweeps of the categorical simulation."""
     runtime: Runtime = Runtime()
-    """How the work is done. Changing it reruns nothing."""
+    """How the work is done. Only a `dtype` other than `auto` can rerun a job."""
     extra: Extra = Extra()
     """Jobs outside runs × seeds × benchmarks, which commands list. Delete an entry to drop it."""
 

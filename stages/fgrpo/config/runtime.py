@@ -78,7 +78,7 @@ class Slurm(Settings):
 
 
 class Runtime(Settings):
-    """How the work is done. None of it is in a cache key."""
+    """How the work is done. Only a `dtype` other than `auto` can rerun a job."""
 
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     """`cpu`, `cuda` or `cuda:N`; `auto` takes CUDA if there is one."""

@@ -37,10 +37,13 @@ _NO_OUTPUTS = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Workspace:
     root: Path
     display: Display = field(default_factory=Display)
+
+    def __post_init__(self) -> None:
+        self.root = self.root.absolute()
 
     @classmethod
     def search(cls, start: Path, display: Display) -> Self | None:

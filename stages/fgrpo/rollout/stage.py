@@ -11,7 +11,7 @@ from fgrpo.files import digest
 from fgrpo.formats.pieces import ROW
 from fgrpo.formats.problems import read_problems, read_prompts
 from fgrpo.grading.grader import Grader
-from fgrpo.grading.verdict import THINKING, Attempt
+from fgrpo.grading.verdict import STORED, THINKING, Attempt
 from fgrpo.jobs.specs import RolloutSpec
 from fgrpo.jobs.specs.job import Details, Job
 from fgrpo.model.codec import load_codec
@@ -49,6 +49,8 @@ def run(spec: RolloutSpec, job: Job) -> Details:
             stopping = EarlyStopping(asked, r, settings.n, grader, job.ranks)
             details = loop.run(folder, server, rounds=stopping.rounds(loop.pieces))
         kept, drawn = stopping.kept(), int(stopping.drawn.sum())
+        statuses = kept[STORED].struct.field("status")
+        details |= {f"{kind}s": int((statuses == kind).sum()) for kind in ("timeout", "error")}
         job.report.note(
             f"Stopping after {r} correct took {drawn:,} of {loop.total:,} samples, "
             f"of which {len(kept):,} count."

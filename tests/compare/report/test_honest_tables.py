@@ -20,7 +20,7 @@ from fgrpo.compare.testing.build import compare
 from fgrpo.config.compare import Compare
 from fgrpo.errors import InputError
 from fgrpo_cli.commands.compare import whole_numbers
-from fgrpo_cli.commands.options import Output
+from fgrpo_cli.output import Output
 from fgrpo_cli.output.comparison import print_comparison
 
 SHAKY = [[c] * 20 for c in (3, 8, 15)]

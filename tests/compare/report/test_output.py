@@ -25,7 +25,7 @@ from fgrpo.compare.testing.build import compare
 from fgrpo.compare.testing.curves import curves
 from fgrpo.config.compare import Compare
 from fgrpo.jobs.store.runs import load_evaluations, mean_drift
-from fgrpo_cli.commands.options import Output
+from fgrpo_cli.output import Output
 from fgrpo_cli.output.comparison import print_comparison
 
 ODD = r"=<b>*a*|[/x](y) $\z_%&{"

@@ -80,8 +80,8 @@ def execute(
             limited = spec.with_graders(lambda grader: grader.model_copy(update=limits))
             job = Job(limited, root, work, runtime, report, inputs)
             record = _record(spec, job, store, begun) | ({"grading": limits} if limits else {})
-            if timeouts := keys.read_key(spec_path)["asked"].get("timeouts"):
-                record["asked"]["timeouts"] = timeouts
+            if ungraded := keys.read_key(spec_path)["asked"].get("ungraded"):
+                record["asked"]["ungraded"] = ungraded
             _work(job, record, store, forced)
         remove(work / "scratch")
         # DVC files these results under whatever key it finds afterwards.

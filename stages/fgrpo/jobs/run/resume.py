@@ -47,10 +47,11 @@ def take_over(job: Job, record: Manifest, store: Store, afresh: bool) -> None:
 def _earlier(job: Job, store: Store) -> Iterator[Result]:
     """Usable work with this job's recipe, linked, since another job may delete it."""
     found = store.find(job.spec.stage, job.spec.recipe(), job.spec.by_role(job.checksums))
+    unusable = store.why_other_runtime if job.spec.stage == "rollout" else store.why_unusable
     for number, result in enumerate(found):
         if result.folder == job.work or "unchecked_server" in result.details:
             continue
-        usable = result.outputs and not store.why_unusable(result)
+        usable = result.outputs and not unusable(result)
         if usable and (linked := result.linked_into(job.scratch / f"earlier/{number}", job.root)):
             yield linked
 
@@ -137,7 +138,9 @@ def _continue_sampling(spec: RolloutSpec, job: Job, earlier: Iterator[Result]) -
     pieces = Pieces(job.scratch / "pieces")
     while len(missing := pieces.missing(len(ids) * n)) and (result := next(earlier, None)):
         wanted = pl.col(ROW).is_in(pl.Series(missing).implode())
-        used = {key: value for key, value in result.details.items() if key != "timeouts"}
+        used = {
+            key: value for key, value in result.details.items() if key not in ("timeouts", "errors")
+        }
         for shard in files_under(result.outputs["rollouts"]):
             table = read_table(shard).drop(STORED, THINKING, strict=False)
             table = table.filter(pl.col("sample") < n)

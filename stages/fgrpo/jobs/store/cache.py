@@ -5,7 +5,7 @@ import logging
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, chdir, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -150,7 +150,8 @@ class Cache:
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
-        with _translated(), self._repo.lock, self._repo.scm_context(quiet=True):
+        # DVC's run cache looks for dvc.yaml in the current folder.
+        with _translated(), chdir(self.root), self._repo.lock, self._repo.scm_context(quiet=True):
             yield
 
 

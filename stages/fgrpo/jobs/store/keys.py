@@ -46,8 +46,8 @@ def write_key(job: Spec, store: Store) -> None:
         # With present values, DVC's cache finds a result only if what it read is the same now.
         reads = {key: store.user_inputs.look_at(key) for key in known["reads"] if job.sources}
         asked = store.asked(written(job))
-        if result and same and job.regrades and result.details.get("timeouts"):
-            asked["timeouts"] = result.details["timeouts"]
+        if result and same and job.regrades and result.ungraded:
+            asked["ungraded"] = result.ungraded
         if result and job.length_settings:
             _set_aside(result, root)
     update_text(root / job.path, key_text(job, reads, asked))

@@ -107,6 +107,11 @@ class Result:
         return int(self.details.get("steps") or self.manifest["spec"]["rollout"]["n"])
 
     @property
+    def ungraded(self) -> int:
+        """The number of responses on which the grader timed out or failed."""
+        return int(self.details.get("timeouts", 0) + self.details.get("errors", 0))
+
+    @property
     def checkpoints(self) -> dict[int, Path]:
         return layout.by_step(self.outputs["checkpoints"]) if "checkpoints" in self.outputs else {}
 

@@ -47,11 +47,25 @@ class Store:
 
     def why_unusable(self, result: Result) -> str | None:
         """Why work with the right spec and inputs still does not stand. None if it does."""
-        manifest, details = result.manifest, result.details
+        manifest = result.manifest
         reads = result.spec.deciding(manifest["reads"]) if manifest["reads"] else {}
         if changed := self.user_inputs.changed(reads):
             return f"{changed[0].partition(':')[2]} changed"
-        asked = self.asked(manifest["spec"])
+        began = manifest["checksums"]["inputs"].get(CHECKPOINT)
+        if began and self.checkpoint_checksum(result.spec) not in ("", began):
+            return "input changed"
+        # A busy machine or a judge that is down can cause these. Two gradings must agree on them.
+        if result.ungraded not in (0, manifest["asked"].get("ungraded")) and result.spec.regrades:
+            return f"timeouts or errors to grade again: {result.ungraded:,}"
+        return self.why_other_runtime(result)
+
+    def why_other_runtime(self, result: Result) -> str | None:
+        """Why work was not made as `runtime` now asks. This alone can spoil stored samples."""
+        manifest, details, asked = (
+            result.manifest,
+            result.details,
+            self.asked(result.manifest["spec"]),
+        )
         used = set(details.get("dtype", "unknown").split("+")) - {"unknown"}
         then = (
             self._upgrade.dtype if manifest["format"] < FORMAT else manifest["asked"].get("dtype")
@@ -60,12 +74,6 @@ class Store:
             return f"made in {details['dtype']}"
         if details.get("unchecked_server") not in (None, asked.get("server")):
             return "from an unchecked server"
-        timeouts = details.get("timeouts")
-        if timeouts and timeouts != manifest["asked"].get("timeouts") and result.spec.regrades:
-            return f"{timeouts:,} timeouts to grade again"
-        began = manifest["checksums"]["inputs"].get(CHECKPOINT)
-        if began and self.checkpoint_checksum(result.spec) not in ("", began):
-            return "input changed"
         return None
 
     def asked(self, spec: Mapping[str, Any]) -> dict[str, Any]:
