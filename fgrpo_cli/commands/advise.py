@@ -9,12 +9,14 @@ from fgrpo_cli.commands.options import (
     Data,
     DryRun,
     FormatOption,
+    Gammas,
+    GroupSizes,
     Samples,
     SetOption,
     find_workspace,
     overrides_of,
+    settings_from,
 )
-from fgrpo_cli.commands.theory_options import Gammas, GroupSizes, settings_from
 from fgrpo_cli.output import Format
 
 if TYPE_CHECKING:

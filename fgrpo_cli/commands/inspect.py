@@ -55,4 +55,6 @@ def inspect(
     if problem is None:
         inspecting.print_problems(found, forgotten, form)
     else:
-        inspecting.print_problem(found, problem, inspecting.Choice(limit, rarest, score), form)
+        inspecting.print_problem(
+            found, problem, inspecting.ShownResponses(limit, rarest, score), form
+        )

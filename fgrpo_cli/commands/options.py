@@ -15,6 +15,7 @@ from fgrpo.errors import InputError
 from fgrpo_cli.output import Format, Output
 
 if TYPE_CHECKING:
+    from fgrpo.config.validation import M
     from fgrpo.jobs.driver import Driver
     from fgrpo.jobs.workspace import Workspace
 
@@ -154,3 +155,34 @@ def run_job(path: Path, command: str) -> None:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # vLLM and gloo print among the results
     with ConsoleReporter(spec.name) as reporter:
         execute_for_dvc(path, root, reporter)
+
+
+GroupSizes = Annotated[str | None, typer.Option(help="Values of N, such as 2,8,32.")]
+Gammas = Annotated[str | None, typer.Option(help="Focal exponents, such as 0,0.5,1.")]
+
+_LISTS: dict[str, tuple[Callable[[str], float], str]] = {
+    "group_size": (int, "--group-size takes whole numbers such as 2,8"),
+    "gamma": (float, "--gamma takes numbers such as 0,0.5"),
+}
+
+
+def settings_from(model: "type[M]", flags: dict[str, Any]) -> "M":
+    """Flags that were not given take the model's defaults."""
+    from fgrpo.config.validation import validate
+
+    given = {key: value for key, value in flags.items() if value is not None}
+    for key, (number, usage) in _LISTS.items():
+        if key in given:
+            try:
+                given[key] = [number(part) for part in given[key].split(",")]
+            except ValueError:
+                raise InputError(f"{usage}, not {given[key]!r}.") from None
+    return validate(model, given, "options")
+
+
+def make_folder(folder: Path, flag: str) -> None:
+    """Makes an output folder before the work, so that a mistaken path wastes none."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{flag}: cannot use {folder} as a folder: {error.strerror}.") from None

@@ -7,13 +7,16 @@ from fgrpo.errors import DryRunEnded, InputError
 from fgrpo_cli.commands.options import (
     DryRun,
     FormatOption,
+    Gammas,
+    GroupSizes,
     SetOption,
     SpecOption,
+    make_folder,
     overrides_of,
     run_job,
     search_workspace,
+    settings_from,
 )
-from fgrpo_cli.commands.theory_options import Gammas, GroupSizes, make_folder, settings_from
 from fgrpo_cli.output import Format
 
 

@@ -5,8 +5,7 @@ from typing import Annotated
 import typer
 
 from fgrpo.errors import InputError
-from fgrpo_cli.commands.options import FormatOption
-from fgrpo_cli.commands.theory_options import GroupSizes, make_folder, settings_from
+from fgrpo_cli.commands.options import FormatOption, GroupSizes, make_folder, settings_from
 from fgrpo_cli.output import Format
 
 

@@ -19,13 +19,13 @@ from fgrpo_cli.output.console import ConsoleReporter, literal, say
 from fgrpo_cli.output.tables import print_json, print_rows
 
 if TYPE_CHECKING:
-    from fgrpo.analysis.likelihood import Scorer
+    from fgrpo.analysis.drift import Scorer
 
 ANSWERS_SHOWN, _EXCERPT = 12, 36
 Row = dict[str, Any]
 
 
-class Choice(NamedTuple):
+class ShownResponses(NamedTuple):
     """Which responses to show."""
 
     limit: int
@@ -60,7 +60,7 @@ def print_problems(sides: Sides, only_forgotten: bool, form: Format) -> None:
         say("--problem ID shows one of them.")
 
 
-def print_problem(sides: Sides, problem_id: str, choice: Choice, form: Format) -> None:
+def print_problem(sides: Sides, problem_id: str, choice: ShownResponses, form: Format) -> None:
     problem = _problem(sides, problem_id)
     problem_id = problem.problem_id
     found = {role: inspection.responses(side, problem_id) for role, side in sides.by_role.items()}
@@ -104,7 +104,7 @@ def _excerpt(text: str) -> str:
 
 
 def _problem(sides: Sides, start: str) -> Problem:
-    """By its id, or by a beginning that no other has."""
+    """Finds a problem by its id, or by a beginning that no other id has."""
     found = [problem for problem in _problems(sides) if problem.problem_id.startswith(start)]
     if len(found := [p for p in found if p.problem_id == start] or found) == 1:
         return found[0]
@@ -113,12 +113,12 @@ def _problem(sides: Sides, start: str) -> Problem:
 
 
 def _shown(
-    sides: Sides, found: dict[str, pl.DataFrame], problem: Problem, choice: Choice
+    sides: Sides, found: dict[str, pl.DataFrame], problem: Problem, choice: ShownResponses
 ) -> Iterator[Row]:
     @lru_cache(maxsize=1)
     def scorer(weights: Path) -> "Scorer":
         """Loads a start model only when there is something to score."""
-        from fgrpo.analysis.likelihood import Scorer
+        from fgrpo.analysis.drift import Scorer
         from fgrpo.model.source import locate
 
         folder = locate(weights, sides.root)

@@ -41,7 +41,7 @@ def print_rows(rows: Sequence[Row], form: Format) -> None:
 
 
 def print_status(rows: Sequence[Row], form: Format) -> None:
-    """In the table, what a job is doing stands in for why it is stale."""
+    """Prints a row a job. The table shows what a job is doing, or else why it is stale."""
 
     def line(row: Row) -> Row:
         reason = row["reason"] or row["note"] or ""

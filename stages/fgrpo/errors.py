@@ -63,7 +63,7 @@ def describe(error: Exception) -> str:
 
 
 def full_traceback(error: BaseException) -> str:
-    """With the causes that `raise ... from None` keeps from users."""
+    """An error's traceback, with the causes that `raise ... from None` keeps from users."""
     link: BaseException | None = error
     while link:
         link.__suppress_context__, link = False, link.__context__

@@ -84,7 +84,7 @@ def checkpoints(policy: str) -> str:
 
 
 def checkpoint(step: int) -> str:
-    """Its folder among a run's checkpoints."""
+    """The name of a step's folder among a run's checkpoints."""
     return f"step-{step:06}"
 
 

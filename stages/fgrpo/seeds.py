@@ -31,7 +31,7 @@ def group_seeds(n: int, parts: Sequence[str | int], groups: Iterable[int]) -> Se
 
 
 def signed(seeds: Seeds) -> list[int]:
-    """For engines that take an int64, and add a sample's place in its request to it."""
+    """A seed for engines that take an int64, and add a sample's place in its request to it."""
     return [seed >> 2 for seed in seeds.tolist()]
 
 

@@ -14,11 +14,10 @@ from fgrpo.config.runtime import Runtime
 from fgrpo.config.train import Train
 from fgrpo.errors import InputError
 from fgrpo.jobs.check import gpu
-from fgrpo.jobs.check.estimates import Estimate
 from fgrpo.jobs.check.facts import SHAPES
 from fgrpo.jobs.check.machine import survey
 from fgrpo.jobs.check.memory import ModelJob
-from fgrpo.jobs.check.review import check_disk, check_memory
+from fgrpo.jobs.check.review import Estimate, check_disk, check_memory
 from fgrpo.jobs.specs.job import Job
 from fgrpo.jobs.workspace import Workspace, create_workspace
 from fgrpo.model.shape import read_shape

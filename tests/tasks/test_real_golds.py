@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from fgrpo.tasks.math import without_dollars
+from fgrpo.tasks.math.finding import without_dollars
 from gold_edits import CHANGES, RESPELLINGS, edits
 from graders import grader, math, read
 

@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM
 from commands import edit, fgrpo, repro, rows, stale
 from fgrpo.jobs.run.watch import progress_of
 from fgrpo.jobs.specs import read_spec
-from fgrpo.train.board import Board
+from fgrpo.train.tracking import TensorBoardWriter
 from job_runs import At, Counted, details, do, interrupt, last_checkpoint, planned, steps
 from stored import unpack
 
@@ -62,7 +62,7 @@ def test_a_run_shows_its_curves_and_its_step_as_it_goes_and_after_a_stop(lab):
 def test_a_response_stays_text_in_tensorboard(tmp_path):
     from markdown_it import MarkdownIt
 
-    board = Board(tmp_path / "run")
+    board = TensorBoardWriter(tmp_path / "run")
     sample = {"problem_id": "<b>", "reward": 1, "text": "a\r# ![x](http://y)\n\n```\n<img>"}
     board.add({"step": 1, "metrics": {}, "samples": [sample]})
     board.close()

@@ -33,7 +33,7 @@ def correct_counts(sides: Mapping[str, StoredSamples]) -> pl.DataFrame:
 
 
 def forgotten(counts: pl.DataFrame) -> pl.DataFrame:
-    """Solved by `start` and never by `run`, the clearest case first.
+    """The problems that `start` solved and `run` never did, the clearest case first.
 
     `p` is Fisher's: the chance, at equal success rates, that `start` has all the correct samples.
     """

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import polars as pl
 
-from fgrpo.analysis.likelihood import Scorer
+from fgrpo.analysis.drift import RARE, Scorer
 from fgrpo.files import atomic
 from fgrpo.formats.counts import FAILURES
 from fgrpo.formats.pieces import ROW, Pieces
@@ -26,8 +26,6 @@ from fgrpo.model.source import locate
 from fgrpo.rollout.loop import SamplingLoop
 from fgrpo.sampling.registry import release_engines
 from fgrpo.seeds import derive_seed
-
-RARE = "rare.parquet"
 
 
 def run(spec: RareSpec, job: Job) -> Details:

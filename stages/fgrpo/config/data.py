@@ -45,7 +45,7 @@ class MazeData(Shaped):
 
 
 class ProblemSettings(Settings):
-    """All that decides a data set's prompts and golds."""
+    """The settings that decide a data set's prompts and golds."""
 
     source: Text | None = None
     """A name in the catalogue, or a hub id."""

@@ -51,7 +51,7 @@ class Model(Settings):
 
     @property
     def origin(self) -> Self:
-        """All that decides its weights."""
+        """The model, with only the settings that decide its weights."""
         return self.model_copy(update={"max_new_tokens": None})
 
     @model_validator(mode="after")

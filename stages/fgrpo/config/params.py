@@ -153,7 +153,7 @@ class Params(Settings):
         return settings.model_copy(update={"max_new_tokens": min(cap, settings.max_new_tokens)})
 
     def start_of(self, policy: PolicyId) -> tuple[str, int]:
-        """For a run with `start_from`, that policy and its step; 0 if it is not known."""
+        """The policy and step that a run's `start_from` names. The step is 0 if unknown."""
         name, _, step = str(self.all_runs[policy.run].start_from).partition(":")
         last = self.all_runs[name].resolved().steps
         return job_key(name, str(policy.seed)), int(step or last or 0)

@@ -147,7 +147,7 @@ class Train(Settings):
 
     @property
     def estimator_arguments(self) -> list[str]:
-        """Of a built-in estimator."""
+        """The keyword arguments of a built-in advantage estimator."""
         method = METHODS.get(self.estimator)
         return further_arguments(method.estimator, 1) if method else []
 
@@ -164,7 +164,7 @@ class Train(Settings):
         return Sampling(temperature=self.temperature, max_new_tokens=self.max_new_tokens)
 
     def resolved(self) -> "Train":
-        """With the implied values written out, so that equal training compares equal."""
+        """These settings with implied values written out, so that equal training is equal."""
         low, high = self.clip_range
         implied = {
             "advantage": self.estimator,
@@ -185,7 +185,7 @@ class Train(Settings):
         return self.model_copy(update=implied)
 
     def effective(self) -> "Train":
-        """With defaults in place of the settings that change nothing."""
+        """These settings with defaults in place of those that have no effect."""
         unused = [] if self.lora_rank else ["lora_alpha"]
         unused += [] if self.eval_data else ["eval_steps", "eval_samples"]
         return self.resolved().with_defaults(*unused)

@@ -34,7 +34,7 @@ class Focal:
         return weights
 
     def _check(self, rewards: Tensor) -> None:
-        """On a wrong range, such as [0, 1] for rewards of ±1, every weight would be wrong."""
+        """Refuses a wrong range, such as [0, 1] for rewards of ±1, which spoils every weight."""
         slack = 1e-5 * (self._correct - self._wrong)  # weighted sums round
         outside = rewards[(rewards < self._wrong - slack) | (rewards > self._correct + slack)]
         if self._gamma and len(outside):

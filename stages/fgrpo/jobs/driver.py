@@ -30,7 +30,7 @@ from fgrpo.jobs.store.manifest import FORMAT, earlier_grader, read_manifest
 from fgrpo.jobs.workspace import Workspace
 
 if TYPE_CHECKING:
-    from fgrpo.jobs.check.estimates import Estimate
+    from fgrpo.jobs.check.review import Estimate
     from fgrpo.jobs.store.cache import Cache
 
 INDIRECT_STAGES = [stage for stage, kind in KINDS.items() if kind.indirect]
@@ -53,7 +53,7 @@ class Driver:
         return Cache(self.root)
 
     def stale(self, jobs: Sequence[Spec]) -> dict[str, str]:
-        """As `Plan.stale`, with the finished jobs that DVC has yet to be told of."""
+        """Why each job has to run, including finished ones that DVC has not recorded yet."""
         self.workspace.ready_for_dvc()
         reasons, recorded = self.plan.stale(jobs), recorded_by_dvc(self.root)
         done = (job for job in jobs if job.name not in reasons)

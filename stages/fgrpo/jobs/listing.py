@@ -120,7 +120,7 @@ def _at(raw: Any, section: str) -> Any:
 
 
 def _unused_name(params: Params, train: Train, changes: Overrides) -> str:
-    """Such as `fdapo_g0p5_steps50`."""
+    """A name for a new run, such as `fdapo_g0p5_steps50`."""
     parts = [f"f{train.method}_g{train.gamma:g}" if train.gamma else train.method]
     named = ("gamma", "method", *(["steps"] if train.steps is None else []))
     parts += [f"{key}{value}" for key, value in changes.items() if key not in named]

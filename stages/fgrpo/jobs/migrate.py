@@ -99,7 +99,7 @@ def _was_wrong(spec: dict[str, Any], root: Path) -> bool:
 
 
 def _guessed_encodings(old: list[Manifest], root: Path) -> Iterator[tuple[str, str]]:
-    """Both versions read a file that is not UTF-8 as Windows-1252."""
+    """Notes for the data that both versions read as Windows-1252, since it was not UTF-8."""
     from fgrpo.formats.tables.read import read_records
     from fgrpo.formats.text import EncodingError
 

@@ -93,7 +93,7 @@ def _copy(value: Any) -> Any:
 
 
 def _parse(text: str, source: str) -> Any:
-    """With ruamel.yaml, as DVC does: PyYAML would read `1e-6` as text and `no` as false."""
+    """Parses YAML as DVC does. PyYAML would read `1e-6` as text and `no` as false."""
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"{source} is over the limit of {MAX_CHARACTERS:,} characters.")
     yaml = YAML(typ="safe", pure=True)
@@ -115,7 +115,7 @@ def _parse(text: str, source: str) -> Any:
 
 
 def _check_aliases(root: Node, source: str) -> None:
-    """Before any value is built, since ten lines of aliases can stand for billions."""
+    """Refuses YAML whose aliases expand too far. Ten lines can stand for billions of values."""
     pending, size = [root], 0
     while pending:
         node = pending.pop()

@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 def entropy(logp: Tensor) -> Tensor:
-    """Of distributions given as [tokens, vocabulary]."""
+    """The entropy of each distribution, given as [tokens, vocabulary]."""
     return -(logp.exp() * logp).sum(-1)
 
 
@@ -17,5 +17,5 @@ def kl_k3(logp: Tensor, reference_logp: Tensor) -> Tensor:
 
 
 def matched_lr_factor(gamma: float) -> float:
-    """By how much the focal weight shrinks the mean advantage, for a uniform success rate."""
+    """The factor by which the focal weight shrinks the mean advantage, at uniform rates."""
     return 4 / math.sqrt(math.pi) * math.exp(math.lgamma(gamma + 1.5) - math.lgamma(gamma + 3))

@@ -12,7 +12,7 @@ from fgrpo.grading.grader import Grader
 from fgrpo.grading.verdict import Attempt
 from fgrpo.prepare.reading import Row
 from fgrpo.tasks.columns import ANSWER_COLUMNS, PROBLEM_COLUMNS
-from fgrpo.tasks.math import without_dollars
+from fgrpo.tasks.math.finding import without_dollars
 from fgrpo.tasks.registry import TASKS
 
 REASONS = ("duplicate", "conflicting", "too_long", "empty_gold", "empty_problem")

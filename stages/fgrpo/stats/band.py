@@ -44,7 +44,7 @@ def moments(changes: Floats, steps: Floats, benchmark: str, alpha: float) -> Mom
 
 
 def band(benchmarks: Sequence[Moments], alpha: float) -> tuple[Floats, Floats]:
-    """Its lower and upper edge, for the unweighted mean of independent benchmarks."""
+    """The band's lower and upper edge, for the unweighted mean of independent benchmarks."""
     mean = np.mean([found.mean for found in benchmarks], axis=0)
     error = np.sqrt(np.sum([found.variance for found in benchmarks], axis=0)) / len(benchmarks)
     largest = (np.abs(mean[1:] - mean[0]) / error[1:]).max(axis=1)

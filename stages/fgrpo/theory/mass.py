@@ -56,7 +56,7 @@ def _mass_change(
 def _checked(
     p: ArrayLike, correct: ArrayLike, draws: ArrayLike
 ) -> tuple[NDArray[np.float64], NDArray[np.bool_], NDArray[np.bool_]]:
-    """With the draws as a mask."""
+    """The arguments as checked arrays, with the draws as a mask."""
     p, correct, draws = np.asarray(p, dtype=np.float64), np.asarray(correct), np.asarray(draws)
     if p.ndim != 1 or (p < 0).any() or not np.isclose(p.sum(), 1):
         raise ValueError("p must be one row of probabilities that sum to 1")

@@ -1,19 +1,28 @@
 """Where a run's steps go as they come: its log, TensorBoard, Weights & Biases, and the user."""
 
 import secrets
+import time
 from collections import defaultdict
 from contextlib import ExitStack
+from pathlib import Path
+from textwrap import indent
 from typing import Any
+
+from tensorboardX import summary
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from fgrpo import layout
 from fgrpo.errors import InputError, import_extra
-from fgrpo.files import flush, write_text
+from fgrpo.files import flush, remove, write_text
 from fgrpo.jobs.specs import TrainSpec
 from fgrpo.jobs.specs.job import Job
-from fgrpo.train.board import Board
 from fgrpo.train.collect import Batch
 from fgrpo.train.log import Metrics, RunLog
 
+_TEXT_STEPS, _TEXT_LENGTH = 10, 4000
+_FLUSH_SECONDS = 2
+"""A flush waits for the disk, which takes as long as a step of a small model."""
 _PATIENCE = 5
 """The steps after which a reward that has not varied is named."""
 _SHOWN = ("reward", "entropy", "active_groups")
@@ -39,7 +48,7 @@ class Tracker:
             if job.runtime.wandb:
                 self._wandb = self._stack.enter_context(_wandb_run(self._spec, job, done))
             self._log = RunLog(job.scratch, done)
-            self._board = Board(job.root / layout.tensorboard(self._spec.key))
+            self._board = TensorBoardWriter(job.root / layout.tensorboard(self._spec.key))
             self._stack.callback(self._board.close)
             for line in self._log.lines():
                 self._show(line)
@@ -110,3 +119,42 @@ def _wandb_run(spec: TrainSpec, job: Job, done: int) -> Any:
         )
     except wandb.Error as error:
         raise InputError(f"runtime.wandb: {error}") from None
+
+
+class TensorBoardWriter:
+    def __init__(self, folder: Path) -> None:
+        """Starts afresh, since the folder may hold a run with other settings."""
+        remove(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder.parent / ".gitignore").write_text("*\n")
+        self._writer = EventsWriter(str(folder.resolve() / "events"))
+        # A TensorBoard that is open forgets what it has read.
+        self._writer.write_event(Event(step=0, session_log=SessionLog(status=SessionLog.START)))
+        self._flushed_at = 0.0
+
+    def add(self, line: dict[str, Any]) -> None:
+        """One line of the run's log."""
+        event = Event(wall_time=time.time(), step=line["step"])
+        for name, value in line["metrics"].items():
+            if value is not None:
+                event.summary.value.add(tag=name, simple_value=value)
+        if line["step"] == 1 or line["step"] % _TEXT_STEPS == 0:
+            text = "\n\n".join(
+                f"{one['problem_id']}, reward {one['reward']:g}:\n{_shortened(one['text'])}"
+                for one in line["samples"]
+            )
+            # TensorBoard reads Markdown, in which an indented block stays text.
+            block = indent("\n".join(text.splitlines()), "    ")
+            event.summary.MergeFrom(summary.text("responses", block))
+        self._writer.write_event(event)
+        if time.time() - self._flushed_at >= _FLUSH_SECONDS:
+            self._writer.flush()
+            self._flushed_at = time.time()
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+def _shortened(text: str) -> str:
+    half = _TEXT_LENGTH // 2
+    return text if len(text) <= _TEXT_LENGTH else f"{text[:half]} [...] {text[-half:]}"

@@ -52,7 +52,7 @@ _PROBLEMS = {
 
 
 def problem_count(origin: ProblemSettings) -> int | None:
-    """With only a `limit` to go by, that is taken for the count."""
+    """The number of problems in a known data set, or else its `limit`."""
     for name, count in _PROBLEMS.items():
         if all(getattr(origin, k) == CATALOGUE[name].get(k) for k in ("source", "subset", "split")):
             return min(max(1, count - origin.skip), origin.limit or count)
@@ -142,7 +142,7 @@ class Facts:
         return len(self.prompts(name) or ()) or None
 
     def _prompts(self, name: str) -> list[Prompt] | None:
-        """Before `prepare` has run, those over max_prompt_tokens are among them."""
+        """A data set's prompts. Until it is prepared, those that are too long are included."""
         if not isinstance(data := self.params.data[name], Dataset):  # all are equally long
             make = TASKS[data.task].make_plain
             assert make

@@ -132,7 +132,7 @@ def _weight_update(learner: Learner, prompts: list[Tokens], runtime: Runtime) ->
 def _training(
     learner: Learner, prompt: Tokens, train: Train, expected: int, machine: Machine
 ) -> Iterator[CheckResult]:
-    """One group, with every response as long as it may be."""
+    """Measures an update on one group, with every response as long as it may be."""
     responses = np.random.default_rng(0).choice(prompt, (train.group_size, train.max_new_tokens))
     group = [(Episode(prompt, response), 1.0) for response in responses]
     torch.cuda.empty_cache()
@@ -155,14 +155,14 @@ def _training(
 
 
 def _used(learner: Learner) -> int:
-    """By the driver, since torch counts a sleeping vLLM. Torch keeps its peak until emptied."""
+    """The memory in use, by the driver's count, since torch counts a sleeping vLLM."""
     torch.cuda.synchronize(learner.lm.device)
     free, total = torch.cuda.mem_get_info(learner.lm.device)
     return total - free
 
 
 def _prompts(engine: Engine) -> list[Tokens]:
-    """Over 128 tokens, so that a stale prefix cache would show."""
+    """Prompts of over 128 tokens, so that a stale prefix cache would show."""
     terms = (" + ".join(str(i * j % 97) for j in range(1, 70)) for i in range(2, 2 + _PROMPTS))
     chats = [[{"role": "user", "content": f"Work out {text} step by step."}] for text in terms]
     return engine.encode_prompts([Prompt("of the check", chat) for chat in chats], _SHORT_RESPONSE)

@@ -49,7 +49,7 @@ def failure_from(kind: str, message: str, trace: str = "") -> Exception:
 
 @dataclass
 class EventFile:
-    """It has one writer, since appends from two machines can overwrite each other."""
+    """A file of events. It has one writer, since two machines' appends can collide."""
 
     path: Path
     _offset: int = 0

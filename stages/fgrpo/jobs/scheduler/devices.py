@@ -39,7 +39,7 @@ class Devices:
         """Whether two models can run on the CPU at once."""
 
     def take(self, job: Spec, preferred: Sequence[str] = ()) -> Share | None:
-        """None while there is no room. A job that asks for more than there is gets all."""
+        """Reserves a job's devices, or gives None. One that asks for too many gets all."""
         cores, count = self._needs(job)
         busy = {gpu for share in self._taken for gpu in share.gpus}
         free = [gpu for gpu in dict.fromkeys([*preferred, *self._gpus]) if gpu not in busy]
@@ -90,7 +90,7 @@ def usable_cores() -> int:
 
 
 def visible_gpus() -> list[str]:
-    """As CUDA_VISIBLE_DEVICES names them. torch counts them, in a process that then ends."""
+    """The GPUs, as CUDA_VISIBLE_DEVICES names them. A short-lived process counts them."""
     if not any(Path(driver).exists() for driver in _DRIVERS):
         return []
     code = "import torch; print(torch.cuda.device_count())"

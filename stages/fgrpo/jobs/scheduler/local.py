@@ -26,14 +26,14 @@ class LocalPool:
         self._root, self._devices = root, devices
         # An idle worker imports torch ahead, where it is likely to run a model beside another.
         self._preload = devices.shares_cores and sum(job.samples for job in jobs) > 1
-        self._idle: list[_Worker] = []
-        self._busy: dict[_Worker, tuple[Spec, Share]] = {}
+        self._idle: list[_JobProcess] = []
+        self._busy: dict[_JobProcess, tuple[Spec, Share]] = {}
 
     def wants(self, job: Spec) -> bool:
         return True
 
     def start(self, ready: Sequence[Spec]) -> list[Spec]:
-        """Those that there is room for, in order, except that a loaded model is used up first."""
+        """Starts the jobs that there is room for, those of a loaded model first."""
         loaded = {w.policy: -1 for w in self._idle} | {w.policy: 1 for w in self._busy}
         jobs = sorted(ready, key=lambda job: loaded.get(getattr(job, "policy", ""), 0))
         return [job for job in jobs if self._start(job)]
@@ -77,13 +77,13 @@ class LocalPool:
         ]
         self._idle = [w for w in self._idle if w is not worker and w not in in_the_way]
         _close(in_the_way)
-        worker = worker or _Worker(self._root, self._devices.runtime, share.gpus, self._preload)
+        worker = worker or _JobProcess(self._root, self._devices.runtime, share.gpus, self._preload)
         self._busy[worker] = job, share
         worker.send(job)
         return True
 
 
-class _Worker:
+class _JobProcess:
     def __init__(self, root: Path, runtime: Runtime, gpus: tuple[str, ...], preload: bool) -> None:
         self.gpus, self.warm, self.spent = gpus, False, False
         self.policy: str | None = None
@@ -139,7 +139,7 @@ class _Lines:
         return [line.decode(errors="replace") for line in lines]
 
 
-def _close(workers: Sequence[_Worker]) -> None:
+def _close(workers: Sequence[_JobProcess]) -> None:
     """An idle worker ends with its input."""
     for process in (worker.process for worker in workers):
         assert process.stdin

@@ -183,7 +183,7 @@ def weight(job: Spec) -> float:
 def predecessors(
     jobs: Sequence[Spec], plan: Plan, recorded_inputs: Callable[[Spec], Iterable[str]]
 ) -> dict[str, set[str]]:
-    """Beside its inputs, a job waits for all that DVC records as one, and for the check."""
+    """The jobs that each job waits for: its inputs, what DVC records as such, and the check."""
     writers: dict[str, set[str]] = {}
     for job in jobs:
         for path in (job.manifest, *job.outputs.values()):

@@ -10,7 +10,7 @@ from fgrpo.config.names import BASE, job_key
 from fgrpo.config.params import Params
 from fgrpo.config.rollout import Eval, Sampling
 from fgrpo.config.theory import Drift, Simulation
-from fgrpo.jobs.specs.base import SampleCount, Sizes, Spec
+from fgrpo.jobs.specs.base import KnownSizes, SampleCount, Spec
 from fgrpo.jobs.specs.sources import UserFiles
 
 
@@ -41,7 +41,7 @@ class RareSpec(Spec):
                 outputs={"rare": layout.rare(key)},
             )
 
-    def sample_count(self, sizes: Sizes) -> SampleCount:
+    def sample_count(self, sizes: KnownSizes) -> SampleCount:
         prompts = min(self.drift.prompts, sizes.count(self.parts.data) or self.drift.prompts)
         return SampleCount(prompts * self.drift.samples, self.sampling.max_new_tokens)
 

@@ -71,7 +71,7 @@ def written(value: Any, section: str = "") -> Any:
     return value
 
 
-class Sizes(Protocol):
+class KnownSizes(Protocol):
     params: Params
 
     def count(self, data: str, /) -> int | None:
@@ -153,7 +153,7 @@ class Spec(Settings):
         """The jobs of this kind that the settings ask for."""
         raise NotImplementedError
 
-    def sample_count(self, sizes: Sizes) -> SampleCount:
+    def sample_count(self, sizes: KnownSizes) -> SampleCount:
         return SampleCount()
 
     @property

@@ -14,7 +14,7 @@ from fgrpo.config.params import Params
 from fgrpo.config.rollout import Eval, Rollout
 from fgrpo.errors import InputError
 from fgrpo.files import digest
-from fgrpo.jobs.specs.base import SampleCount, Sizes, Spec
+from fgrpo.jobs.specs.base import KnownSizes, SampleCount, Spec
 from fgrpo.jobs.specs.data import PrepareSpec
 from fgrpo.jobs.specs.sources import UserFiles
 from fgrpo.tasks.registry import grader_version
@@ -74,10 +74,10 @@ class RolloutSpec(Spec):
         return {role: one for role, one in super().by_role(checksums).items() if role != "golds"}
 
     def effective(self) -> Self:
-        """Its verdicts are the evaluation's, so the grader's limits count."""
+        """The spec as it is. Its verdicts are the evaluation's, so the grader's limits count."""
         return self
 
-    def sample_count(self, sizes: Sizes) -> SampleCount:
+    def sample_count(self, sizes: KnownSizes) -> SampleCount:
         problems = sizes.count(self.parts.data)
         return SampleCount(problems and problems * self.rollout.n, self.rollout.max_new_tokens)
 

@@ -13,7 +13,7 @@ from fgrpo.config.names import BASE, job_key, step_key
 from fgrpo.config.params import Params, PolicyId
 from fgrpo.config.rollout import Eval, Rollout
 from fgrpo.config.train import Train
-from fgrpo.jobs.specs.base import PARENT, Checkpoint, SampleCount, Sizes, Spec
+from fgrpo.jobs.specs.base import PARENT, Checkpoint, KnownSizes, SampleCount, Spec
 from fgrpo.jobs.specs.sources import UserFiles
 from fgrpo.user_code import file_of
 
@@ -116,7 +116,7 @@ class TrainSpec(Spec):
         recipe, dtype = self.recipe(), self.train.checkpoint_dtype
         return Checkpoint(policy=self.key, course=recipe, step=step, dtype=dtype), inputs
 
-    def sample_count(self, sizes: Sizes) -> SampleCount:
+    def sample_count(self, sizes: KnownSizes) -> SampleCount:
         train = self.train
         steps = max(sizes.checkpoints(train), default=0)
         trained = steps * (1 + (train.dynamic_sampling or 0)) * train.prompts * train.group_size
@@ -152,7 +152,7 @@ class ValidateSpec(Spec):
                 outputs={"scores": layout.scores(key)},
             )
 
-    def sample_count(self, sizes: Sizes) -> SampleCount:
+    def sample_count(self, sizes: KnownSizes) -> SampleCount:
         train = sizes.params.all_runs[self.parts.run].resolved()
         rounds = len(sizes.checkpoints(train.model_copy(update={"keep_checkpoints": None})))
         samples = rounds * self.rollout.n * (sizes.count(self.parts.data) or 0)

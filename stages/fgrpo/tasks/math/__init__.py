@@ -27,11 +27,6 @@ def read_gold(record: Record, settings: ProblemSettings) -> Gold:
     return Gold(first, {"alternatives": others} if others else {})
 
 
-def without_dollars(gold: str) -> str:
-    """`\\$` is money, and stays."""
-    return re.sub(r"(?<!\\)\$", "", gold)
-
-
 def _answers(record: Record, name: str) -> list[str]:
     what = f"{record.place}: '{name}'"
     value: Any = unpacked(record.get(name))

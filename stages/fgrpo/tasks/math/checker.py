@@ -7,7 +7,8 @@ from functools import cache, lru_cache, partial
 
 from math_verify import parse, verify
 
-from fgrpo.tasks.math import values, without_dollars
+from fgrpo.tasks.math import values
+from fgrpo.tasks.math.finding import without_dollars
 from fgrpo.tasks.math.restating import restates
 from fgrpo.tasks.math.shapes import EQUALS, as_intervals, bracketed, is_variable, listed, split
 from fgrpo.tasks.math.spelling import DOTS, respell

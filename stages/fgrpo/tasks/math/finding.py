@@ -111,3 +111,8 @@ def _unmarked(reply: str, question: str) -> list[str]:
     if (is_formula or is_word) and r"\boxed{}" not in tail:
         return [tail] if tail else []
     return closing_result(tail, question)
+
+
+def without_dollars(gold: str) -> str:
+    """`\\$` is money, and stays."""
+    return re.sub(r"(?<!\\)\$", "", gold)
