@@ -57,7 +57,8 @@ def make_problems(source: list[Row], count: int) -> Iterator[list[Row]]:
                 content = re.sub(r"\d+", str(wrong), content, count=1)
                 text = rf"{text[:start]}\boxed{{{content}}}{text[end:]}"
             samples.append(
-                {"problem_id": text_hash(question), "answer": row["gt"], "response": text}
+                {"problem_id": text_hash(question), "problem": question, "answer": row["gt"]}
+                | {"response": text}
             )
         yield samples
 
@@ -93,7 +94,7 @@ def against_plain_loop(source: list[Row], count: int, folder: Path) -> None:
     """Whole commands, in turn. Each reads the same file and writes every verdict."""
     write_responses(folder / "r.jsonl", make_problems(source, count))
     answers = {
-        (s["problem_id"], find_answers(s["response"], ""))
+        (s["problem_id"], find_answers(s["response"], s["problem"]))
         for p in make_problems(source, count)
         for s in p
     }

@@ -143,16 +143,14 @@ def test_ifeval_verdicts(reference_data, tmp_path, mode):
     assert [v["correct"] for v in verdicts] == [all(row[mode]) for row in source]
 
 
-def test_ifeval_is_repeatable_where_its_checker_is_random(reference_data, monkeypatch):
+def test_ifeval_counts_the_sign_that_was_asked_for(reference_data, monkeypatch):
     monkeypatch.setenv("NLTK_DATA", str(reference_data / "nltk_data"))
     problems = read(reference_data / "problems/ifeval.jsonl").problems
-    attempts = [
-        answering(problem, f"{letter} " * 12)
-        for problem in problems
-        if problem.problem_id in ("1122", "1129")
-        for letter in "abcdefghijklmnopqrstuvwxyz"
-    ]
-    with grader() as one, grader() as other:
-        verdicts = one.grade(attempts)
-        assert verdicts == other.grade(attempts[::-1])[::-1]
-    assert len({verdict.extracted for verdict in verdicts}) > 1
+    counting = [problem for problem in problems if problem.problem_id in ("1122", "1129")]
+    texts = ["# ! " * 12, "abcdefghijklmnopqrstuvwxyz " * 12]
+    with grader() as judge:
+        for problem in counting:
+            place = problem.metadata["instruction_id_list"].index("keywords:letter_frequency")
+            verdicts = judge.grade([answering(problem, text) for text in texts])
+            assert [json.loads(verdict.extracted)[place] for verdict in verdicts] == [True, False]
+    assert len(counting) == 2

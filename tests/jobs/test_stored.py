@@ -33,6 +33,15 @@ def test_no_stored_job_is_stale_and_compare_gives_the_stored_numbers(folder):
         assert flat([now[key] for key in then]) == pytest.approx(flat(then))
 
 
+def test_a_corrected_grader_grades_again_and_neither_trains_nor_samples(tmp_path):
+    folder = unpack(tmp_path, WITH_REWARD.with_name("0.2.0.tar.xz"))
+    assert {name.partition("@")[0] for name in stale(folder)} == {"eval", "compare"}
+    key = next(folder.glob("artifacts/evals/base-*")).name
+    before = (counts := folder / "artifacts/evals" / key / "counts.csv").read_text()
+    assert do(folder, f"eval@{key}") == []
+    assert counts.read_text() == before
+
+
 @pytest.mark.full
 def test_dvc_reruns_nothing_and_makes_the_report(folder):
     assert repro(folder) == {"compare"}

@@ -34,6 +34,7 @@ ASKED = {
                 "Answer: Mrs. Li packs 84 melons in 6 crates.",
                 "Answer: 84 of them are packed.",
                 "**Answer: 84 melons for 6 crates**",
+                "She\u00a0has\u202f84\u00a0melons.",
                 "__84__ melons are in the 6 crates.",
             ],
             [

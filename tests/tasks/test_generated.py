@@ -1,5 +1,6 @@
 """Countdown and reasoning-gym."""
 
+import ast
 import json
 import operator
 from fractions import Fraction
@@ -153,3 +154,44 @@ def test_reasoning_gym_runs_no_text_of_the_models(tmp_path):
             verdicts = [(verdict.correct, verdict.status) for verdict in judge.grade(said)]
             assert verdicts == [(True, "graded"), (False, "graded")], name
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.full
+def test_puzzle24_needs_the_puzzles_own_numbers():
+    rows = read(Path(__file__).parent / "cases/puzzle24.jsonl", task="reasoning_gym").kept
+    with grader(timeout=30) as judge:
+        verdicts = judge.grade([answering(r.problem, r.record.get("response")) for r in rows])
+    assert [verdict.correct for verdict in verdicts] == [False, False, True, False]
+
+
+# Their own scorers accept these edits of the stored answer.
+NEAR_MISSES = {
+    "coin_flip": lambda answer: "0",
+    "complex_arithmetic": lambda answer: "nan",
+    "decimal_arithmetic": lambda answer: str(float(answer) + 0.0005),
+    "fraction_simplification": lambda answer: f"{answer} or 1/2",
+    "gsm_symbolic": lambda answer: f"-{answer}",
+    "letter_jumble": lambda answer: f"{answer} and more",
+    "number_format": lambda answer: str(float(answer) + 0.005),
+    "number_sorting": lambda answer: str([str(float(x) + 0.5) for x in ast.literal_eval(answer)]),
+}
+
+
+@pytest.mark.full
+def test_no_reasoning_gym_scorer_accepts_a_wrong_answer():
+    import reasoning_gym
+
+    slow = {"composite", "acre", "codeio", "rush_hour", "sokoban", "word_ladder", "zebra_puzzles"}
+    many_answers = {"jugs", "quantum_lock", "n_queens", "rubiks_cube"}  # another's may solve it
+    accepted = []
+    with grader(timeout=30) as judge:
+        for name in sorted(reasoning_gym.factory.DATASETS.keys() - slow):
+            one, other = generate("reasoning_gym", count=2, options={"generator": name})
+            wrong = ["", "?", one.text, *[other.answer] * (name not in many_answers)]
+            wrong += [NEAR_MISSES[name](one.answer)] if name in NEAR_MISSES else []
+            wrong += one.metadata["entry"]["metadata"].get("premises", [])
+            said = [answering(one, f"<answer>{a}</answer>") for a in wrong if a != one.answer]
+            accepted += [(name, v.extracted) for v in judge.grade(said) if v.correct]
+            if name in NEAR_MISSES:
+                assert judge.grade([answering(one, f"<answer>{one.answer}</answer>")])[0].correct
+    assert accepted == []

@@ -28,13 +28,9 @@ def problems(reference_data):
     return [p for name in FILES.split() for p in read(reference_data / "problems" / name).problems]
 
 
-def test_a_copy_of_the_question_is_never_right(judge, problems):
-    verdicts = judge.grade([answering(p, p.text) for p in problems])
-    assert [p.text for p, v in zip(problems, verdicts, strict=True) if v.correct] == []
-
-
-def test_a_question_in_other_spacing_is_never_right(judge, problems):
-    verdicts = judge.grade([answering(p, "  ".join(p.text.split(" "))) for p in problems])
+@pytest.mark.parametrize("space", [" ", "  "])
+def test_a_copy_of_the_question_is_never_right(judge, problems, space):
+    verdicts = judge.grade([answering(p, p.text.replace(" ", space)) for p in problems])
     assert [p.text for p, v in zip(problems, verdicts, strict=True) if v.correct] == []
 
 
@@ -52,13 +48,11 @@ def number(formula):
 
 def test_an_expression_of_the_question_is_right_only_in_the_golds_form(judge, problems):
     """Or as a plain number that is the gold by chance, such as 6.5 for 13/2."""
-    cases = [(p, "".join(found).strip()) for p in problems for found in FORMULA.findall(p.text)]
+    found = ((p, {"".join(parts).strip() for parts in FORMULA.findall(p.text)}) for p in problems)
+    cases = [(p, said) for p, own in found for said in sorted(own) if re.search(r"\d|\\", said)]
     verdicts = judge.grade([answering(p, rf"\boxed{{{said}}}") for p, said in cases])
     accepted = [(p.answer, said) for (p, said), v in zip(cases, verdicts, strict=True) if v.correct]
     other = [(gold, said) for gold, said in accepted if symbols(gold) != symbols(said)]
-    print(
-        f"\n{len(problems)} problems, {len(cases)} expressions, {len(accepted)} accepted: {other}"
-    )
     assert accepted
     assert [pair for pair in other if not number(pair[0]) or len({*map(number, pair)}) > 1] == []
 

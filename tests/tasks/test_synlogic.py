@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import pytest
 
@@ -69,3 +70,55 @@ def test_model_text_is_never_run(judge, family, tmp_path):
     ]
     assert [verdict.correct for verdict in judge.grade(attempts)] == [True, False, False, False]
     assert not marker.exists()
+
+
+def test_mathador_needs_the_right_value(judge):
+    rows = read(Path(__file__).parent / "cases/mathador.jsonl", task="synlogic").kept
+    verdicts = judge.grade([answering(row.problem, row.record.get("response")) for row in rows])
+    assert [verdict.correct for verdict in verdicts] == [False, False, True]
+
+
+# A puzzle, a right answer, and wrong ones that the family's own verifier accepts.
+GAPS = {
+    "math_path": (
+        {"metadata": {"ref_expr": "(1+2)*3=9", "query_expr": "(?+?)*?=9"}},
+        "[[(2+1)*3=9]]",
+        ["[[1+2*4=9]]", "[[(1+1)*1<9]]", "[[(1+1)*19]]"],
+    ),
+    "norinori": (
+        {"metadata": {"region_grid": [list("AAB"), list("AAB"), list("AAB")]}},
+        "[[(1, 1), (2, 1)], [(2, 3), (3, 3)]]",
+        ["[]", "I give up", "[[(1, 1), (2, 1)]]"],
+    ),
+    "futoshiki": (
+        {
+            "answer": [[1, 2], [2, 1]],
+            "metadata": {"grid_size": 2, "prefilled_coords": [[0, 0]], "constraints": []},
+        },
+        "[[1 2,2 1]]",
+        ["[[2 1,1 2]]"],
+    ),
+    "bbeh_web_of_lies": ({"answer": "yes"}, "yes", ["(e)"]),
+    "operation": ({"answer": "7"}, "7", ["3 or 7", "not 7"]),
+}
+
+
+@pytest.mark.parametrize("family", GAPS)
+def test_what_a_verifier_overlooks_is_checked(judge, family):
+    game, right, wrong = GAPS[family]
+    metadata = json.dumps({"family": family, "game": {"question": "", "answer": ""} | game})
+    form = "<answer>The answer is: {}</answer>" if "bbeh" in family else "<answer>{}</answer>"
+    said = [Attempt("p", "synlogic", "", metadata, form.format(text)) for text in (right, *wrong)]
+    assert [verdict.correct for verdict in judge.grade(said)] == [True] + [False] * len(wrong)
+
+
+def test_no_family_accepts_nothing_or_its_question(judge, reference_data):
+    problems = read(reference_data / "problems/synlogic_generated.jsonl").problems
+    said = [
+        answering(problem, f"<answer>{form.format(text)}</answer>")
+        for problem in problems
+        for text in ("", "[]", problem.metadata["game"]["question"].replace("answer>", ""))
+        for form in FORMS.values()
+    ]
+    verdicts = zip(said, judge.grade(said), strict=True)
+    assert [attempt.response for attempt, verdict in verdicts if verdict.correct] == []

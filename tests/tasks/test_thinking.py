@@ -75,13 +75,16 @@ def test_marks_are_taken_from_the_tokenizer(source):
     assert [reply_of(text, thinking) for text in ("9", f"9{closes}7")] == ["", "7"]
 
 
-def workspace(folder, says, template, **data):
+def workspace(folder, says, template, reward="reward.py:seven"):
+    """A reward's process starts much sooner than the math grader's."""
     scripted_model(folder / "model", [*says, "<|im_end|>"], template)
     (folder / "sevens.csv").write_text("problem,answer\nWhat is 3 + 4?,7\nWhat is 9 - 2?,7\n")
-    (folder / "reward.py").write_text("def seven(reply):\n    return '7' in reply\n")
+    (folder / "reward.py").write_text(
+        "def seven(reply):\n    return '7' in reply and '9' not in reply\n"
+    )
     limits = {"max_new_tokens": 12}
     params = {
-        "data": {"d": {"file": "sevens.csv", **data}},
+        "data": {"d": {"file": "sevens.csv", "reward": reward}},
         "models": {"m": {"source": "model"}},
         "train": {"model": "m", "data": "d", "steps": 1, "prompts": 2, "group_size": 2},
         "runs": {"r": {}},
@@ -116,7 +119,7 @@ CLOSES = ["It may be \\boxed{9}.", "</think>", "The answer is 7."]
     ids=["never_closes", "closes", "channel_thought", "bracket_think"],
 )
 def test_training_and_evaluation_judge_the_reply(tmp_path, says, template, score):
-    workspace(tmp_path, says, template, reward="reward.py:seven" if score == 0 else None)
+    workspace(tmp_path, says, template, reward="reward.py:seven" if score else None)
     for name in ("train@r-0", "rollout@base-m-d", "eval@base-m-d"):
         do(tmp_path, name)
     assert (steps(tmp_path, "r-0")["reward"].to_list(), pass_at_1(tmp_path)) == ([score], score)

@@ -19,7 +19,7 @@ class Rubric(Settings):
     """All of a data set's settings that decide its verdicts."""
 
     plain_number: bool = False
-    """Count only a worked-out number. math-verify alone accepts `26 + 15` for 41."""
+    """Count only a worked-out number, and no expression such as `2^{10}` for 1024."""
     e_notation: bool = True
     """Read 4.5e33 as a number, and compare tiny numbers by relative error."""
     loose: bool = False

@@ -24,7 +24,7 @@ _MARK = "Zq7mark"
 
 
 def render(tokenizer: Any, prompts: Sequence[Prompt]) -> list[str]:
-    """Each up to where the model goes on: an open reply, with any last assistant message in it."""
+    """Each prompt's text up to where the model goes on, with any last assistant message open."""
     texts: list[str] = []
     for options, alike in groupby(prompts, lambda prompt: prompt.template):
         chats, begun = zip(*(_without_prefill(prompt.prompt) for prompt in alike), strict=True)
@@ -33,7 +33,7 @@ def render(tokenizer: Any, prompts: Sequence[Prompt]) -> list[str]:
 
 
 def drops_system_prompt(tokenizer: Any, prompts: Sequence[Prompt]) -> bool:
-    """Judged by the first prompt that has one."""
+    """Whether the template leaves the system message out of the first prompt that has one."""
     for prompt in prompts:
         if prompt.chat and prompt.prompt[0]["role"] == "system":
             chat = [{"role": "system", "content": _MARK}, *prompt.prompt[1:]]
@@ -109,7 +109,7 @@ def _without_prefill(chat: Chat) -> tuple[Chat, str]:
 
 
 def _continued(opened: str, prefill: str) -> str:
-    """As if the model had written it. A template would trim it, or move its reasoning."""
+    """Appends a prefill as it stands. A template would trim it, or move its reasoning."""
     if prefill.startswith(_THINK) and opened.rstrip().endswith(_THINK):
         opened = opened.rstrip().removesuffix(_THINK)
     return opened + prefill

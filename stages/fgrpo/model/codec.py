@@ -49,7 +49,7 @@ class Codec:
             )
 
     def encode(self, texts: Sequence[str]) -> list[Tokens]:
-        """Adds no special tokens: the template has already put in any BOS."""
+        """Token ids without added special tokens, since the template has put in any BOS."""
         options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
         return [
             np.array(ids, dtype=np.int32)
@@ -84,7 +84,7 @@ class Codec:
         return chat.thinking_marks(self.tokenizer)
 
     def _opened(self, ids: Tokens) -> Tokens:
-        """Raw text starts as in pretraining, unless it spells out that start itself."""
+        """Puts the tokenizer's start tokens before raw text, unless it spells them out itself."""
         start = self._start
         return ids if np.array_equal(ids[: len(start)], start) else np.r_[start, ids]
 
@@ -112,7 +112,7 @@ def make_codec(tokenizer: Any, config: Any, generation: Any = None) -> Codec:
 
 
 def load_codec(folder: Path, trusted: bool = False) -> Codec:
-    """Reads no weights."""
+    """Loads a model's tokenizer and stop tokens, without its weights."""
     tokenizer = load_tokenizer(folder, trusted)
     with reading(folder):
         own = (folder / "generation_config.json").exists()
@@ -136,7 +136,7 @@ def load_tokenizer(folder: Path, trusted: bool = False) -> Any:
 
 @contextmanager
 def reading(folder: Path, part: str = "causal language model") -> Iterator[None]:
-    """transformers answers a damaged file with any kind of error."""
+    """Turns whatever transformers raises on a damaged file into an `InputError`."""
     try:
         with explained():
             yield

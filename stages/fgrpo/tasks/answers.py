@@ -55,7 +55,7 @@ def _any(answer: str, rank: int) -> bool:
 
 
 def final_answers(reply: str, usable: Usable = _any) -> list[str]:
-    """Tags come first, then boxes, then "Answer:"; but a correction replaces all before it.
+    """The reply's final answers. Tags beat boxes, which beat "Answer:"; a correction beats all.
 
     Several answers given together are returned together: they are a list, or a hedge.
     One that is withdrawn is returned empty.

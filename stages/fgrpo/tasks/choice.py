@@ -56,7 +56,7 @@ def _wrong_answers(record: Record) -> list[str]:
 
 
 def _listed(record: Record) -> dict[str, str]:
-    """Options in their given order, by their own labels, or else by letter."""
+    """The options in their given order, by their own labels or else by letter."""
     for name in _LISTS:
         what = f"{record.place}: each of '{name}'"
         if options := _labelled(unpacked(record.get(name)), what):
@@ -91,7 +91,7 @@ def _labelled(value: Any, what: str) -> dict[str, str]:
 
 
 def _in_text(text: str) -> dict[str, str]:
-    """As in `A) 21 B) 23`. Every letter must be marked as the first one is."""
+    """The options in a text such as `A) 21 B) 23`, each marked as the first one is."""
     if not (first := re.match(r"\s*(\(?)([Aa])( ?[).:])", text)):
         return {}
     options, rest = {}, text[first.end() :]
@@ -106,7 +106,7 @@ def _in_text(text: str) -> dict[str, str]:
 
 
 def _options(record: Record, settings: ProblemSettings) -> list[str]:
-    """GPQA's are shuffled by a hash of the question, the same on every run and machine."""
+    """The row's options. GPQA's are shuffled by a hash of the question, alike on every machine."""
     options = listed_options(record)
     if wrong := _wrong_answers(record):
         record.require([_RIGHT])

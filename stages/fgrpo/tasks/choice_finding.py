@@ -45,7 +45,7 @@ def find_letter(reply: str, options: list[str]) -> str:
 
 
 def _unmarked(reply: str, options: list[str]) -> str:
-    """A reply that opens with its one option, or whose last line is a letter."""
+    """The choice of a reply that opens with its one option, or whose last line is a letter."""
     text = _MARKUP.sub("", reply).strip()
     if len(_OPENS.findall(text)) == 1 and _OPENS.match(text):
         return _named(text.partition("\n")[0], STATED, options)

@@ -28,13 +28,13 @@ _ROLES = ("system", "user", "assistant")
 
 
 def has_prompt(record: Record, settings: ProblemSettings) -> bool:
-    """Whether the row or the settings give one, so that the task need not."""
+    """Whether the row or the settings give a prompt, so that the task need not write one."""
     named = settings.prompt_template or settings.problem_column
     return bool(named or any(map(record.has, PROBLEM_COLUMNS)))
 
 
 def read_prompt(record: Record, settings: ProblemSettings) -> Chat:
-    """Empty where the row has no text."""
+    """The row's prompt as messages. It is empty where the row has no text."""
     if settings.prompt_template:
         text = templates.render(settings.prompt_template, record)
         return _chat(text, f"{record.place}: the prompt", settings.chat)
@@ -61,7 +61,7 @@ def template_columns(settings: ProblemSettings) -> set[str]:
 def one_reading(
     record: Record, names: Sequence[str], setting: str, read: Callable[[str], T]
 ) -> T | None:
-    """Where several of the columns are filled, they must agree."""
+    """The value of the filled columns among these, which must agree."""
     present = record.require(names, f"Name the right one with {setting}.")
     readings = [(name, reading) for name in present if (reading := read(name))]
     for name, reading in readings[1:]:
@@ -78,7 +78,7 @@ def user_message(text: str) -> Chat:
 
 
 def appended(chat: Chat, text: str) -> Chat:
-    """With a paragraph added to the last user message."""
+    """The chat with a paragraph added to its last user message."""
     last = max((i for i, m in enumerate(chat) if m["role"] == "user"), default=len(chat) - 1)
     return [
         m | {"content": f"{m['content']}\n\n{text}"} if i == last else m for i, m in enumerate(chat)
@@ -86,7 +86,7 @@ def appended(chat: Chat, text: str) -> Chat:
 
 
 def _chat(value: Any, what: str, templated: bool) -> Chat:
-    """The space at the end stays where the model goes on from it: in raw text and in a prefill."""
+    """A value as messages. Trailing space stays in raw text and a prefill, which are continued."""
     messages = unpacked(value)
     if not (isinstance(messages, list) and all(map(_is_message, messages))):
         if isinstance(value, list):
@@ -106,7 +106,7 @@ def _chat(value: Any, what: str, templated: bool) -> Chat:
 
 
 def _role(value: Any, what: str) -> str:
-    """A chat template may drop, without a word, a message whose role it does not know."""
+    """A checked role, since a chat template may silently drop a message whose role is unknown."""
     role = str(value).strip()
     if not re.fullmatch(r"[\w -]+", role, re.ASCII):
         raise InputError(f"{what} has the role {role!r}. The usual ones are {', '.join(_ROLES)}.")
@@ -114,7 +114,7 @@ def _role(value: Any, what: str) -> str:
 
 
 def _joined(content: Any) -> Any:
-    """OpenAI's layout can hold a text in parts."""
+    """A message's text, which OpenAI's layout can hold in parts."""
     if isinstance(content, list) and all(isinstance(p, dict) and p.get("text") for p in content):
         return "".join(str(part["text"]) for part in content)
     return content

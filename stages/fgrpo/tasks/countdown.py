@@ -49,7 +49,7 @@ class Options(Settings):
 
 
 def _generate(settings: ProblemSettings) -> Iterator[dict[str, Any]]:
-    """The target is the value of a random expression, so every puzzle has a solution."""
+    """Endless puzzles. Each target is the value of a random expression, so it has a solution."""
     options, rng = validate(Options, settings.options, "options"), random.Random(settings.seed)
     misses = 0
     while (misses := misses + 1) < _TRIES:
@@ -70,7 +70,7 @@ def _is_puzzle(record: Record) -> bool:
 
 
 def _puzzle(record: Record) -> tuple[list[int], int]:
-    """A CSV cell may hold the numbers with any separator."""
+    """The row's numbers and target. A CSV cell may hold the numbers with any separator."""
     listed, target = (str(record.get(record.require(names)[0])) for names in (_NUMBERS, _TARGETS))
     found = [
         re.fullmatch(r"(\d{1,30})(?:\.0*)?", x) for x in re.findall(r"[^][\s,;'\"()]+", listed)

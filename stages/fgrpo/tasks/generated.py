@@ -13,7 +13,7 @@ _PATIENCE = 2000
 
 
 def generated_rows(settings: ProblemSettings) -> Iterator[Record]:
-    """A problem's hash decides its split, so the two never overlap, whatever the seeds."""
+    """Distinct rows of one split. A problem's hash decides its split, so two never overlap."""
     task = TASKS[str(settings.task)]
     if not task.generate:
         known = ", ".join(name for name, t in TASKS.items() if t.generate or t.make_plain)

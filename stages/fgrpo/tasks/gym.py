@@ -42,7 +42,7 @@ def _dataset(options: dict[str, Any], **place: int) -> Any:
 
 
 def _generate(settings: ProblemSettings) -> Iterator[dict[str, Any]]:
-    """Item i is made from seed + i, so each split draws from a range of its own."""
+    """Endless entries. Entry i is made from seed + i, so each split has its own range of seeds."""
     first = _SEEDS_A_SPLIT * (settings.split == "test")
     start = first + derive_seed("reasoning_gym", settings.seed) % (_SEEDS_A_SPLIT // 2)
     for seed in range(start, first + _SEEDS_A_SPLIT, _CHUNK):
@@ -59,7 +59,7 @@ def _read_prompt(record: Record, settings: ProblemSettings) -> Chat:
 
 
 def _read_gold(record: Record, settings: ProblemSettings) -> Gold:
-    """Notes which values are tuples: JSON has none, but some scorers compare with one."""
+    """The entry as JSON, with a note of its tuples, since some scorers compare with one."""
     if not isinstance(metadata := unpacked(record.get("metadata")), dict):
         raise InputError(f"{record.place}: reasoning-gym's rows need their metadata.")
     tuples = [key for key, value in metadata.items() if isinstance(value, tuple)]
@@ -102,7 +102,7 @@ def _frozen(value: Any) -> Any:
 
 
 def _guard_scorers() -> None:
-    """Several scorers pass the model's text to eval(), or to sympy's parse_expr, which calls it."""
+    """Lets the scorers' calls of eval() and sympy's parse_expr see only plain formulas."""
     import sympy
     from sympy.parsing.sympy_parser import parse_expr
 

@@ -67,7 +67,7 @@ def _make_checker(settings: GraderSettings, _: Path) -> Checker:
 
 
 def _count_any_sign(checkers: dict[str, Any]) -> None:
-    """Asked to count a sign such as `#`, lm-eval's checker would count a random letter."""
+    """Makes lm-eval's checker count a sign such as `#`, for which it would draw a letter."""
 
     class SignFrequency(checkers[_LETTER_FREQUENCY]):  # type: ignore[misc,valid-type]
         def build_description(self, **arguments: Any) -> Any:

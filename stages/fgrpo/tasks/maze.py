@@ -50,7 +50,7 @@ def make(data: MazeData) -> tuple[list[str], list[str], list[str]]:
 
 
 def _mazes(size: int, seed: int, expected: int) -> Iterator[tuple[str, str]]:
-    """Each maze takes one draw to start and one a wall, so many can be carved side by side."""
+    """Carves many mazes side by side. Each takes one random draw to start, and one a wall."""
     *key, position = random.Random(seed).getstate()[1]
     rng = np.random.RandomState()  # the same numbers as Python's generator, in bulk
     rng.set_state(("MT19937", np.array(key, np.uint32), position, 0, 0.0))
@@ -62,7 +62,7 @@ def _mazes(size: int, seed: int, expected: int) -> Iterator[tuple[str, str]]:
 
 
 def _carve(size: int, uniforms: NDArray[np.float64]) -> NDArray[np.uint8]:
-    """Randomised Prim. For [row, column, maze], the move by which that cell is entered."""
+    """Carves by randomised Prim. For [row, column, maze], gives the move that enters the cell."""
     count, side = len(uniforms), size + 2
     cells = np.zeros((side, side, count), np.uint8)  # with a border that is never entered
     cells[1:-1, 1:-1] = _UNSEEN
@@ -90,7 +90,7 @@ def _carve(size: int, uniforms: NDArray[np.float64]) -> NDArray[np.uint8]:
 
 
 def _grids(entered: NDArray[np.uint8]) -> list[str]:
-    """What lies inside the outer wall."""
+    """The squares inside each maze's outer wall."""
     size, _, count = entered.shape
     up, down, left, right = (entered == move for move in range(len(MOVES)))
     up[0, 0] = False  # the start is not entered at all
@@ -105,7 +105,7 @@ def _grids(entered: NDArray[np.uint8]) -> list[str]:
 
 
 def _paths(entered: NDArray[np.uint8]) -> list[str]:
-    """Walks back from the goal."""
+    """Each maze's solution, found by walking back from the goal."""
     size, _, count = entered.shape
     entered, every = entered.reshape(-1, count), np.arange(count)
     steps = np.array([down * size + right for down, right in MOVES.values()])
@@ -123,7 +123,7 @@ def _moves(reply: str, _question: str = "") -> str:
 
 
 def draw(maze: str, response: str) -> str:
-    """The path stops at the first wall, or at anything that is not a move."""
+    """Draws the response's path on the maze, up to a wall or anything that is not a move."""
     inside = maze.splitlines()
     border = WALL * (len(inside) + 2)
     grid = [list(line) for line in (border, *(WALL + row + WALL for row in inside), border)]

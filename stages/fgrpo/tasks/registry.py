@@ -35,5 +35,5 @@ def detect_task(record: Record, answer_column: str | None = None) -> str:
 
 
 def grader_version(task: str | None) -> int:
-    """With no task named, the rows may be of any."""
+    """The version of a task's grader. With no task named, it is the highest of all."""
     return TASKS[task].version if task else max(known.version for known in TASKS.values())

@@ -29,6 +29,7 @@ _NEXT_QUESTION = re.compile(
 )
 _OWN_THOUGHT = re.compile(r"\b(?:I|we|let|wait|hmm|but|so|check|is (?:it|that|this))\b", re.I)
 _ANSWERED = re.compile(r"\\boxed\{[^}]|</answer>|#### ?[-$\d]|(?i:answer)(?: is|\**:)\W{0,9}\w")
+_NO_BREAK = re.compile("[\\u00a0\\u2009\\u202f]")
 NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
 _LONGEST_SENTENCE, _MOST_QUESTIONS = 300, 8
 
@@ -48,7 +49,8 @@ def own_words(reply: str, question: str) -> str:
     A new question has a label such as "Question:", or is a paragraph that asks something. It must
     follow a marked answer or bring numbers of its own; without a label, both.
     """
-    if " " in (question := question.strip()):
+    reply, question = (_NO_BREAK.sub(" ", text) for text in (reply, question.strip()))
+    if " " in question:
         reply = reply.replace(question, " ")
     for found, _ in zip(_NEXT_QUESTION.finditer(reply), range(_MOST_QUESTIONS), strict=False):
         before, asked = reply[: found.start()], reply[found.end() :].lstrip().partition("\n")[0]

@@ -37,7 +37,7 @@ def _read_prompt(record: Record, settings: ProblemSettings) -> Chat:
 
 
 def _read_gold(record: Record, _: ProblemSettings) -> Gold:
-    """Many families check the puzzle itself, and store no answer."""
+    """The row's family and puzzle. Many families check the puzzle itself, and store no answer."""
     record.require(["data_source"])
     game = _game(record)
     answer = game["answer"] if isinstance(game["answer"], str) else json.dumps(game["answer"])
@@ -45,7 +45,7 @@ def _read_gold(record: Record, _: ProblemSettings) -> Gold:
 
 
 def tagged_answer(reply: str, question: str) -> str:
-    """The benchmark counts an answer only between its tags."""
+    """The answer between the tags, which is the only place where the benchmark looks."""
     return only_answer(reply, question, lambda _, rank: rank == TAGGED)
 
 
@@ -77,7 +77,7 @@ def _make_checker(settings: GraderSettings, root: Path) -> Checker:
 
 
 def _belongs(file: str | None, checkout: Path) -> bool:
-    """An environment may lie inside the checkout, and its libraries need the real eval."""
+    """Whether a file is SynLogic's own, and not of an environment inside its checkout."""
     return bool(file and Path(file).is_relative_to(checkout) and "site-packages" not in file)
 
 

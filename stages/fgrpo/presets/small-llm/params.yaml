@@ -3,7 +3,7 @@
 
 data:
   # Sums of two numbers from 2 to 30. No pair is in both files, in either order.
-  # Without plain_number, the model learns to copy `26 + 15`, which math-verify takes for 41.
+  # With plain_number, only a worked-out number counts, and no expression of the same value.
   sums_train:
     file: data/sums_train.jsonl
     system_prompt: Answer in one short sentence.

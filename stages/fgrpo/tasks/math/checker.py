@@ -33,7 +33,7 @@ _PERCENT = r"\%"
 
 
 def plain_math_verify(response: str, gold: Gold) -> Judgement:
-    """Nothing but math-verify, on the whole response."""
+    """Judges the whole response with math-verify alone."""
     answer = parse(response, parsing_timeout=None)
     correct = any(verify(_parse_gold(g), answer, timeout_seconds=None) for g in _golds(gold))
     return Judgement(correct, next((a for a in answer if isinstance(a, str)), None))
@@ -41,7 +41,7 @@ def plain_math_verify(response: str, gold: Gold) -> Judgement:
 
 @lru_cache(maxsize=1024)
 def _parse_gold(gold: str) -> object:
-    """A bare gold parses wrongly, so it is wrapped in one pair of `$`."""
+    """Parses a gold inside one pair of `$`, since a bare one parses wrongly."""
     return parse(f"${' '.join(without_dollars(gold).split())}$", parsing_timeout=None)
 
 
@@ -54,7 +54,7 @@ class MathChecker:
         self._e_notation, self._plain_number = e_notation, plain_number
 
     def __call__(self, found: str, gold: Gold) -> Judgement:
-        """`found` has an answer a line. Several are one list, or else must each be right."""
+        """Judges the answers, one a line. Several must each be right, or be the gold's list."""
         answers, is_right = found.splitlines(), partial(self._is_right, gold.question)
         correct = bool(answers) and any(
             all(is_right(text, answer) for answer in answers)
@@ -77,7 +77,7 @@ class MathChecker:
         return equals_gold(answer) or self._matches_every_form(gold, answer)
 
     def _matches_every_form(self, gold: str, answer: str) -> bool:
-        """A worked solution may box one value in two forms, which are then read as a list."""
+        """Whether the gold is one value in several forms, as a worked solution may box it."""
         forms = split(gold, ", ")
         differ = len(set(map(_squeezed, forms))) == len(forms) > 1 and "=" not in gold
         return differ and all(self._matches(form, answer) for form in forms)
@@ -140,7 +140,7 @@ class MathChecker:
         return self._same(part, answer) if ours else self._same(gold, part)
 
     def _inequalities(self, gold: str, answer: str) -> bool | None:
-        """Once solved for a variable they are intervals. Unsolved, they may be the question."""
+        """Solved inequalities are compared as intervals. An unsolved one may be the question."""
         ours, theirs = as_intervals(gold), as_intervals(answer)
         if not ours and not theirs:
             return None
@@ -153,7 +153,7 @@ class MathChecker:
         return all(map(bracketed, golds + answers)) and self._in_any_order(golds, answers)
 
     def _lists(self, gold: str, answer: str) -> bool | None:
-        """Repeats count. Order counts beside an ellipsis, and where only one side has names."""
+        """Lists match in any order, except beside an ellipsis or where only the gold has names."""
         golds, answers = listed(gold), listed(answer)
         if (golds, answers) == ([gold], [answer]):
             return None
@@ -165,7 +165,7 @@ class MathChecker:
         return (self._in_order if ordered else self._in_any_order)(golds, answers)
 
     def _list_for_tuple(self, text: str, other: str, is_gold: bool) -> bool:
-        """A bare pair is no tuple, since the pair might be an interval."""
+        """Compares a list with a tuple. A bare pair never matches, as it might be an interval."""
         items, last = listed(text), split(other, EQUALS)[-1]
         if last != other and len(listed(last)) > 1:  # x \in \{1, 2\}
             return self._same(text, last) if is_gold else self._same(last, text)
@@ -238,7 +238,7 @@ class MathChecker:
         )
 
     def _names(self, gold: str, answer: str) -> bool | None:
-        """Words, digits in a base, and the constant of integration."""
+        """Compares words, digits in a base, and formulas with a constant of integration."""
         words = [re.fullmatch(r"[a-zA-Z«»' ]+", text) for text in (gold, answer)]
         if all(words) and "«" in gold + answer:
             return _letters(gold) == _letters(answer)

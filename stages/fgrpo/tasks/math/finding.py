@@ -45,7 +45,7 @@ def find_answers(reply: str, question: str) -> str:
 
 
 def _with_scales_boxed(reply: str) -> str:
-    """A word such as "million" straight after a box counts as if it stood inside."""
+    """The reply with any word such as "million" moved into the box that it follows."""
     if _SCALE_AFTER_BOX.search(reply):
         for box in reversed(final_boxes(reply, len(reply))):
             if scale := _SCALE_AFTER_BOX.match(reply, brace := box.end - 1):

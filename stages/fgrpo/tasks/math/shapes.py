@@ -24,7 +24,7 @@ class Bracketed(NamedTuple):
 
 
 def split(text: str, separator: str) -> list[str]:
-    """At the separators that lie outside all brackets."""
+    """Splits the text at the separators that lie outside all brackets."""
     parts, depth, start = [], 0, 0
     for found in re.finditer(f"({separator})|({_OPENS})|{_CLOSES}", text):
         if found[1] is None:
@@ -110,7 +110,7 @@ def _solved(text: str) -> tuple[str, list[Bracketed]] | None:
 
 
 def _overlap(intervals: list[Bracketed]) -> list[Bracketed]:
-    """`x > 1 and x < 3` is one interval. Rays that do not meet can only be meant as a union."""
+    """Joins `x > 1 and x < 3` into one interval. Rays that do not meet stay a union."""
     rising = [ray for ray in intervals if ray.items[1] == _INFINITY]
     falling = [ray for ray in intervals if ray.items[0] == f"-{_INFINITY}"]
     if len(intervals) == 2 and len(rising) == len(falling) == 1:

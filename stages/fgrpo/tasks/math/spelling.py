@@ -45,7 +45,7 @@ def _plain(text: str) -> str:
 
 
 def _words(match: re.Match[str]) -> str:
-    """The inside of `\\text`. A lone letter is a variable or an option, unless it is a unit."""
+    """Marks the words in a text command. A lone letter is a variable, unless it is a unit."""
     text = re.sub(r"\(([a-zA-Z .]{2,})\)", r"\1", match[1])
     after_value = re.search(r"[\d})]", match.string[: match.start()])
     lone = re.fullmatch(r"[\W\d]*([a-zA-Z])[\W\d]*", text)
@@ -69,7 +69,7 @@ def _mixed(match: re.Match[str]) -> str:
 
 
 def _thousands(match: re.Match[str]) -> str:
-    """Between brackets, a comma more likely parts two numbers."""
+    """Drops the commas of thousands, but not between brackets, where they part two numbers."""
     pair = re.search(r"[(\[]|\\\{", match.string[: match.start()]) and ",0" not in match[0]
     return match[0] if pair else match[0].replace(",", "")
 

@@ -85,5 +85,5 @@ def quantity(text: str) -> Quantity:
 
 
 def units_agree(one: frozenset[str], other: frozenset[str]) -> bool:
-    """Either side may leave its unit out. Units are never converted."""
+    """Whether the units are the same, or one side has none. Units are never converted."""
     return not one or not other or one == other or one ^ other in ({"C"}, {"F"})

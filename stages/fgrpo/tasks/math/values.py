@@ -20,7 +20,7 @@ _TINY = 1e-3
 
 
 class _Parser(_Latex2Sympy):  # type: ignore[misc]
-    """math-verify's, but it adds no adjacent numbers: mixed numbers are fractions by now."""
+    """math-verify's parser, except that adjacent numbers multiply and are never added."""
 
     def convert_postfix_list(self, factors: list[Any], i: int = 0) -> Any:
         first: Any = self.convert_postfix(factors[i]) if i + 1 < len(factors) else None
@@ -31,7 +31,7 @@ class _Parser(_Latex2Sympy):  # type: ignore[misc]
 
 
 def _plain_name(match: re.Match[str]) -> str:
-    """The parser takes some letters for functions or operators, and drops or refuses some marks."""
+    """Renames a symbol that the parser would take for a function, or whose marks it would drop."""
     letter, marks = match[1], match[2].replace(" ", "")
     if letter in _OPERATORS or not (marks or letter in _MISREAD):
         return match[0]
@@ -40,7 +40,7 @@ def _plain_name(match: re.Match[str]) -> str:
 
 @lru_cache(maxsize=4096)
 def parse(text: str) -> Any:
-    """None if it is no formula."""
+    """The formula as a sympy object, or None if it is no formula."""
     if _BASE.search(text):
         return None
     text = _NAME.sub(_plain_name, text)
@@ -53,7 +53,7 @@ def parse(text: str) -> Any:
 
 
 def is_plain_number(text: str) -> bool:
-    """The parser leaves arithmetic undone, so `26 + 15` is no number yet."""
+    """Whether the text is one number. The parser leaves `26 + 15` undone, so that is not."""
     return bool(getattr(parse(text), "is_Number", False))
 
 
@@ -63,7 +63,7 @@ def is_less(low: str, high: str) -> bool:
 
 
 def equal(gold_text: str, answer_text: str, relative: bool) -> bool:
-    """`relative` compares decimals by their relative error where rounding would misjudge them."""
+    """Whether two formulas are equal. With `relative`, decimals must also agree within 0.1%."""
     gold, answer = parse(gold_text), parse(answer_text)
     if gold is None or answer is None:
         return False
@@ -78,7 +78,7 @@ def equal(gold_text: str, answer_text: str, relative: bool) -> bool:
 
 
 def _numerically(gold: Any, answer: Any, relative: bool) -> bool | None:
-    """False if they differ at one point, however little. That also spares most simplifying."""
+    """Compares the formulas at one point, which is quick. None means that it cannot tell."""
     if gold == answer:
         return True
     symbols = sorted(gold.free_symbols | answer.free_symbols, key=str)
