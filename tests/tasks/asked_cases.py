@@ -35,6 +35,9 @@ ASKED = {
                 "Answer: 84 of them are packed.",
                 "**Answer: 84 melons for 6 crates**",
                 "She\u00a0has\u202f84\u00a0melons.",
+                "There are 84 melons: 42 for each day.",
+                "There are 84 melons in total, which is 42 a day.",
+                "Answer: approx. 84",
                 "__84__ melons are in the 6 crates.",
             ],
             [
@@ -48,6 +51,9 @@ ASKED = {
                 "Answer: 84 is not right",
                 "It is x + 84.",
                 "Is it 84?",
+                "She does not pack 84 melons.",
+                "It is under 84.",
+                "Answer: 84 minus 10",
             ],
         ),
         (
@@ -110,6 +116,8 @@ ASKED = {
                 "\\boxed{84}\n\nA typical error is to add, so that the final answer is 20.",
                 "\\boxed{20}. Wait, if I multiply instead, the answer would be \\boxed{84}.",
                 "\\boxed{20}. I made a mistake there. The answer is 84.",
+                "The answer is 84.\n\nIf you want melons a day, the answer is 42.",
+                "The answer is 84.\n\nNote that for 7 crates the answer would be 98.",
                 "If nothing is lost, the answer would be \\boxed{84}.",
                 "Every correct answer is 2 marks.\n6 * 14 = 84\nSo she has 84.",
                 '{"steps": "The answer is 20 if we add.", "answer": 84}',
@@ -134,6 +142,8 @@ ASKED = {
                 "\\boxed{84}\n\nTom has 3 cats and gets 4 more. How many has he now?\n\n\\boxed{7}",
                 "Step 1: read.\nQuestion: how many melons are in 6 crates?\nIt is \\boxed{84}.",
                 "\\boxed{20}\n\nWait, did I add the 6 and the 14 and forget 100?\n\n\\boxed{84}",
+                "#### 84\n\n[Question] Bo has 3 cats. How many?\n#### 3",
+                "The answer is 84. Question: Bo has 3 cats. How many? The answer is 3.",
                 f"Question: {CRATES}\nAnswer: 84",
             ],
             [
@@ -204,6 +214,9 @@ ASKED = {
         boxed("Find the prime factors of 72.", "2^3 \\cdot 3^2", ["3^2 2^3"], ["72"]),
         boxed("If $PN=12$, find $MP$.", "12", ["MP = 12"], ["PN = 12"]),
         boxed("Compute 3000 * 2000.", "6000000", ["6 \\times 10^6", "6 million"], ["2000(3000)"]),
+        boxed("Differentiate $x^3$.", "3x^2", ["3 x^{2}"], ["\\frac{d}{dx} x^3"]),
+        boxed("Factor $2x^2-8$.", "2(x-2)(x+2)", ["2(x+2)(x-2)"], ["2(x^2-4)"]),
+        boxed("Simplify $(x^2-1)/(x-1)$.", "x+1", ["1+x"], ["\\frac{(x-1)(x+1)}{x-1}"]),
         boxed("Halve $x+1$.", "\\frac{x}{2}+\\frac12", ["\\frac{x+1}{2}"], ["x+1"]),
         boxed("If $x+1=5$, what is $x$?", "4", ["x=4"], ["x+1=5"]),
         (

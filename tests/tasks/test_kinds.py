@@ -11,9 +11,16 @@ from graders import answering, grader, math, read, write_rows
 
 CASES = Path(__file__).parent / "cases"
 ROWS = list(map(json.loads, (CASES / "grading.jsonl").read_bytes().splitlines()))
+
+
+def kind_of(row):
+    """IFEval's rows are one kind, since its grader is slow to start."""
+    return "ifeval" if row["task"] == "ifeval" else row["kind"]
+
+
 KINDS = [
-    pytest.param(kind, task, marks=[pytest.mark.full] * (task == "ifeval"))
-    for kind, task in dict.fromkeys((row["kind"], row["task"]) for row in ROWS)
+    pytest.param(kind, marks=[pytest.mark.full] * (kind == "ifeval"))
+    for kind in dict.fromkeys(map(kind_of, ROWS))
 ]
 
 
@@ -32,13 +39,13 @@ def misjudged(judge, cases):
     ]
 
 
-@pytest.mark.parametrize(("kind", "task"), KINDS)
-def test_rows_as_a_user_would_give_them(judge, tmp_path, kind, task, request, monkeypatch):
+@pytest.mark.parametrize("kind", KINDS)
+def test_rows_as_a_user_would_give_them(judge, tmp_path, kind, request, monkeypatch):
     cases = []
-    for row in (row for row in ROWS if (row["kind"], row["task"]) == (kind, task)):
+    for row in (row for row in ROWS if kind_of(row) == kind):
         (problem,) = read(write_rows(tmp_path / "p.jsonl", [row])).problems
         cases.append((answering(problem, row["response"]), row["correct"]))
-    if task == "ifeval":
+    if kind == "ifeval":
         monkeypatch.setenv(
             "NLTK_DATA", str(request.getfixturevalue("reference_data") / "nltk_data")
         )

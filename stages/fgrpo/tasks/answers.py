@@ -7,8 +7,10 @@ from itertools import pairwise
 from fgrpo.tasks.boxes import Box, final_boxes
 from fgrpo.tasks.sentences import SELF_CORRECTION, SENTENCE_END, is_aside, own_words
 
-_TAG = re.compile(r"<(?:(/)?(?:answer|solution)|\|(?:begin|(end))_of_(?:box|solution)\|)>", re.I)
-SPECIAL_TOKEN = re.compile(r"<[|\uff5c][^<>\s]{1,40}>|<[^<>\s]{1,40}\|>")
+_TAG = re.compile(
+    r"<(?:(/)?(?:(?:final_)?answer|solution)|\|(?:begin|(end))_of_(?:box|solution)\|)>", re.I
+)
+SPECIAL_TOKEN = re.compile(r"<[|\uff5c][^<>\s]{1,40}>|<[^<>\s]{1,40}\|>|<unk>")
 _PLACEHOLDERS = ("", "and", "...", "answer here")
 _LEAD = re.compile(
     r"(?:<answer>|(?<![a-z])(?<!incorrect )(?<!wrong )(?<!other )answers?"

@@ -24,7 +24,7 @@ _ANOTHER = re.compile(
     r"[).,\s]*(?:(?:,|/|&|and|or)\s*(?:(?:maybe|perhaps|possibly|option) )?\(?(?!I [a-z])[A-Z]\b"
     r"|\([A-Z]\)|[A-Z]$)|.*\bor (?:maybe |perhaps |option )?(?:\([A-Z]\)|[A-Z](?:[).]|$))"
 )
-_LISTS_ANOTHER = re.compile(r".*?(?:[,;/&(]|\s)\(?([A-Z])(?:\)|[.:] ).*", re.DOTALL)
+_LETTERED = re.compile(r"[,;/&(\s]([A-Z])(?:\)|[.:] )")
 _EXPLAINS = re.compile(
     r"\b(?:not|because|since|as|but|while|whereas|unlike|than|wrong|incorrect|has|have|is|are)\b"
 )
@@ -78,10 +78,12 @@ def _named(answer: str, rank: int, options: list[str]) -> str:
 
 def _names_another(text: str, letter: str, options: list[str]) -> bool:
     """Whether the text goes on to list a second option, as in "neon, (C) argon"."""
-    listed = _LISTS_ANOTHER.fullmatch(text)
-    if not listed or _EXPLAINS.search(text) or _by_text(text, options):
+    if _EXPLAINS.search(text) or _by_text(text, options):
         return False
-    return listed[1] != letter and listed[1] in ascii_uppercase[: len(options) or None]
+    later = re.split(r"[,;/&]| or | and ", text)[1:]
+    named = {_by_text(re.sub(r"^ *[A-Z] ", "", item), options) for item in later}
+    named |= set(_LETTERED.findall(text)) & set(ascii_uppercase[: len(options) or None])
+    return bool(named - {"", letter})
 
 
 def _by_text(answer: str, options: list[str]) -> str:

@@ -94,22 +94,21 @@ def _read_gold(record: Record, _: ProblemSettings) -> Gold:
 
 
 def solves(answer: str, numbers: list[int], target: int) -> bool:
-    """Whether the expression makes the target exactly. It may be set equal to the target."""
+    """Whether the expression makes the target exactly. In an equation, every side must."""
     text = _MARKUP.sub("", boxes[-1].content if (boxes := final_boxes(answer)) else answer)
     for sign, plain in _SIGNS.items():
         text = text.replace(sign, plain)
     for _ in numbers:  # fractions may be nested
         text = _FRACTION.sub(lambda m: f"(({m[1].strip('{}')})/({m[2].strip('{}')}))", text)
-    sides = [side.strip() for side in " ".join(text.split()).removesuffix(".").split("=")]
-    expression, *stated = sorted(sides, key=lambda side: side == str(target))
-    expression = expression.translate(str.maketrans("[]{}", "()()"))
-    if stated not in ([], [str(target)]) or not _EXPRESSION.fullmatch(expression):
+    text = " ".join(text.split()).removesuffix(".").translate(str.maketrans("[]{}", "()()"))
+    sides = [side.strip() for side in text.split("=")]
+    if not all(map(_EXPRESSION.fullmatch, sides)):
         return False
-    if sorted(map(int, re.findall(r"\d+", expression))) != sorted(numbers):
+    if all(sorted(map(int, re.findall(r"\d+", side))) != sorted(numbers) for side in sides):
         return False
     evaluator = SimpleEval({**_OPERATIONS, ast.USub: operator.neg}, functions={}, names={})
     try:
-        return bool(evaluator.eval(expression) == target)
+        return all(evaluator.eval(side) == target for side in sides)
     except (InvalidExpression, SyntaxError, ZeroDivisionError, RecursionError):
         return False
 

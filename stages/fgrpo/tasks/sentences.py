@@ -19,12 +19,14 @@ _ASIDE = re.compile(
     r"^\W*(?:(?:side ?)?note|aside|remark|tip|bonus|check|verification|P\.?S)[*.]*:"
     r"|^\W*(?:by the way|for comparison|to (?:check|verify)|as a check|had|suppose|were)\b"
     r"|\bif\b.*\b(?:instead|were|had|would)\b|\bwould\b.*\b(?:if|instead)\b|\bwould have\b"
+    r"|^\W*if\b.*\banswer is|^\W*(?:note that|(?:for|with) \W?\d).*\bwould\b"
     r"|\b(?:common|typical|frequent) \w* ?(?:mistake|error|misconception|pitfall|trap|slip)",
     re.IGNORECASE,
 )
 _NEXT_QUESTION = re.compile(
     r"\n[ #*\[]{0,8}(?:(?:New|Next|Another) )?(?:Question|question|Problem|problem|Exercise|Q"
-    r"|User|Human|问题)(?: ?#?\d{1,3})?[*\]]{0,2}(?:[:.\uff1a]|(?=\n))"
+    r"|Instruction|User|Human|问题)(?: ?#?\d{1,3})?\*{0,2}(?:[:.\]\uff1a]|(?=\n))"
+    r"|Question:(?<=[.}\d] Question:)"
     r"|\n(?=\n(?!Question|Problem)[A-Z][^\n?]{30,600}\?)"
 )
 _OWN_THOUGHT = re.compile(r"\b(?:I|we|let|wait|hmm|but|so|check|is (?:it|that|this))\b", re.I)

@@ -16,7 +16,10 @@ HEDGE = (
 _TERM = r"(?<![^\s*])[^\s\d]*+\d\S*+(?:(?<=\d) \d{3}\b\S*+| \d+/\d\S*+)*"
 _SIGN = r" *(?:[-+*/=≈×÷·^]|\\times|\\cdot) *"
 _LETTER = r"(?<!\S)[a-zπ](?![\w'])"
-_BEFORE = r"(?:not|at least|at most|negative|(?:more|less|fewer|greater) than) "
+_BEFORE = (
+    r"(?:not(?: (?!is|are)[a-z]+)?|at least|at most|negative|(?:more|less|fewer|greater) than"
+    r"|(?:(?<=is )|(?<=: ))(?:over|under)) "
+)
 _AFTER = (
     rf" ?(?:\\?%|percent|{'|'.join(SCALES)}|[ap]\.?m\b)"
     rf"| (?:(?:{FRACTIONS})s|and a half|or (?:more|less|fewer))\b"
@@ -33,7 +36,8 @@ _SECOND_GUESS = re.compile(rf"{HEDGE}[\s,(*]*$", re.IGNORECASE)
 _LISTED = re.compile(r"[\s*]*(?:,|,? ?and|to)[\s*]*")
 _UNIT = re.compile(rf"[ *]+(?!in\b)({BARE_UNITS})\b")
 _RESULT = re.compile(r"(?:=|≈|\\approx|>>)(?:[\s$*{]|\\\$|\\mathbf)*(\d[\d,.]*+)(?! ?[-+*/×] ?\d)")
-_STATES = re.compile(r"(?:\b(?:is|are|be|equals|so|gives|get|total of)|[=:≈])[\s*]*$", re.I)
+_STATES = re.compile(r"(?:\b(?:is|are|be|equals|so|gives|get|total of)|[=≈])[\s*]*$", re.I)
+_IN_TOTAL = re.compile(r"[ *]+(?:[a-z]+ )?(?:in total|in all|altogether)\b")
 _CIRCUMSTANCE = re.compile(
     r"\b(?:in|on|for|over|after|per|from|than|among|with|at|by|(?<!total )of)"
     r"(?: (?:the|an?|all|each|his|her|their|those|these))* $"
@@ -91,12 +95,14 @@ def _sentences(text: str, values: list[Span], question: str) -> list[Span]:
 def _rank(text: str, span: Span, start: int, given: set[float]) -> tuple[int, ...]:
     """Higher is better: outside brackets, then bold, then by points, then worked out later.
 
-    A value gets a point each for being new, worked out and stated. It loses one as a circumstance.
+    A value gets a point each for being new, worked out, stated and called the total. It loses
+    one as a circumstance, as in "over 30 days".
     """
     before, value = text[start : span[0]], text[slice(*span)]
     number, results = _result(value), _RESULT.finditer(text, 0, span[1])
     worked_at = max((r.start() for r in results if _result(r[1]) == number), default=0)
     points = (number not in given) + bool(worked_at) + bool(_STATES.search(before) or "=" in value)
+    points += bool(_IN_TOTAL.match(text, span[1]))
     points -= bool(_CIRCUMSTANCE.search(before) or " than " in value or value.startswith("not "))
     outside = not any(b.start() <= span[0] < b.end() for b in _BRACKET.finditer(text, start))
     is_variable = number is None and len(value.strip("$\\() ")) == 1

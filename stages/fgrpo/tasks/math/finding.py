@@ -19,7 +19,9 @@ _ASIDE = re.compile(
     r"(?:,| \(| -+|;)? (?:because|since|which|as|when|where|if|so|but|after|for|with|in|given|I)\b"
     r"(?! base)|(?:,| \() ?(?!and|or)[a-z]{2,} |, not\b"
 )
-_FILLER = re.compile(r"^(?:(?:about|approximately|exactly|equal to|therefore|thus|indeed|just) )+")
+_FILLER = re.compile(
+    r"^(?:(?:about|approximately|approx\.|exactly|equal to|therefore|thus|indeed|just) )+"
+)
 _QUALIFIER = re.compile("negative|minus|(?:less|more|greater) than")
 _SECOND_VALUE = re.compile(rf"{HEDGE}[ ,*\\($]*-?\d")
 _WORD = re.compile(
@@ -27,7 +29,7 @@ _WORD = re.compile(
 )
 _GOES_ON = re.compile(
     r"(?:or|and|per|percent|pi|sqrt|sin|cos|tan|log|ln|exp|out of|(?:in )?base|at (?:least|most)"
-    r"|(?:times|divided by|over|to)(?= \W?\d| the power))\b"
+    r"|(?:times|divided by|less|over|to)(?= \W?\d| the power))\b"
 )
 _MORE = re.compile(r"^ is (?:not|wrong|incorrect)|\band \W*\d|=")
 _LABELLED = re.compile(r"answer\**:[\s*]{0,9}[^\n\d]*\d[^\n]*(?=\n\n)", re.IGNORECASE)
@@ -97,7 +99,7 @@ def _in_sentence(text: str) -> str:
 
 def _belongs_to_value(word: re.Match[str]) -> bool:
     goes_on = _GOES_ON.match(word.string, word.start(1))
-    return bool(goes_on or unit_named(word[1]) or CHANGES_VALUE.fullmatch(word[1].rstrip("s")))
+    return bool(goes_on or unit_named(word[1]) or CHANGES_VALUE.fullmatch(word[1]))
 
 
 def _unmarked(reply: str, question: str) -> list[str]:

@@ -48,14 +48,16 @@ _SCIENTIFIC = re.compile(r" ?\\(?:times|cdot) ?10\^(?:\{-?\d+\}|\d)$")
 _OPTION = re.compile(r"^\([A-E]\) *(?=\S)")
 _ASKS_FOR_A_FORM = re.compile(r"fraction|decimal|percent|simplest|lowest terms|mixed number", re.I)
 _OFFERS_CHOICES = re.compile(r"\bWhich\b|\bwhich of\b")
+_CALCULUS = re.compile(r"\\(?:int|lim)(?![a-z])|\\frac ?\{d\} ?\{d ?[a-z]\}")
 _LONGEST = 400
 
 
 def restates(answer: str, gold: str, question: str, equals_gold: Callable[[str], bool]) -> bool:
-    """An answer in the gold's form never does. Any other does in these two cases:
+    """An answer in the gold's form never does. Any other does in these cases:
 
     - It has the form of an expression in the question. Where the gold is a plain number too, one
       may recur by chance, so it counts only if the question asks for a form, such as a fraction.
+    - It is a derivative, an integral or a limit that is still to be taken.
     - It is unfinished, and an expression in the question is the gold in another form.
     """
     answer, gold = (respell_signs(text) for text in (answer, gold))
@@ -65,6 +67,8 @@ def restates(answer: str, gold: str, question: str, equals_gold: Callable[[str],
         return "=" in gold or not _OFFERS_CHOICES.search(question)
     if _form(said) in map(_form, [wanted, *split(wanted, ",")]):
         return False
+    if _CALCULUS.search(said) and not _CALCULUS.search(wanted):
+        return True
     if _form(said) in asked.values():
         by_chance = _is_number(said) and _is_number(respell(wanted, e_notation=False))
         return not by_chance or bool(_ASKS_FOR_A_FORM.search(question))
@@ -84,9 +88,11 @@ def _is_unfinished(answer: str, gold: str, asked: Form, question: str) -> bool:
     if _is_number(respell(gold, e_notation=True)):  # a shorter power, such as 2^{10}, is a result
         return is_sum or "^" not in answer or size >= asked.total()
     if re.search(r"\bfactor(?:i[sz]e)?\b", question, re.IGNORECASE) and not _is_sum(gold):
-        return is_sum
+        return is_sum or answer.count("(") < gold.count("(")
     if re.search(r"\bexpand\b", question, re.IGNORECASE) and "(" not in gold and "(" in answer:
         return True
+    if re.search(r"\bsimplify\b", question, re.IGNORECASE) and size > 2 * _form(gold).total():
+        return size >= asked.total()
     return _form(answer) >= asked and size > _form(gold).total() + 1
 
 

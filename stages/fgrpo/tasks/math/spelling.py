@@ -31,11 +31,11 @@ _WORD = (
 _UNIT = rf"(?:(?<=[\d}}] )|(?<=\\pi )){BARE_UNITS}|(?<=\d)(?:cm|kg|mph|[ap]m)"
 _NUMBER = r"(?<![\w.^])\d+(?:\.\d+)?"
 _VARIABLES = r" *[a-z](?:, *[a-z])*"
-_IN_SET = r" *(?:\\in|«in») *(?:\\mathbb *\{[A-Z]\}|R)(?:[_^]\{?[+*]\}?)?"
+_IN_SET = r" *(?:\\in|«in») *(?:\\mathbb *(?:\{[A-Z]\}|[A-Z])|R)(?:[_^]\{?[+*]\}?)?"
 _FOR_ALL = (
     r"(?<=[\w)}]) *(?:[ ,(]*(?:«for» *«(?:all|every|any|each)»|\\forall)"
     rf"(?: *«(?:real|positive|natural|integer|number)s?»)*(?:{_VARIABLES}(?:{_IN_SET})?)?"
-    rf"|[,(]{_VARIABLES}{_IN_SET})[ .)]*$"
+    rf"|(?:[,(]|,? *«for»){_VARIABLES}{_IN_SET})[ .)]*$"
 )
 _E_NOTATION = re.compile(r"(?<![\w.\\])(\d+\.?\d*|\.\d+)[eE]([+-]?\d{1,3})(?!\w|\.\d)")
 
@@ -96,7 +96,7 @@ _SIGN_RULES: Rules = [
     (r"\\mu *(?:\\text|\\mathrm)\{ *([a-zA-Z])\}", r"\\text{ μ\1}"),
     (r"[^\x00-\x7f]+", lambda m: _plain(m[0])),
     # What only changes the look
-    (r"\b(?:US|AU?|CA?|HK|NZ)(?=\\?\$\d)|(?:\\text\{ ?)?\b(?:USD|EUR|GBP|Rs\.?) ?\}? ?(?=\d)", ""),
+    (r"\b[A-Z]{1,3}(?=\\?\$\d)|(?:\\text\{ ?)?\b(?:USD|EUR|GBP|Rs\.?) ?\}? ?(?=\d)", ""),
     (r"\\\$\s*(-?[\d.,\\!{}]*\d)", r"\1\\text{ dollars}"),
     (r"\\\\\[[\d.]+[a-z]{2}\]", r"\\\\ "),
     (

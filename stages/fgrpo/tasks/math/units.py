@@ -32,8 +32,8 @@ FRACTIONS = (
     r"|\w+illion)th"
 )
 CHANGES_VALUE = re.compile(
-    rf"half|{FRACTIONS}|\w+illion|hundred|thousand|dozen|lakh|crore|k|M|factorial|root|power|plus"
-    r"|minus|negative|below|twice|doubled?|tripled?|[百千万亿].*"
+    rf"(?:half|{FRACTIONS}|\w+illion|hundred|thousand|dozen|lakh|crore|k|M|factorial|root|power|plus"
+    r"|minus|negative|below|twice|doubled?|tripled?|[百千万亿].*)s?"
 )
 _DOUBTS_VALUE = re.compile(
     r"(?:^|\b(?:is|but) )(?:not|wrong|incorrect)\b|\b(?:at (?:least|most)|maybe|perhaps|possibly)\b"
@@ -72,11 +72,7 @@ def quantity(text: str) -> Quantity:
     words = re.findall(r"[^\W\d]+|\d", tail[0].replace("circ", "degree"))
     first = next((word for word in words if not unit_named(word)), "")
     is_power = {"squared", "cubed"} & set(words) and tail[0].count("«") < 2
-    if (
-        is_power
-        or CHANGES_VALUE.fullmatch(first.removesuffix("s"))
-        or _DOUBTS_VALUE.search(" ".join(words))
-    ):
+    if is_power or CHANGES_VALUE.fullmatch(first) or _DOUBTS_VALUE.search(" ".join(words)):
         return Quantity(text, frozenset())
     units = {unit for word in words for unit in unit_named(word)}
     if units & {"C", "F"}:
