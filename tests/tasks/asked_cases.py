@@ -96,6 +96,7 @@ ASKED = {
                 "She has **84** or 74 melons.",
                 "She has 84 melons (or possibly 74).",
                 "It is 6 or 84.",
+                "It may be 84 melons, though 74 is also possible.",
                 "6 * 14 = 84 or 74",
                 "It is 84 or more.",
                 "The answer is 84 melons or 74 melons.",

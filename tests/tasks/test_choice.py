@@ -99,6 +99,9 @@ def test_listed_options_reach_the_prompt(tmp_path, row):
         ("Neon", "A"),
         ("The answer is A neon", "A"),
         ("The answer is (B) neon", ""),
+        (r"\boxed{A. neon, C. a neutron}", ""),
+        (r"\boxed{(A) neon or a neutron}", ""),
+        ("Answer: (A) neon, because (C) a neutron is no element", "A"),
         (r"\boxed{N}. The answer is B.", "B"),
     ],
 )

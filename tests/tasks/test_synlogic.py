@@ -98,7 +98,7 @@ GAPS = {
         "[[1 2,2 1]]",
         ["[[2 1,1 2]]"],
     ),
-    "bbeh_web_of_lies": ({"answer": "yes"}, "yes", ["(e)"]),
+    "bbeh_web_of_lies": ({"answer": "yes"}, "'yes'", ["'(e)'"]),
     "operation": ({"answer": "7"}, "7", ["3 or 7", "not 7"]),
 }
 
@@ -107,8 +107,9 @@ GAPS = {
 def test_what_a_verifier_overlooks_is_checked(judge, family):
     game, right, wrong = GAPS[family]
     metadata = json.dumps({"family": family, "game": {"question": "", "answer": ""} | game})
-    form = "<answer>The answer is: {}</answer>" if "bbeh" in family else "<answer>{}</answer>"
-    said = [Attempt("p", "synlogic", "", metadata, form.format(text)) for text in (right, *wrong)]
+    said = [
+        Attempt("p", "synlogic", "", metadata, f"<answer>{a}</answer>") for a in (right, *wrong)
+    ]
     assert [verdict.correct for verdict in judge.grade(said)] == [True] + [False] * len(wrong)
 
 

@@ -107,7 +107,7 @@ def _keeps_the_givens(answer: str, puzzle: Puzzle) -> bool:
 
 def _is_no_stray_letter(answer: str, puzzle: Puzzle) -> bool:
     """The verifier takes "(e)" for any answer whose second letter is e, such as "yes"."""
-    letter, stored = re.search(r"\((\w)\)\W*$", answer), str(puzzle["answer"]).lower()
+    letter, stored = re.search(r"[\"']\((\w)\)", answer), str(puzzle["answer"]).lower()
     return not letter or len(stored.strip("() ")) == 1 or f"({letter[1].lower()})" in stored
 
 

@@ -33,6 +33,7 @@ _BOLD = re.compile(r"(?<![\w)])\*\*(?=\S)([^*\n]+)\*\*(?![\d(])")
 _BOLD_WORDS = re.compile(r"[a-z,] (?<! the )(?<! a )\*\*([A-Za-z][A-Za-z -]{0,30})\.?\*\*\W*$")
 _BRACKET = re.compile(r"(?<= )\([^()]*\)(?=[\s.,;*]|$)")
 _SECOND_GUESS = re.compile(rf"{HEDGE}[\s,(*]*$", re.IGNORECASE)
+_ALSO_POSSIBLE = re.compile(r"[ *a-z]{0,20}? (?:is|seems) (?:also )?(?:possible|plausible)")
 _LISTED = re.compile(r"[\s*]*(?:,|,? ?and|to)[\s*]*")
 _UNIT = re.compile(rf"[ *]+(?!in\b)({BARE_UNITS})\b")
 _RESULT = re.compile(r"(?:=|≈|\\approx|>>)(?:[\s$*{]|\\\$|\\mathbf)*(\d[\d,.]*+)(?! ?[-+*/×] ?\d)")
@@ -125,7 +126,8 @@ def _with_neighbours(text: str, values: list[Span], best: Span, given: set[float
             is_range = "to" in gap and not text.endswith("from ", 0, one[0])
             is_new = _result(text[slice(*added)]) not in given
             return is_range or "and" in gap or ("to" not in gap and is_new)
-        return bool(_SECOND_GUESS.search(gap)) and len(gap) < 60 and "=" not in text[slice(*one)]
+        guesses = _SECOND_GUESS.search(gap) or _ALSO_POSSIBLE.match(text, other[1])
+        return bool(guesses) and len(gap) < 60 and "=" not in text[slice(*one)]
 
     first = last = values.index(best)
     while first and joined(values[first - 1], values[first], values[first - 1]):
