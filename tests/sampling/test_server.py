@@ -176,6 +176,9 @@ def test_the_samples_of_another_model_never_mix_with_the_policys(lab, server):
     assert details(folder, ROLLOUT)["unchecked_server"].startswith("http://127.0.0.1:")
     assert details(folder, ROLLOUT)["sampler"] == "server"
     assert len(server.bodies) == 16 + 2 * len(own)
+    do(folder, ROLLOUT, {"runtime.servers": {}, "rollout.n": 3})
+    do(alone := lab(), ROLLOUT, {"rollout.n": 3})
+    assert samples(folder).drop("logprob").equals(samples(alone).drop("logprob"))
 
 
 def draw(server, n, stop=None, limit=50, **settings):

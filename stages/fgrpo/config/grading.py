@@ -72,8 +72,8 @@ class Shaped(Settings):
     """Named rewards that training adds, such as for format or length. The success rate, the focal
     weight and pass@k ignore them."""
     reward_inputs: Annotated[list[Text], Distinct] = Field(default_factory=list)
-    """Files or folders that `reward` or `shaping` reads, such as a table of answers. Editing one
-    then trains and grades again, as editing the function does."""
+    """Files or folders that `reward` or `shaping` reads through a C library or another program.
+    Editing one then trains and grades again. What Python opens is recorded without this."""
 
 
 class Grading(Settings):

@@ -54,15 +54,17 @@ class Submission(NamedTuple):
 
 @dataclass
 class _Flight:
+    """A job that this command follows, through one submission or several."""
+
     job: Spec
     identity: str
     events: EventFile
     submission: Submission | None = None
-    """As it was last seen."""
+    """Its latest submission, in the state in which it was last seen."""
     stops: int = 0
     crashes: int = 0
-    inherited_end: bool = False
-    """It was on its way out when this command found it, so a cancellation is an old one."""
+    found_ending: bool = False
+    """Whether it was ending when this command found it, so that a cancellation is an old one."""
 
 
 def in_flight(root: Path) -> dict[str, Submission]:
@@ -200,7 +202,7 @@ class SlurmPool:
             text = f"Slurm job {row.id} is running it with other settings or inputs."
             self._tell(flight, "failure", f"{text} Wait for that, or run: scancel {row.id}")
             return
-        flight.inherited_end = row.state == "COMPLETING"
+        flight.found_ending = row.state == "COMPLETING"
         self._tell(flight, "note", f"Found it in flight, as Slurm job {row.id}.")
         self._follow(flight, row)
 
@@ -215,7 +217,7 @@ class SlurmPool:
             advice = f"If it has ended, stop this command and delete {row.file(self._root)}"
             self._tell(flight, "phase", f"Waiting for {name}, which squeue does not show. {advice}")
         if state not in _ENDED:
-            flight.inherited_end &= state == "COMPLETING"
+            flight.found_ending &= state == "COMPLETING"
             return
         row.file(self._root).unlink(missing_ok=True)
         assert self._runtime.slurm
@@ -224,13 +226,13 @@ class SlurmPool:
         spent = flight.stops > self._runtime.slurm.requeues or flight.crashes > _CRASHES
         if state == "COMPLETED":
             self._tell(flight, "done")
-        elif spent or (state in _FINAL and not flight.inherited_end):
+        elif spent or (state in _FINAL and not flight.found_ending):
             how = _FINAL.get(state, f"ended as {state} once too often")
             logs = flight.events.path.parent
             self._tell(flight, "failure", f"{name} {how}.\nIts output is in {logs}")
         else:
             self._tell(flight, "note", f"{name} ended as {state}. Requeueing it, to resume.")
-            flight.inherited_end = False
+            flight.found_ending = False
             self._submit(flight)
 
     def _submissions(self) -> list[Submission]:
