@@ -9,10 +9,10 @@ from transformers import TopKLogitsWarper, TopPLogitsWarper
 from fgrpo.config.rollout import Sampling
 from fgrpo.errors import JobError
 from fgrpo.model.decoder import SHARING_ARCHITECTURES
+from fgrpo.model.kv_cache import SharedCache
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.scoring import response_logprobs
 from fgrpo.model.sequences import Episode
-from fgrpo.sampling.kv_cache import SharedCache
 from fgrpo.sampling.sampler import SampleRequest
 from fgrpo.sampling.torch_sampler import TorchSampler
 from fgrpo.seeds import sample_seeds, uniforms

@@ -9,6 +9,7 @@ from fgrpo.config.runtime import Runtime
 from fgrpo.errors import RestartRanks
 from fgrpo.jobs.specs.job import Job
 from fgrpo.model import compiling, packing
+from fgrpo.model.kv_cache import SharedCache
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.lora import Adapters
 from fgrpo.model.scoring import response_logprobs
@@ -17,7 +18,6 @@ from fgrpo.model.shape import Shape
 from fgrpo.model.sharding import allow_recomputing
 from fgrpo.model.varlen import Varlen
 from fgrpo.ranks import ALONE, Ranks
-from fgrpo.sampling.kv_cache import SharedCache
 from fgrpo.train.footprint import Footprint
 from fgrpo.train.loss import Loss
 from fgrpo.train.optimizer import Optimizer

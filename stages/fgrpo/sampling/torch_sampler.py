@@ -11,10 +11,10 @@ from transformers import GenerationConfig, LogitsProcessorList
 from fgrpo.config.rollout import Sampling
 from fgrpo.model.codec import Codec
 from fgrpo.model.devices import free_memory
+from fgrpo.model.kv_cache import SharedCache
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.loading import load_model
 from fgrpo.sampling.drawing import Drawing
-from fgrpo.sampling.kv_cache import SharedCache
 from fgrpo.sampling.sampler import (
     Finished,
     Sampler,
