@@ -39,6 +39,8 @@ CASES = {
     "maze-step": Case("maze", "maze", ("fgrpo", "trl", *IDLE_PAIR), 32, 8, 16, 20, peer_rows=128),
     "smol-step": Case("smol", "essay", ("fgrpo", "trl"), 2, 8, 64, 1, peer_rows=4, warm_up=0),
     "long-step": Case("small", "words", ("fgrpo", "trl"), 8, 8, 1024, 1, peer_rows=2),
+    "qwen3.5-step": Case("qwen3.5", "many words", ("fgrpo", "trl"), 2, 8, 64, 1, peer_rows=4),
+    "gemma3-step": Case("gemma3", "many words", ("fgrpo", "trl"), 2, 8, 64, 1, peer_rows=4),
     "maze-rollout": Case("maze", "maze", ("fgrpo", "generate"), 16, 1024, 16, peer_rows=512),
     "smol-rollout": Case(
         "smol", "question", ("fgrpo", "generate", "vllm"), 1, 64, 64, peer_rows=64, warm_up=0
@@ -48,6 +50,8 @@ SMOKE = {
     "maze-step": {"steps": 2},
     "smol-step": {"prompts": 1, "n": 2, "max_new_tokens": 4, "peer_rows": 2},
     "long-step": {"prompts": 1, "max_new_tokens": 128},
+    "qwen3.5-step": {"prompts": 1, "n": 4, "max_new_tokens": 4},
+    "gemma3-step": {"prompts": 1, "n": 4, "max_new_tokens": 4},
     "maze-rollout": {"prompts": 2},
     "smol-rollout": {"n": 4, "max_new_tokens": 8},
 }

@@ -1,4 +1,4 @@
-"""Random Llamas in real shapes, so that no benchmark needs a download."""
+"""Random models in real shapes, so that no benchmark needs a download."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from scipy.optimize import brentq
 from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 WORDS = 512
 """Prompts are made of so many."""
@@ -22,9 +22,18 @@ class Recipe(NamedTuple):
     tie_word_embeddings: bool = False
     mean_length: int | None = None
     """Of a response. Tokens are nearly uniform, so by default it is about `vocab_size`."""
+    model_type: str = "llama"
+    further: dict[str, Any] | None = None
 
+
+_DELTA_NET = {"linear_num_key_heads": 4, "linear_num_value_heads": 4, "head_dim": 128}
+_DELTA_NET |= {"linear_key_head_dim": 128, "linear_value_head_dim": 128}
+_LOCAL = {"head_dim": 128, "query_pre_attn_scalar": 128, "sliding_window": 128}
 
 RECIPES = {
+    # One period of each model's layers: three of DeltaNet or five with a window, then a full one.
+    "qwen3.5": Recipe(16_384, 512, 1792, 4, 4, 1, True, None, "qwen3_5_text", _DELTA_NET),
+    "gemma3": Recipe(16_384, 512, 1792, 6, 4, 1, True, None, "gemma3_text", _LOCAL),
     "small": Recipe(WORDS, 128, 512, 2, 4, 2),
     "thin": Recipe(152_000, 32, 128, 1, 1, 1),
     # Qwen2.5's.
@@ -34,10 +43,11 @@ RECIPES = {
 }
 
 
-def save_random_llama(folder: Path, recipe: Recipe) -> None:
+def save_random_model(folder: Path, recipe: Recipe) -> None:
     shape = recipe._asdict()
-    mean_length = shape.pop("mean_length")
-    config = LlamaConfig(**shape, max_position_embeddings=16_384, bos_token_id=None, eos_token_id=0)
+    mean_length, further = shape.pop("mean_length"), shape.pop("further") or {}
+    tokens = {"bos_token_id": None, "pad_token_id": None, "eos_token_id": 0}
+    config = AutoConfig.for_model(**shape | further | tokens, max_position_embeddings=16_384)
     gpu = bool(mean_length) and torch.cuda.is_available()
     torch.manual_seed(0)
     with torch.device("cuda" if gpu else "cpu"):

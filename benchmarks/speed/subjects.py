@@ -7,7 +7,7 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-from random_models import RECIPES, WORDS, save_random_llama
+from random_models import RECIPES, WORDS, save_random_model
 from side_fgrpo import run_job
 
 from fgrpo import layout
@@ -51,7 +51,7 @@ def model_folder(name: str, root: Path, smoke: bool) -> Path:
         elif name == "smol":
             point_to_hub(folder, SMOL, None)
         else:
-            save_random_llama(folder, RECIPES[name])
+            save_random_model(folder, RECIPES[name])
     return locate(weights, root)
 
 
