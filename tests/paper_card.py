@@ -37,7 +37,7 @@ _SHAPES = {
     "maze": ("llama", 2, 64, 128, 2, 2, 32, 8, False),
     "1.5b": ("qwen2", 28, 1536, 8960, 12, 2, 128, 151_936, True),
     "7b": ("qwen2", 28, 3584, 18944, 28, 4, 128, 152_064, False),
-    "gemma-2b": ("gemma", 18, 2048, 16384, 8, 1, 256, 256_000, True),
+    "gemma-2b": ("gemma2", 26, 2304, 9216, 8, 4, 256, 256_000, True),
 }
 
 
@@ -247,6 +247,7 @@ def paper_card(gigabytes):
             patch("torch.nn.functional.linear", autocast.linear),
             patch("fgrpo.model.decoder.rms_norm", _FusedNorm.apply),
             patch("fgrpo.model.attention.scaled_dot_product_attention", _efficient_attention),
+            patch("fgrpo.model.probe.difference", return_value=None),  # it needs values
             patch("fgrpo.train.learner.load_module", load_module),
             patch("fgrpo.sampling.triton_sampler.load_module", load_module),
             card,

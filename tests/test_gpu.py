@@ -31,6 +31,7 @@ from tiny_models import Notes, plain_logprobs, tokens, varied
 pytestmark = pytest.mark.gpu
 SHAPE = {"vocab_size": 1000, "hidden_size": 256, "head_dim": 64, "initializer_range": 0.05}
 SHAPE |= {"max_position_embeddings": 1024}
+WINDOWS = {"mistral": {"sliding_window": 90}, "gemma2": {"sliding_window": 90}}
 STOPS, TRAIN = range(10), "train@fgrpo-0"
 EXACT = {"runtime.dtype": "float32", "train.steps": 12, "train.lr": 3e-5}
 
@@ -45,13 +46,13 @@ def _needs_a_gpu():
     assert torch.cuda.is_available(), "These tests need a GPU, and FGRPO_TEST_GPU=1."
 
 
-@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "gemma", "olmo2"])
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "gemma2", "olmo2"])
 @pytest.mark.parametrize(
     ("options", "rows", "pages"),
     [({}, 300, None), ({"temperature": 0.8, "top_k": 200, "top_p": 0.9}, 16, 24)],
 )
 def test_in_float32_it_draws_the_torch_samplers_tokens(architecture, options, rows, pages):
-    lm, stock = varied(architecture, **SHAPE)
+    lm, stock = varied(architecture, **SHAPE | WINDOWS.get(architecture, {}))
     requests, sampling = requests_of((200, 1, 65, 30), 100), Sampling(max_new_tokens=200, **options)
     ours = TritonSampler(stock.cuda(), STOPS, rows, pages).sample(requests, sampling)
     theirs = TorchSampler(lm, STOPS, 400).sample(requests, sampling)
@@ -103,10 +104,10 @@ def gradient(lm, groups, budget):
 
 
 @pytest.mark.parametrize("compiles", [False, True])
-@pytest.mark.parametrize("architecture", ["qwen2", "qwen3"])
+@pytest.mark.parametrize("architecture", ["qwen2", "qwen3", "mistral", "gemma2"])
 def test_flash_passes_give_the_plain_gradient_with_no_wait_or_recompiling(architecture, compiles):
     torch.compiler.reset()
-    _, stock = varied(architecture, **SHAPE)
+    _, stock = varied(architecture, **SHAPE | WINDOWS.get(architecture, {}))
     lm = LanguageModel(copy.deepcopy(stock).cuda(), torch.bfloat16)
     allow_recomputing(lm)
     lm.compiles, groups = compiles, make_groups((70, 1, 130, 9), longest=300)

@@ -23,11 +23,6 @@ SHAPE = {
     "pad_token_id": 0,
 }
 OPTIONS = {"mistral": {"sliding_window": None}, "qwen3": {"tie_word_embeddings": True}}
-FALLBACKS = [
-    ("gpt2", {}),
-    ("mistral", {"sliding_window": 4}),
-    ("gemma2", {"final_logit_softcapping": 2.0}),
-]
 
 
 def tiny(architecture="llama", **options):

@@ -7,11 +7,14 @@ import time
 import polars as pl
 import psutil
 import pytest
+from polars.testing import assert_frame_equal
 
+from architectures import stock_model
 from commands import ACTIVE, BIN, edit, fgrpo
 from faults import assert_ended
 from fgrpo.errors import InputError, JobError
 from fgrpo.jobs.run import launch
+from fgrpo.model.codec import load_tokenizer
 from graders import write_rows
 from job_runs import At, assert_same_training, details, do, outputs, planned, run, steps
 
@@ -39,6 +42,25 @@ def test_two_ranks_give_the_update_of_one_process(lab, settings):
     do(two, TRAIN, SMALL | settings | TWO)
     assert details(two, TRAIN)["processes"] == 2
     assert_same_training(one, two)
+
+
+@pytest.mark.parametrize("architecture", ["gemma3_text", "qwen3_moe", "qwen3_5_text"])
+def test_dense_expert_and_hybrid_models_recompute_on_two_ranks(lab, architecture):
+    one, two = lab(), lab()
+    settings = SMALL | {"models.tiny": {"source": "own"}, "train.steps": 2, "train.prompts": 3}
+    settings |= {"train.max_new_tokens": 6, "train.entropy_bonus": 0.1, "train.lr": 2e-4}
+    recomputing = TWO | {"runtime.activation_checkpointing": True}
+    for folder, runtime in ((one, {"runtime.share_prompt": False}), (two, recomputing)):
+        load_tokenizer(folder / "artifacts/weights/base-tiny").save_pretrained(folder / "own")
+        stock_model(architecture, vocab_size=8, initializer_range=0.05).save_pretrained(
+            folder / "own"
+        )
+        do(folder, "start@tiny", settings | runtime)
+        do(folder, TRAIN)
+    assert details(two, TRAIN)["sampler"] == "shared_prompt"
+    same = ["response_length", "entropy", "grad_norm"]
+    assert_frame_equal(steps(one).select(same), steps(two).select(same), rel_tol=1e-4)
+    assert steps(two)["grad_norm"].min() > 0
 
 
 BY_RANK_IN_GROUP = """

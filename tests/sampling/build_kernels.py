@@ -24,17 +24,17 @@ class AbsentCard:
         self.get_current_stream = lambda device: 0
 
 
-def build(shape, capability, dtype, only=None):
+def build(shape, capability, dtype):
     triton.runtime.driver.set_active(AbsentCard(int(capability)))
     built, launch = {}, triton.JITFunction.run
 
     def only_compile(kernel, *args, warmup, **options):
-        if only in (None, kernel.__name__):
-            compiled = launch(kernel, *args, warmup=True, **options)
-            built[compiled.hash] = compiled
+        compiled = launch(kernel, *args, warmup=True, **options)
+        built[compiled.hash] = compiled
 
     module = meta_model(config_of(shape, num_hidden_layers=2), getattr(torch, dtype))
-    runner = Runner(module, [0], 2048, module.config.max_position_embeddings, programs=264)
+    with patch("fgrpo.model.probe.difference", return_value=None):  # it needs values
+        runner = Runner(module, [0], 2048, module.config.max_position_embeddings, programs=264)
     with torch.no_grad(), patch.object(triton.JITFunction, "run", only_compile):
         runner._step(8, Sampling(temperature=0.7, top_k=5, top_p=0.9))
         runner._step(2048, Sampling())

@@ -29,10 +29,10 @@ def test_every_kernel_builds_within_the_cards_shared_memory(targets, tmp_path):
     built = json.loads(subprocess.check_output(command, env=os.environ | env))
     for target in targets:
         rows, (shape, card, dtype) = built[target], target.split()
-        unused = {"_silu_gate"} if shape == "gemma-2b" else set()
+        unused = {"_silu_gate", "_add_and_norm"} if shape == "gemma-2b" else set()
         assert {row["kernel"] for row in rows} == KERNELS - unused
         assert all(row["binary"] and row["shared"] <= 1024 * SHARED_KB[int(card)] for row in rows)
         attention = [row for row in rows if row["kernel"] == "_attend"]
-        assert len(attention) == 2
+        assert len(attention) == (4 if shape == "gemma-2b" else 2)  # with a window, and without
         assert all(row["tensor_cores"] == (dtype == "bfloat16") for row in attention)
         assert all(row["wide_copies"] == (card != "75") for row in attention)

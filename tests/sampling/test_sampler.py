@@ -8,7 +8,7 @@ from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 from fgrpo.config.rollout import Sampling
 from fgrpo.errors import JobError
-from fgrpo.model.decoder import SHARING_ARCHITECTURES
+from fgrpo.model.attention import Rule
 from fgrpo.model.kv_cache import SharedCache
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.scoring import response_logprobs
@@ -16,7 +16,7 @@ from fgrpo.model.sequences import Episode
 from fgrpo.sampling.sampler import SampleRequest
 from fgrpo.sampling.torch_sampler import TorchSampler
 from fgrpo.seeds import sample_seeds, uniforms
-from tiny_models import FALLBACKS, count_tokens, plain_logprobs, tiny, tokens
+from tiny_models import count_tokens, plain_logprobs, tiny, tokens
 
 STOPS = (0, 5)
 WARM = Sampling(temperature=0.7, max_new_tokens=40)
@@ -32,11 +32,11 @@ def episodes_of(requests, samples):
     return [Episode(*pair) for pair in zip(prompts, samples.tokens, strict=True)]
 
 
-@pytest.mark.parametrize(
-    ("architecture", "options"), [(name, {}) for name in SHARING_ARCHITECTURES] + FALLBACKS
-)
-def test_sampler_trainer_and_stock_model_agree_at_temperature_0_7(architecture, options):
-    lm, stock = tiny(architecture, **options)
+@pytest.mark.parametrize("shared", [True, False])
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "gemma"])
+def test_sampler_trainer_and_stock_model_agree_at_temperature_0_7(architecture, shared):
+    lm, stock = tiny(architecture)
+    lm = lm if shared else LanguageModel(stock, share_prompt=False)
     lm.module.generation_config.update(repetition_penalty=3.0, top_k=1, do_sample=True)
     requests = make_requests()
     samples = TorchSampler(lm, STOPS[:1], 64).sample(requests, WARM)
@@ -160,7 +160,7 @@ def test_decoding_in_bfloat16_survives_large_attention_scores(autocast):
     q, k, v = (q + 20).bfloat16(), (k / 4 + 20).bfloat16(), v.bfloat16()
     cache = SharedCache([20], 1, 4, torch.device("cpu"))
     with torch.autocast("cpu", enabled=autocast):
-        cache.prefill(0, q[:20], k[:20], v[:20], 0.1)
-        found = cache.decode(0, q[20:], k[20:], v[20:], 0.1)
+        cache.prefill(0, q[:20], k[:20], v[:20], Rule(0.1))
+        found = cache.decode(0, q[20:], k[20:], v[20:], Rule(0.1))
     weights = (0.1 * torch.einsum("hd,thd->ht", q[20].double(), k.double())).softmax(-1)
     assert (found[0] - torch.einsum("ht,thd->hd", weights, v.double())).abs().max() < 0.02

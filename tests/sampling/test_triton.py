@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from architectures import fast_and_stock
 from fgrpo.config.rollout import Sampling
 from fgrpo.errors import JobError
 from fgrpo.model.language_model import LanguageModel
@@ -22,6 +23,9 @@ from tiny_models import assert_same_samples, tokens, varied
 
 STOPS = (0, 5)
 SMALL = {"num_key_value_heads": 1, "max_position_embeddings": 256}
+WINDOWS = [("gemma3_text", 70), ("olmo3", 9)]
+TWO_KINDS_OF_LAYER = SMALL | {"num_hidden_layers": 2}
+TWO_KINDS_OF_LAYER |= {"layer_types": ["sliding_attention", "full_attention"]}
 
 
 def requests_of(lengths, n):
@@ -134,6 +138,17 @@ def test_it_samples_from_the_trainers_frozen_weights_and_adapters():
             parameter.data.normal_(std=0.2)
         expected = TorchSampler(lm, STOPS, 64).sample(requests, sampling)
         assert_same_samples(sampler.sample(requests, sampling), expected)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "window"),
+    [("gemma2", 3), *(pytest.param(*case, marks=pytest.mark.full) for case in WINDOWS)],
+)
+def test_windows_and_soft_caps_through_the_models_own_forward_pass(architecture, window):
+    lm, stock = fast_and_stock(architecture, sliding_window=window, **TWO_KINDS_OF_LAYER)
+    requests, sampling = requests_of((135, 2), 1), Sampling(max_new_tokens=5)
+    ours = TritonSampler(stock, (), rows=2, programs=4).sample(requests, sampling)
+    assert_same_samples(ours, TorchSampler(lm, (), 64).sample(requests, sampling))
 
 
 def test_it_takes_new_weights_after_giving_its_cache_back():

@@ -8,7 +8,6 @@ import torch
 
 from fgrpo.grading.verdict import Verdict
 from fgrpo.model import linear, packing, scoring
-from fgrpo.model.decoder import SHARING_ARCHITECTURES
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.sequences import Episode, by_prompt, micro_batches
 from fgrpo.model.sharding import allow_recomputing
@@ -19,7 +18,7 @@ from fgrpo.train.loss import FIGURES, Loss
 from fgrpo.train.optimizer import Optimizer
 from fgrpo.train.update import MiniBatch
 from groups import make_groups, old_logprobs, settings, take_step
-from tiny_models import FALLBACKS, VOCAB, count_tokens, plain_logprobs, tiny, tokens
+from tiny_models import VOCAB, count_tokens, plain_logprobs, tiny, tokens
 
 CLIPS = {"grpo": (0.8, 1.2), "dapo": (0.8, 1.28), "cispo": (0.0, 6.0), "gspo": (0.9997, 1.0004)}
 
@@ -89,7 +88,7 @@ def test_for_each_rival_from_its_rewards(method, budget):
 
 
 @pytest.mark.parametrize("longest", [7, packing.MASK_UP_TO + 1])
-@pytest.mark.parametrize("architecture", SHARING_ARCHITECTURES)
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "gemma"])
 def test_for_each_architecture_and_layout(architecture, longest):
     lm, stock = tiny(architecture)
     assert lm.shares_prompt
@@ -97,10 +96,9 @@ def test_for_each_architecture_and_layout(architecture, longest):
 
 
 @pytest.mark.parametrize("budget", [1, 40, 10_000])
-@pytest.mark.parametrize(("architecture", "options"), FALLBACKS)
-def test_on_the_fallback_path(architecture, options, budget):
-    lm, stock = tiny(architecture, **options)
-    assert not lm.shares_prompt
+def test_on_the_plain_path(budget):
+    stock = tiny("gpt2")[1]
+    lm = LanguageModel(tiny("gpt2")[1], share_prompt=False)
     check_gradients(lm, stock, settings(), budget, make_groups())
 
 

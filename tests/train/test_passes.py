@@ -9,6 +9,7 @@ from fgrpo.config.runtime import Runtime
 from fgrpo.errors import RestartRanks
 from fgrpo.jobs.specs.job import Job
 from fgrpo.model import compiling, packing
+from fgrpo.model.attention import Rule
 from fgrpo.model.kv_cache import SharedCache
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.lora import Adapters
@@ -37,18 +38,20 @@ def gradient(lm):
 def test_variable_length_attention_aligns_its_mask_to_the_end_of_the_keys():
     torch.manual_seed(0)
     q, (k, v) = torch.randn(6, 4, 8), torch.randn(2, 12, 2, 8)
-    found = Varlen([2, 4], [8, 4], q.device).attend(q, k, v, 0.5)
+    found = Varlen([2, 4], [8, 4], q.device).attend(q, k, v, Rule(0.5))
     for query, keys in enumerate([(0, 7), (0, 8), (8, 9), (8, 10), (8, 11), (8, 12)]):
         for head in range(4):
             weights = (0.5 * k[slice(*keys), head // 2] @ q[query, head]).softmax(0)
             torch.testing.assert_close(found[query, head], weights @ v[slice(*keys), head // 2])
 
 
+@pytest.mark.parametrize("architecture", ["llama", "gemma2"])
 @pytest.mark.parametrize("aggregation", ["token_mean", "sequence_mean"])
-def test_no_pass_reads_a_value_from_the_device(aggregation, monkeypatch):
+def test_no_pass_reads_a_value_from_the_device(aggregation, architecture, monkeypatch):
     """A tensor on the meta device has no values, so reading one raises."""
     monkeypatch.setattr(packing, "MASK_UP_TO", 0)
-    lm = LanguageModel(tiny(num_hidden_layers=1)[1].to("meta"))
+    lm = tiny(architecture, num_hidden_layers=1)[0]
+    lm.module.to("meta")
     monkeypatch.setattr(lm, "autocast", torch.enable_grad)
     options = {"kl_penalty": 0.1, "entropy_bonus": 0.1, "importance_cap": 2.0, "dual_clip": 3.0}
     rows = [(e._replace(sampled_logp=-e.response.astype("f4")), a) for e, a in make_groups()[0]]
@@ -61,31 +64,31 @@ def test_no_pass_reads_a_value_from_the_device(aggregation, monkeypatch):
 @pytest.fixture
 def lm(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
-    module = tiny("qwen3", tie_word_embeddings=False)[1]
+    lm = LanguageModel(tiny("qwen3", tie_word_embeddings=False)[1], torch.bfloat16)
     with absent_gpu():
-        for part in module.modules():
+        for part in lm.module.modules():
             for store in (part._parameters, part._buffers):
                 store |= {
                     k: torch.empty(v.shape, device="cuda")
                     for k, v in store.items()
                     if v is not None
                 }
-        yield LanguageModel(module, torch.bfloat16)
+        yield lm
 
 
 def test_on_a_gpu_each_layer_makes_one_flash_call_in_bfloat16(lm):
     row = packing.Packed([e for group in make_groups() for e, _ in group], lm.device)
     with Calls() as calls:
-        lm.hidden_states(row.ids, row.positions, row.attend, row.responses)
+        lm.hidden_states(row.ids, row.positions, row.layout, row.responses)
     assert calls.dtypes["_flash_attention_forward"] == [{torch.bfloat16}] * 2
 
 
 def test_on_a_gpu_the_torch_sampler_caches_bfloat16_and_scores_in_float32(lm):
     cache = SharedCache([3], 1, 4, lm.device)
     ids = torch.zeros(3, dtype=torch.long, device="cuda")
-    lm.hidden_states(ids, cache.prompt_positions, cache.prefill)
+    lm.hidden_states(ids, cache.prompt_positions, cache.prefilling)
     with Calls() as calls:
-        lm.hidden_states(ids[:1], ids[:1], cache.decode)
+        lm.hidden_states(ids[:1], ids[:1], cache.decoding)
     assert calls.dtypes["bmm"] == [{torch.float32}, {torch.bfloat16}] * 4
     assert {x.dtype for pair in cache._rows.values() for x in pair} == {torch.bfloat16}
 
@@ -93,7 +96,7 @@ def test_on_a_gpu_the_torch_sampler_caches_bfloat16_and_scores_in_float32(lm):
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("architecture", "lora", "backend"),
-    [("qwen3", False, "inductor"), ("gemma", True, "aot_eager"), ("olmo2", False, "aot_eager")],
+    [("qwen3", False, "inductor"), ("qwen2", True, "aot_eager"), ("olmo2", False, "aot_eager")],
 )
 def test_compiled_passes_give_the_same_gradient_and_compile_once(
     architecture, lora, backend, monkeypatch

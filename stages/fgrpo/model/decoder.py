@@ -1,84 +1,89 @@
-"""A lean forward pass through the modules of a Llama-like transformers model.
+"""The Llama block, written out. It is an optimisation that a few model classes get.
 
-It sees all tokens as one row. Everything but attention acts on each token alone, so the layout
-of prompts and responses matters only to the `Attend` that comes with the call.
+Unlike the model's own block, it can stop at the keys of tokens whose states nobody wants, and
+its two halves compile once for all layers.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import rms_norm
-from transformers import PreTrainedConfig
 
-from fgrpo.model.attention import Attend
+from fgrpo.model.attention import Attend, Rule
 from fgrpo.model.compiling import compiled
 
-# Tests hold each of these to its stock forward pass. Others may mix tokens outside attention,
-# add terms to it, or rescale the logits.
-SHARING_ARCHITECTURES = ("gemma", "llama", "mistral", "olmo2", "qwen2", "qwen3")
+_SAME_CODE = {
+    f"transformers.models.{n}.modeling_{n}" for n in ("llama", "mistral", "qwen2", "qwen3")
+}
 
-Rotation = tuple[Tensor, Tensor]
 Wanted = slice | Tensor
 
 
-def obstacle_to_sharing(config: PreTrainedConfig) -> str | None:
-    if config.model_type not in SHARING_ARCHITECTURES:
-        return f"prompt sharing does not cover the {config.model_type} architecture"
-    if getattr(config, "sliding_window", None) is not None:
-        return "this model uses sliding-window attention"
-    if (getattr(config, "rope_parameters", None) or {}).get("rope_type") in ("dynamic", "longrope"):
-        return "this model's position encoding depends on the batch's length"
-    return None
+class _Call(NamedTuple):
+    cos: Tensor
+    sin: Tensor
+    attend: Attend
+    wanted: Wanted | None
+    compile_it: bool
+
+
+def suits(module: Any) -> bool:
+    """Whether this is the model's very computation. A subclass may have changed anything."""
+    config, body = module.config, module.base_model
+    parts = (module, body, *getattr(body, "layers", ()))
+    return (
+        all(type(part).__module__ in _SAME_CODE for part in parts)
+        and not getattr(config, "sliding_window", None)
+        and config.hidden_act == "silu"
+    )
 
 
 def install(module: Any) -> None:
-    """Each block keeps its place as a module, which is where FSDP and checkpointing act."""
+    """Each block keeps its place as a module, which is where FSDP and recomputation act."""
     for block in module.base_model.layers:
-        block.forward = partial(run_block, block)
+        if not hasattr(block, "takes_row"):  # a trainer and its sampler may share the model
+            block.forward, block.takes_row = partial(_run_block, block, block.forward), True
 
 
-@contextmanager
-def stock_blocks(module: Any) -> Iterator[None]:
-    """Within this, the model runs transformers' own forward pass again."""
-    replaced = {b: vars(b).pop("forward") for b in module.base_model.layers if "forward" in vars(b)}
-    try:
-        yield
-    finally:
-        for block, forward in replaced.items():
-            block.forward = forward
-
-
-def run_block(
-    block: Any,
-    hidden: Tensor,
-    turn: Rotation,
+def hidden_states(
+    body: Any,
+    ids: Tensor,
+    positions: Tensor,
     attend: Attend,
-    wanted: Wanted | None = None,
-    compile_it: bool = False,
+    wanted: Wanted | None,
+    compile_it: bool,
 ) -> Tensor:
+    hidden, call = (
+        body.embed_tokens(ids),
+        _Call(*rotation(body.rotary_emb, positions), attend, None, compile_it),
+    )
+    *blocks, last = body.layers
+    for block in blocks:
+        hidden = block(hidden, call)
+    # The last block is never compiled: it has other shapes, and would be compiled again.
+    return _norm(body.norm, last(hidden, call._replace(wanted=wanted, compile_it=False)))
+
+
+def _run_block(block: Any, stock: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """A token that is not wanted gives its key and value, and goes no further."""
-    before = compiled(_before_attention) if compile_it else _before_attention
-    after = compiled(_after_attention) if compile_it else _after_attention
-    q, k, v = before(block, hidden, *turn, wanted)
-    attended = attend(block.self_attn.layer_idx, q, k, v, block.self_attn.scaling)
+    if not (args and isinstance(call := args[-1], _Call)):
+        return stock(*args, **options)
+    hidden, layer, wanted = args[0], block.self_attn, call.wanted
+    before = compiled(_before_attention) if call.compile_it else _before_attention
+    after = compiled(_after_attention) if call.compile_it else _after_attention
+    q, k, v = before(block, hidden, call.cos, call.sin, wanted)
+    attended = call.attend(layer.layer_idx, q, k, v, Rule(layer.scaling))
     return after(block, hidden if wanted is None else hidden[wanted], attended)
-
-
-def norms_first(block: Any) -> bool:
-    """OLMo 2 normalises what each half of a block gives, and the others what it takes."""
-    return "input_layernorm" in block._modules
 
 
 def _before_attention(
     block: Any, hidden: Tensor, cos: Tensor, sin: Tensor, wanted: Wanted | None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    layer, size = block.self_attn, block.self_attn.head_dim
-    states = norm(block.input_layernorm, hidden) if norms_first(block) else hidden
-    v = layer.v_proj(states).unflatten(1, (-1, size))
+    layer, states = block.self_attn, _norm(block.input_layernorm, hidden)
+    v = layer.v_proj(states).unflatten(1, (-1, layer.head_dim))
     k = _rotate(norm_heads(layer, "k_norm", layer.k_proj(states)), cos, sin)
     if wanted is not None:
         states, cos, sin = states[wanted], cos[wanted], sin[wanted]
@@ -86,30 +91,23 @@ def _before_attention(
 
 
 def _after_attention(block: Any, hidden: Tensor, attended: Tensor) -> Tensor:
-    attended = block.self_attn.o_proj(attended.flatten(1))
-    result: Tensor
-    if norms_first(block):
-        hidden = hidden + attended
-        result = hidden + block.mlp(norm(block.post_attention_layernorm, hidden))
-    else:
-        hidden = hidden + norm(block.post_attention_layernorm, attended)
-        result = hidden + norm(block.post_feedforward_layernorm, block.mlp(hidden))
+    hidden = hidden + block.self_attn.o_proj(attended.flatten(1))
+    result: Tensor = hidden + block.mlp(_norm(block.post_attention_layernorm, hidden))
     return result
 
 
 def norm_heads(layer: Any, name: str, x: Tensor) -> Tensor:
-    """Queries or keys, as [tokens, heads, head size]. A norm spans one head, or all."""
-    if (own := layer._modules.get(name)) is not None:
-        x = norm(own, x.unflatten(1, (-1, own.weight.shape[0]))).flatten(1)
-    return torch.unflatten(x, 1, (-1, layer.head_dim))
+    """Queries or keys as [tokens, heads, head size], through their norm if the layer has one."""
+    x = torch.unflatten(x, 1, (-1, layer.head_dim))
+    return _norm(own, x) if (own := layer._modules.get(name)) is not None else x
 
 
 def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, -1), sin).to(x.dtype)
 
 
-def rotation(rotary: Any, positions: Tensor) -> Rotation:
-    """The sine carries the sign that the swapped halves of a head need."""
+def rotation(rotary: Any, positions: Tensor) -> tuple[Tensor, Tensor]:
+    """The cosines and sines. The sine carries the sign that the swapped halves of a head need."""
     angles = positions[:, None, None] * rotary.inv_freq.float()
     cos, sin = angles.cos(), angles.sin()
     if (scale := rotary.attention_scaling) != 1:
@@ -117,10 +115,6 @@ def rotation(rotary: Any, positions: Tensor) -> Rotation:
     return torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)
 
 
-def norm(module: Any, x: Tensor) -> Tensor:
-    """In the dtype of x. CUDA's autocast would give float32."""
-    if not hasattr(module, "variance_epsilon"):  # Gemma's adds 1 to its weight
-        stock: Tensor = module(x)
-        return stock
-    weight = module.weight.to(x.dtype)
-    return rms_norm(x, x.shape[-1:], weight, module.variance_epsilon).to(x.dtype)
+def _norm(module: Any, x: Tensor) -> Tensor:
+    """An RMS norm in the dtype of x. CUDA's autocast would give float32."""
+    return rms_norm(x, x.shape[-1:], module.weight.to(x.dtype), module.variance_epsilon).to(x.dtype)

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from fgrpo.model import decoder
-from fgrpo.model.attention import Attend
+from fgrpo.model import decoder, mixers, probe
+from fgrpo.model.attention import Layout
+from fgrpo.model.own_forward import OwnForward
 from fgrpo.model.shape import shape_of
 
 LOGITS_AT_ONCE = 2**25
@@ -27,11 +28,6 @@ class LanguageModel:
         self.dtype, self.mixed = dtype, dtype != module.dtype
         self.run: Callable[[Callable[[], Tensor]], Tensor] = lambda compute: compute()
         """Wraps each scoring pass. Sharding replaces it, to gather the weights."""
-        self._body: Any = module.base_model
-        self.obstacle = decoder.obstacle_to_sharing(module.config)
-        self.shares_prompt = share_prompt and self.obstacle is None
-        if self.shares_prompt:
-            decoder.install(module)
         self.shape = shape_of(module.config.to_dict())
         self.recompute_above: float = inf
         """A pass of more tokens recomputes its blocks for the gradient, to save memory."""
@@ -40,6 +36,15 @@ class LanguageModel:
         self.vocab_size: int = module.config.get_text_config().vocab_size
         self.head: Callable[[Tensor], Tensor] = module.get_output_embeddings()
         self._embeddings: Any = module.get_input_embeddings()
+        self._own: OwnForward | None = None
+        self.is_hybrid = False
+        self.obstacle = self._try_fast_path() if share_prompt else None
+        """Why the model cannot take the fast path."""
+        self.shares_prompt = share_prompt and self.obstacle is None
+
+    @property
+    def has_llama_blocks(self) -> bool:
+        return self.shares_prompt and self._own is None
 
     @property
     def device(self) -> torch.device:
@@ -52,18 +57,34 @@ class LanguageModel:
         self,
         ids: Tensor,
         positions: Tensor,
-        attend: Attend,
+        layout: Layout,
         wanted: decoder.Wanted | None = None,
         compile_blocks: bool = False,
     ) -> Tensor:
-        """The last layer's states of the `wanted` tokens, laid out as `attend` expects."""
-        hidden = self._body.embed_tokens(ids)
-        turn = decoder.rotation(self._body.rotary_emb, positions)
-        *blocks, last = self._body.layers
-        for block in blocks:
-            hidden = block(hidden, turn, attend, None, compile_blocks)
-        # The last block is never compiled: it has other shapes, and would be compiled again.
-        return decoder.norm(self._body.norm, last(hidden, turn, attend, wanted))
+        """The last layer's states of the `wanted` tokens, for the model's `head`."""
+        if not self._own:
+            body = self.module.base_model
+            return decoder.hidden_states(
+                body, ids, positions, layout.attend, wanted, compile_blocks
+            )
+        hidden = self._own.hidden_states(ids, positions, layout)
+        return hidden if wanted is None else hidden[wanted]
+
+    def _try_fast_path(self) -> str | None:
+        try:
+            if decoder.suits(self.module):
+                decoder.install(self.module)
+            else:
+                self._own, self.is_hybrid = OwnForward(self.module), mixers.install(self.module)
+                self.head = self._own.head
+            with torch.no_grad():
+                return probe.difference(
+                    self.module, lambda *row: self.head(self.hidden_states(*row))
+                )
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # a model's own code can fail in any way
+            return f"it cannot run with a shared prompt ({type(error).__name__}: {error})"
 
     def describe(self) -> dict[str, object]:
         """What really ran, for the manifest."""

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fgrpo.model.attention import Ragged, causal_attention, take
+from fgrpo.model.attention import Layout, Ragged, Rule, causal_attention, take
 from fgrpo.model.devices import upload
+from fgrpo.model.mixers import LEAST_WIDTH, Mixer
 from fgrpo.model.sequences import Episode, by_prompt, ranges, runs_within
 from fgrpo.model.varlen import Varlen, has_flash
 
@@ -34,11 +35,38 @@ class Packed:
         starts = np.r_[np.zeros_like(self._prompts), self._prompts[self._owners]]
         self.positions = upload(ranges(starts, np.r_[self._prompts, self._responses]), device)
 
-    def attend(self, layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
-        if self._responses.max() <= MASK_UP_TO and not has_flash(q.device, q.dtype, q.shape[-1]):
-            return self._masked(q, k, v, scale)
+    @property
+    def layout(self) -> Layout:
+        return Layout(self._attend, self._mix)
+
+    def _attend(self, layer: int, q: Tensor, k: Tensor, v: Tensor, rule: Rule) -> Tensor:
+        if self._responses.max() <= MASK_UP_TO and not has_flash(q, v, rule):
+            return self._masked(q, k, v, rule)
         keys, varlen = self._response_sequences if len(q) < len(k) else self._all_sequences
-        return varlen.attend(q, take(k, keys), take(v, keys), scale)
+        return varlen.attend(q, take(k, keys), take(v, keys), rule)
+
+    def _mix(self, mixer: Mixer, x: Tensor) -> Tensor:
+        prompts, batches, back = self._mixer_batches
+        out, state = mixer.start(x, prompts)
+        outs = [
+            rows.unpad(mixer.go_on(take(x, places), mixer.fork(state, owners, once=True)))
+            for rows, places, owners in batches
+        ]
+        return torch.cat([out, take(torch.cat(outs), back)])
+
+    @cached_property
+    def _mixer_batches(self) -> tuple[Ragged, list[tuple[Ragged, Tensor, Tensor]], Tensor]:
+        """The prompts; batches of responses of like length; and the way back to their order."""
+        lengths, device = self._responses, self._device
+        starts, sizes = lengths.cumsum() - lengths, np.log2(lengths.max() / lengths).astype(int)
+        batches, order = [], []
+        for own in (sizes == size for size in np.unique(sizes)):
+            order.append(tokens := ranges(starts[own], lengths[own]))
+            rows = Ragged(lengths[own], device, LEAST_WIDTH)
+            places = rows.pad(upload(tokens + self._prompt_tokens, device))
+            batches.append((rows, places, upload(self._owners[own], device)))
+        back = upload(np.concatenate(order).argsort(), device)
+        return Ragged(self._prompts, device, LEAST_WIDTH, pad_left=True), batches, back
 
     @cached_property
     def _all_sequences(self) -> tuple[Tensor, Varlen]:
@@ -84,13 +112,16 @@ class Packed:
         prompt = prompts.real[owner].unsqueeze(1).expand(-1, own.shape[1], -1)
         return prompts, rows, visible, torch.cat([prompt, own], 2).unsqueeze(1)
 
-    def _masked(self, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
+    def _masked(self, q: Tensor, k: Tensor, v: Tensor, rule: Rule) -> Tensor:
         """One call for all prompts and one for all responses."""
         prompts, responses, visible, mask = self._padded
+        if rule.window:
+            positions = self.positions[visible][:, None, None]
+            mask = rule.within_window(positions[..., -mask.shape[2] :].mT - positions, mask)
         queries = responses.pad(q[len(q) - len(k) + self._prompt_tokens :])
         keys, values = take(k, visible), take(v, visible)
-        tail = responses.unpad(causal_attention(queries, keys, values, scale, mask))
-        if len(q) < len(k):
+        tail = responses.unpad(causal_attention(queries, keys, values, rule, mask))
+        if len(q) < len(k) or not self._prompt_tokens:
             return tail
         q, k, v = map(prompts.pad, (q, k, v))
-        return torch.cat([prompts.unpad(causal_attention(q, k, v, scale)), tail])
+        return torch.cat([prompts.unpad(causal_attention(q, k, v, rule)), tail])

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from fgrpo.model.attention import recomputed
 from fgrpo.model.compiling import compiled
 from fgrpo.model.devices import upload
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.packing import Packed
 from fgrpo.model.sequences import Episode
-from fgrpo.model.sharding import recomputed
 from fgrpo.objective.regularisers import entropy
 
 MAX_LOGPROB_GAP = {torch.float32: 0.005, torch.bfloat16: 0.1}
@@ -38,7 +38,7 @@ def response_logprobs(
         if not lm.shares_prompt:
             return pick(_plain_logits(lm, episodes), targets, temperature, with_entropy)
         row = Packed(episodes, lm.device)
-        hidden = lm.hidden_states(row.ids, row.positions, row.attend, row.responses, lm.compiles)
+        hidden = lm.hidden_states(row.ids, row.positions, row.layout, row.responses, lm.compiles)
         if len(targets) <= (rows := max(1, lm.logits_at_once // lm.vocab_size)):
             return score(hidden, targets)
         # The backward pass makes each chunk's logits again, so only one chunk is ever held.

@@ -6,20 +6,16 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
+from fgrpo.model.attention import LAYOUT, recomputed
 from fgrpo.model.language_model import LanguageModel
+from fgrpo.model.own_forward import laid_out
 
 
 def whole(tensor: Tensor) -> Tensor:
     """Gathers a sharded tensor, which every rank must then do in the same order."""
     gathered: Tensor = tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
     return gathered
-
-
-def recomputed(function: Callable[..., Any], *args: Any) -> Any:
-    """Calls it now, and again in the backward pass, so that nothing between is kept."""
-    return checkpoint(function, *args, use_reentrant=False, preserve_rng_state=False)
 
 
 def allow_recomputing(lm: LanguageModel) -> None:
@@ -72,6 +68,12 @@ def _blocks(module: Any) -> list[nn.Module]:
 
 def _run_block(lm: LanguageModel, forward: Callable[..., Any], *args: Any, **options: Any) -> Any:
     hidden = args[0] if args else options["hidden_states"]
-    if hidden.shape[:-1].numel() > lm.recompute_above and torch.is_grad_enabled():
-        return recomputed(partial(forward, **options), *args)
-    return forward(*args, **options)
+    if hidden.shape[:-1].numel() <= lm.recompute_above:
+        return forward(*args, **options)
+    layout = LAYOUT.get()
+
+    def again(*args: Any) -> Any:
+        with laid_out(lm.module.config, layout):
+            return forward(*args, **options)
+
+    return recomputed(again, *args)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fgrpo.model.attention import causal_attention
+from fgrpo.model.attention import Rule, causal_attention
 from fgrpo.model.devices import upload
 
 _LARGEST_HEAD = 256
@@ -23,29 +23,33 @@ class Varlen:
         self._starts = [upload(np.cumsum([0, *n], dtype=np.int32), device) for n in (queries, keys)]
         self._longest = max(queries), max(keys)
 
-    def attend(self, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, rule: Rule) -> Tensor:
         """All are [tokens, heads, head size], with the sequences end to end."""
-        if not has_flash(q.device, q.dtype, q.shape[-1]):
-            return self._one_by_one(q, k, v, scale)
+        if not has_flash(q, v, rule):
+            return self._one_by_one(q, k, v, rule)
+        window = (
+            {"window_size_left": rule.window - 1, "window_size_right": 0} if rule.window else {}
+        )
         # The operator behind torch.nn.attention.varlen, which takes grouped heads only from 2.13.
         out: Tensor = torch.ops.aten._flash_attention_forward(
-            q, k, v, *self._starts, *self._longest, 0.0, True, False, scale=scale
+            q, k, v, *self._starts, *self._longest, 0.0, True, False, scale=rule.scale, **window
         )[0]
         return out
 
-    def _one_by_one(self, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
+    def _one_by_one(self, q: Tensor, k: Tensor, v: Tensor, rule: Rule) -> Tensor:
         """Blank queries stand in front, because a mask would be quadratic in memory."""
         outs = []
         sequences = q.split(self._queries), k.split(self._keys), v.split(self._keys)
         for queries, keys, values in zip(*sequences, strict=True):
             blanks = len(keys) - len(queries)
             queries = torch.cat([queries.new_zeros(blanks, *queries.shape[1:]), queries])
-            outs.append(
-                causal_attention(queries[None], keys[None], values[None], scale)[0, blanks:]
-            )
+            outs.append(causal_attention(queries[None], keys[None], values[None], rule)[0, blanks:])
         return torch.cat(outs)
 
 
-def has_flash(device: torch.device, dtype: torch.dtype, head_size: int) -> bool:
-    suits = dtype == torch.bfloat16 and head_size % 8 == 0 and head_size <= _LARGEST_HEAD
-    return suits and device.type != "cpu" and torch.cuda.get_device_capability(device) >= (8, 0)
+def has_flash(q: Tensor, v: Tensor, rule: Rule) -> bool:
+    """Whether the flash call can express this attention, on this device."""
+    size = q.shape[-1]
+    suits = rule.is_softmax and size == v.shape[-1] and size % 8 == 0 and size <= _LARGEST_HEAD
+    narrow = q.dtype == torch.bfloat16 and q.device.type != "cpu"
+    return suits and narrow and torch.cuda.get_device_capability(q.device) >= (8, 0)

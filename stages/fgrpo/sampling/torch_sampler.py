@@ -83,7 +83,7 @@ class TorchSampler(Sampler):
 
         ids = self._tensor(np.concatenate([r.prompt for r in requests]))
         ends = self._tensor(lengths.cumsum() - 1)
-        hidden = lm.hidden_states(ids, cache.prompt_positions, cache.prefill, ends)
+        hidden = lm.hidden_states(ids, cache.prompt_positions, cache.prefilling, ends)
         while True:
             tokens = drawing.extend(live, lm.head(hidden), rows)
             going = ~drawing.stopped[live]
@@ -96,7 +96,7 @@ class TorchSampler(Sampler):
             rows, cache.most_rows = places[pair_of], len(live)
             ids = self._tensor(next_ids[np.argsort(places)])
             positions = self._tensor(lengths[cache.owners] + cache.length)
-            hidden = lm.hidden_states(ids, positions, cache.decode)
+            hidden = lm.hidden_states(ids, positions, cache.decoding)
             cache.length += 1
 
     def _plain(self, request: SampleRequest, sampling: Sampling) -> Samples:

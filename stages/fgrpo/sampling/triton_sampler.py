@@ -7,7 +7,6 @@ import torch
 
 from fgrpo.errors import InputError, JobError
 from fgrpo.model.codec import Codec, load_config
-from fgrpo.model.decoder import obstacle_to_sharing
 from fgrpo.model.devices import choose_device
 from fgrpo.model.loading import load_module
 from fgrpo.sampling.gpu.budget import ROWS
@@ -48,5 +47,12 @@ def _obstacle(demand: Demand) -> str | None:
         return "Triton is not installed"
     if not demand.on_gpu and os.environ.get("TRITON_INTERPRET") != "1":
         return "it needs a GPU, or TRITON_INTERPRET=1"
-    folder, trusted = demand.folder, demand.runtime.trust_remote_code
-    return obstacle_to_sharing(load_config(folder, trusted)) if folder else None
+    if not demand.folder:
+        return None
+    # A decoding step must have fixed shapes, and keep nothing but keys and values.
+    config = load_config(demand.folder, demand.runtime.trust_remote_code).get_text_config()
+    if any("experts" in name and value for name, value in config.to_dict().items()):
+        return "this model is a mixture of experts"
+    if set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
+        return "this model has layers other than attention"
+    return None

@@ -119,12 +119,10 @@ class Learner:
 
     def _place(self, module: Any) -> LanguageModel:
         job, device = self._job, choose_device(self._job.runtime)
-        lm = prepare_model(module, job.runtime, job.report)
+        lm = prepare_model(module if self._sharded else module.to(device), job.runtime, job.report)
         allow_recomputing(lm)
         if self._sharded:
             shard(lm, device, job.ranks.size)
-        else:
-            module.to(device)
         return lm
 
     def _start_logprobs(self, episodes: Sequence[Episode]) -> Tensor:

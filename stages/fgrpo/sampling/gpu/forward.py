@@ -9,12 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
+from fgrpo.errors import JobError
 from fgrpo.model import decoder
+from fgrpo.model.attention import Layout, Rule
 from fgrpo.model.devices import upload
+from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.lora import adapter_of
 from fgrpo.model.sequences import ranges
 from fgrpo.model.varlen import Varlen
-from fgrpo.sampling.gpu.kernels.attention import Layout, attend
+from fgrpo.sampling.gpu.kernels.attention import Rows, attend
 from fgrpo.sampling.gpu.kernels.pointwise import add_and_norm, silu_gate
 from fgrpo.sampling.gpu.pages import PAGE
 from fgrpo.sampling.gpu.rounds import Prefill
@@ -23,7 +26,9 @@ from fgrpo.sampling.gpu.rounds import Prefill
 class Forward:
     def __init__(self, module: Any) -> None:
         """`module` stays a stock model, and writing to its weights writes to these."""
-        self.module, self.body = module, module.base_model
+        self._lm, self._body = LanguageModel(module, module.dtype), module.base_model
+        if self._lm.obstacle or self._lm.is_hybrid:
+            raise JobError(self._lm.obstacle or "this model mixes tokens outside attention")
         self._fused = [
             (
                 _Fused(b.self_attn.q_proj, b.self_attn.k_proj, b.self_attn.v_proj),
@@ -31,7 +36,7 @@ class Forward:
                 _Fused(b.mlp.gate_proj, b.mlp.up_proj),
                 _Fused(b.mlp.down_proj),
             )
-            for b in self.body.layers
+            for b in (self._body.layers if self._lm.has_llama_blocks else ())
         ]
 
     def read_adapters(self) -> None:
@@ -48,34 +53,50 @@ class Forward:
         tokens, page, slot = upload(places, device)
         varlen = Varlen(lengths.tolist(), lengths.tolist(), device)
 
-        def store_and_attend(layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
+        def store_and_attend(layer: int, q: Tensor, k: Tensor, v: Tensor, rule: Rule) -> Tensor:
             cache[page, layer, :, :, slot] = torch.stack([k, v], 1)[tokens]
-            return varlen.attend(q, k, v, scale) if len(q) else q
+            return varlen.attend(q, k, v, rule) if len(q) else q
 
         ids = upload(np.concatenate([p.tokens for p in prefills]), device)
-        turn = decoder.rotation(self.body.rotary_emb, upload(ranges(zeros, lengths), device))
-        hidden = self.body.embed_tokens(ids)
-        *blocks, last = self.body.layers
-        for block in blocks:
-            hidden = decoder.run_block(block, hidden, turn, store_and_attend)
-        decoder.run_block(last, hidden, turn, store_and_attend, wanted=slice(0))
+        positions = upload(ranges(zeros, lengths), device)
+        self._lm.hidden_states(ids.long(), positions, Layout(store_and_attend), wanted=slice(0))
 
-    def logits(self, tokens: Tensor, at: Layout) -> Tensor:
-        """Each block's last sum is left to the next norm, whose kernel does both."""
-        x = self.body.embed_tokens(tokens)
+    def logits(self, tokens: Tensor, at: Rows) -> Tensor:
+        def paged(layer: int, q: Tensor, k: Tensor, v: Tensor, rule: Rule) -> Tensor:
+            shape = self._lm.shape
+            if rule.sinks is not None or not k.shape == v.shape == (
+                len(q),
+                shape.kv_heads,
+                shape.head_size,
+            ):
+                raise JobError("this model has attention sinks, or layers whose heads differ")
+            return attend(at, layer, q.contiguous(), k.contiguous(), v.contiguous(), rule)
+
+        positions = at.prompt_lengths + at.lengths
+        if self._fused:
+            return self._lm.head(self._fused_states(tokens, positions, at))
+        return self._lm.head(self._lm.hidden_states(tokens, positions, Layout(paged)))
+
+    def _fused_states(self, tokens: Tensor, positions: Tensor, at: Rows) -> Tensor:
+        """The Llama block in fewer kernels: each sum is left to the next norm's."""
+        x, rotation = (
+            self._body.embed_tokens(tokens),
+            decoder.rotation(self._body.rotary_emb, positions),
+        )
         hidden = torch.zeros_like(x, dtype=torch.float32)
-        for block, (qkv, out, gate_up, down) in zip(self.body.layers, self._fused, strict=True):
-            layer, mlp = block.self_attn, block.mlp
-            if decoder.norms_first(block):
-                x = out(_attention(layer, qkv(_norm(hidden, x, block.input_layernorm)), at))
-                x = down(_gate(mlp, gate_up(_norm(hidden, x, block.post_attention_layernorm))))
-            else:
-                x = out(_attention(layer, qkv(hidden.add_(x).to(x.dtype)), at))
-                x = decoder.norm(block.post_attention_layernorm, x)
-                x = down(_gate(mlp, gate_up(hidden.add_(x).to(x.dtype))))
-                x = decoder.norm(block.post_feedforward_layernorm, x)
-        logits: Tensor = self.module.get_output_embeddings()(_norm(hidden, x, self.body.norm))
-        return logits
+
+        def norm(x: Tensor, module: Any) -> Tensor:
+            return add_and_norm(hidden, x, module.weight, module.variance_epsilon)
+
+        for block, (qkv, out, gate_up, down) in zip(self._body.layers, self._fused, strict=True):
+            layer = block.self_attn
+            widths = [part.out_features for part in (layer.q_proj, layer.k_proj, layer.v_proj)]
+            q, k, v = qkv(norm(x, block.input_layernorm)).split(widths, 1)
+            q, k = decoder.norm_heads(layer, "q_norm", q), decoder.norm_heads(layer, "k_norm", k)
+            v, rule = v.unflatten(1, (-1, layer.head_dim)), Rule(layer.scaling)
+            x = out(attend(at, layer.layer_idx, q, k, v, rule, *rotation).flatten(1))
+            x = down(silu_gate(gate_up(norm(x, block.post_attention_layernorm))))
+        return norm(x, self._body.norm)
 
 
 class _Fused:
@@ -110,24 +131,3 @@ def _join(parts: list[Tensor]) -> Tensor:
     for part, view in zip(parts, whole.split([len(part) for part in parts]), strict=True):
         part.data = view
     return whole
-
-
-def _attention(layer: Any, qkv: Tensor, at: Layout) -> Tensor:
-    q, k, v = qkv.split([p.out_features for p in (layer.q_proj, layer.k_proj, layer.v_proj)], 1)
-    q, k = decoder.norm_heads(layer, "q_norm", q), decoder.norm_heads(layer, "k_norm", k)
-    v = v.unflatten(1, (-1, layer.head_dim))
-    return attend(q, k, v, layer.layer_idx, layer.scaling, at).flatten(1)
-
-
-def _gate(mlp: Any, gate_up: Tensor) -> Tensor:
-    if mlp.config.hidden_act == "silu":
-        return silu_gate(gate_up)
-    gate, up = gate_up.chunk(2, 1)
-    gated: Tensor = mlp.act_fn(gate) * up
-    return gated
-
-
-def _norm(hidden: Tensor, x: Tensor, norm: Any) -> Tensor:
-    if hasattr(norm, "variance_epsilon"):
-        return add_and_norm(hidden, x, norm.weight, norm.variance_epsilon, offset=0)
-    return add_and_norm(hidden, x, norm.weight, norm.eps, offset=1)  # Gemma's

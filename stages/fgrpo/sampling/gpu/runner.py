@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from fgrpo.config.rollout import Sampling
-from fgrpo.model.decoder import rotation
 from fgrpo.model.devices import upload
 from fgrpo.model.sequences import Indices, runs_within
+from fgrpo.model.shape import shape_of
 from fgrpo.sampling.gpu.forward import Forward
 from fgrpo.sampling.gpu.graphs import Graphs, graph_rows
-from fgrpo.sampling.gpu.kernels.attention import MOST_SPLITS, Layout, warps_for
+from fgrpo.sampling.gpu.kernels.attention import MOST_SPLITS, Rows, warps_for
 from fgrpo.sampling.gpu.kernels.draw import draw
 from fgrpo.sampling.gpu.kernels.truncate import truncate
 from fgrpo.sampling.gpu.pages import pages_for
@@ -30,7 +30,7 @@ class Runner:
     ) -> None:
         """`programs` is how many the device runs at once."""
         self._forward, self._programs = Forward(module), programs
-        self._config, self._device = module.config, module.device
+        self._shape, self._device = shape_of(module.config.to_dict()), module.device
         self.drop_graphs()
         rows = graph_rows(rows)
         # The graphs hold the addresses of these.
@@ -93,21 +93,20 @@ class Runner:
         return warps_for(rows), self._splits(rows) > 1
 
     def _splits(self, rows: int) -> int:
-        programs: int = rows * self._config.num_key_value_heads
+        programs: int = rows * self._shape.kv_heads
         return min(MOST_SPLITS, max(1, self._programs // programs))
 
     def _step(self, rows: int, sampling: Sampling) -> None:
         state = self._state[:, :rows]
         samples, seeds, tokens, prompt_lengths, lengths = state
-        at = Layout(
+        at = Rows(
             samples,
             prompt_lengths,
             lengths,
-            *rotation(self._forward.body.rotary_emb, prompt_lengths + lengths),
             self._prompt_pages,
             self._row_pages,
             self._cache_address,
-            layers=self._config.num_hidden_layers,
+            layers=self._shape.layers,
             splits=self._splits(rows),
         )
         logits = self._forward.logits(tokens, at)

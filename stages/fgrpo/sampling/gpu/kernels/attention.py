@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from fgrpo.model.attention import Rule
 from fgrpo.sampling.gpu.pages import PAGE
 
 MOST_SPLITS = 16
@@ -18,15 +19,13 @@ _TILE_BYTES = 2**14
 """Of the keys that a program reads at once. More would overflow a T4's shared memory."""
 
 
-class Layout(NamedTuple):
-    """Where the rows stand. `samples` to `sin` have one entry a row."""
+class Rows(NamedTuple):
+    """Where the rows stand. The first three have one entry a row."""
 
     samples: Tensor
     """Its row of `prompt_pages`; negative where the row is idle."""
     prompt_lengths: Tensor
     lengths: Tensor
-    cos: Tensor
-    sin: Tensor
     prompt_pages: Tensor
     row_pages: Tensor
     cache_address: Tensor
@@ -39,8 +38,13 @@ def warps_for(rows: int) -> int:
     return 4 if rows <= 256 else 2
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, layer: int, scale: float, at: Layout) -> Tensor:
-    """Rotates q and k, stores k and v, and attends. All are [rows, heads, head size]."""
+def attend(
+    at: Rows, layer: int, q: Tensor, k: Tensor, v: Tensor, rule: Rule, *rotation: Tensor
+) -> Tensor:
+    """Stores k and v, and attends, all as [rows, heads, head size].
+
+    Given the rows' cosines and sines, it first rotates q and k.
+    """
     (rows, heads, size), kv_heads = q.shape, k.shape[1]
     block = max(16, triton.next_power_of_2(size))
     out = q.new_empty(rows, heads, size)
@@ -48,10 +52,13 @@ def attend(q: Tensor, k: Tensor, v: Tensor, layer: int, scale: float, at: Layout
     parts = q.new_empty(rows, heads, at.splits, size, dtype=torch.float32) if split else out
     masses = q.new_empty(rows, heads, at.splits, dtype=torch.float32)
     _attend[(rows, kv_heads, at.splits)](
-        *(q, k, v, parts, masses, at.samples, at.prompt_lengths, at.lengths, at.cos, at.sin),
+        *(q, k, v, parts, masses, at.samples, at.prompt_lengths, at.lengths, *(rotation or (q, q))),
         *(at.prompt_pages, at.row_pages, at.cache_address, layer),
         *(q.stride(0), k.stride(0), v.stride(0), at.row_pages.stride(0)),
-        SCALE=scale,
+        SCALE=rule.scale,
+        WINDOW=rule.window or 0,
+        SOFTCAP=rule.softcap or 0.0,
+        ROTATE=bool(rotation),
         LAYERS=at.layers,
         KV_HEADS=kv_heads,
         COPIES=heads // kv_heads,
@@ -90,6 +97,9 @@ def _attend(
     V_STRIDE: tl.constexpr,
     TABLE_STRIDE: tl.constexpr,
     SCALE: tl.constexpr,
+    WINDOW: tl.constexpr,
+    SOFTCAP: tl.constexpr,
+    ROTATE: tl.constexpr,
     LAYERS: tl.constexpr,
     KV_HEADS: tl.constexpr,
     COPIES: tl.constexpr,
@@ -110,13 +120,16 @@ def _attend(
     d, copy, slot = tl.arange(0, BLOCK), tl.arange(0, COPIES_BLOCK), tl.arange(0, TILE)
     real, swapped = d < SIZE, (d + SIZE // 2) % SIZE
     asked = (copy < COPIES)[:, None] & real[None, :]
-    cos = tl.load(cosines + row * SIZE + d, real, 0.0)
-    sin = tl.load(sines + row * SIZE + d, real, 0.0)
     q_at = queries + row * Q_STRIDE + (head * COPIES + copy[:, None]) * SIZE
-    q = tl.load(q_at + d[None, :], asked, 0.0) * cos[None, :]
-    q = (q + tl.load(q_at + swapped[None, :], asked, 0.0) * sin[None, :]).to(dtype)
     k_at = keys + row * K_STRIDE + head * SIZE
-    k = (tl.load(k_at + d, real, 0.0) * cos + tl.load(k_at + swapped, real, 0.0) * sin).to(dtype)
+    q, k = tl.load(q_at + d[None, :], asked, 0.0), tl.load(k_at + d, real, 0.0)
+    if ROTATE:
+        cos = tl.load(cosines + row * SIZE + d, real, 0.0)
+        sin = tl.load(sines + row * SIZE + d, real, 0.0)
+        q = (q * cos[None, :] + tl.load(q_at + swapped[None, :], asked, 0.0) * sin[None, :]).to(
+            dtype
+        )
+        k = (k * cos + tl.load(k_at + swapped, real, 0.0) * sin).to(dtype)
     v = tl.load(values + row * V_STRIDE + head * SIZE + d, real, 0.0)
 
     TO_VALUES: tl.constexpr = KV_HEADS * PAGE * SIZE
@@ -131,25 +144,31 @@ def _attend(
         tl.store(new + TO_VALUES, v, real)
 
     # The softmax runs online, and the first split starts from the new token.
-    own_score = tl.sum(q.to(tl.float32) * k.to(tl.float32)[None, :], 1) * SCALE
+    own_score = _capped(tl.sum(q.to(tl.float32) * k.to(tl.float32)[None, :], 1) * SCALE, SOFTCAP)
     peak = tl.where(split == 0, own_score, -1e30)
     mass = tl.full([COPIES_BLOCK], 1.0, tl.float32)
     total = tl.zeros([COPIES_BLOCK, BLOCK], tl.float32) + v.to(tl.float32)[None, :]
 
     shared = (prompt_length + TILE - 1) // TILE
-    tiles = tl.where(sample >= 0, shared + (length + TILE - 1) // TILE, 0)
+    oldest = tl.maximum(prompt_length + length + 1 - WINDOW, 0) if WINDOW else 0
+    unread = tl.where(
+        oldest < prompt_length, oldest // TILE, shared + (oldest - prompt_length) // TILE
+    )
+    tiles = tl.where(sample >= 0, shared + (length + TILE - 1) // TILE - unread, 0)
     splits = tl.num_programs(2)
-    for i in range(tiles * split // splits, tiles * (split + 1) // splits):
+    for i in range(unread + tiles * split // splits, unread + tiles * (split + 1) // splits):
         in_prompt = i < shared
         first = tl.where(in_prompt, i, i - shared) * TILE
         page = tl.load(prompt_pages + sample * TABLE_STRIDE + first // PAGE, in_prompt, 0)
         page += tl.load(own_pages + first // PAGE, i >= shared, 0)
         filled = first + slot < tl.where(in_prompt, prompt_length, length)
+        if WINDOW:
+            filled &= first + slot + tl.where(in_prompt, 0, prompt_length) >= oldest
         at = cache + page.to(tl.int64) * PAGE_STRIDE + first % PAGE * SIZE
         at += slot[:, None] * SIZE + d[None, :]
         old_keys = tl.load(at, filled[:, None] & real[None, :], 0.0)
         old_values = tl.load(at + TO_VALUES, filled[:, None] & real[None, :], 0.0)
-        scores = tl.dot(q, tl.trans(old_keys), input_precision="ieee") * SCALE
+        scores = _capped(tl.dot(q, tl.trans(old_keys), input_precision="ieee") * SCALE, SOFTCAP)
         scores = tl.where(filled[None, :], scores, -1e30)
         higher = tl.maximum(peak, tl.max(scores, 1))
         weights, kept = tl.exp(scores - higher[:, None]), tl.exp(peak - higher)
@@ -161,6 +180,13 @@ def _attend(
     tl.store(out + place[:, None] * SIZE + d[None, :], total / mass[:, None], asked)
     if SPLIT:
         tl.store(masses + place, peak + tl.log(mass), copy < COPIES)
+
+
+@triton.jit
+def _capped(scores: tl.tensor, SOFTCAP: tl.constexpr) -> tl.tensor:
+    if SOFTCAP > 0:
+        scores = SOFTCAP - 2 * SOFTCAP / (tl.exp(2 * scores / SOFTCAP) + 1)  # its multiple of tanh
+    return scores
 
 
 @triton.jit(do_not_specialize=["splits"])

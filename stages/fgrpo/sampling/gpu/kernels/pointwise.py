@@ -8,11 +8,11 @@ from torch import Tensor
 _GATE_BLOCK = 1024
 
 
-def add_and_norm(hidden: Tensor, x: Tensor, weight: Tensor, epsilon: float, offset: int) -> Tensor:
-    """Adds x to the float32 `hidden`, and gives its RMS norm times `offset + weight`."""
+def add_and_norm(hidden: Tensor, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+    """Adds x to the float32 `hidden`, and gives its RMS norm times `weight`."""
     out, width = torch.empty_like(x), x.shape[1]
     block = triton.next_power_of_2(width)
-    _add_and_norm[(len(x),)](hidden, x, weight, out, epsilon, offset, width, block)
+    _add_and_norm[(len(x),)](hidden, x, weight, out, epsilon, width, block)
     return out
 
 
@@ -31,7 +31,6 @@ def _add_and_norm(
     weight: tl.tensor,
     out: tl.tensor,
     EPSILON: tl.constexpr,
-    OFFSET: tl.constexpr,
     WIDTH: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
@@ -39,7 +38,7 @@ def _add_and_norm(
     real, at = i < WIDTH, tl.program_id(0) * WIDTH + i
     h = tl.load(hidden + at, real, 0.0) + tl.load(x + at, real, 0.0).to(tl.float32)
     tl.store(hidden + at, h, real)
-    w = tl.load(weight + i, real, 0.0).to(tl.float32) + OFFSET
+    w = tl.load(weight + i, real, 0.0).to(tl.float32)
     tl.store(out + at, h * tl.rsqrt(tl.sum(h * h) / WIDTH + EPSILON) * w, real)
 
 
