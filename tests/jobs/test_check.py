@@ -1,11 +1,12 @@
 import json
+import re
 import shutil
 import sys
 
 import pytest
 import torch
 import typer
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 from typer.testing import CliRunner
 
@@ -14,10 +15,11 @@ from fgrpo.config.runtime import Runtime
 from fgrpo.config.train import Train
 from fgrpo.errors import InputError
 from fgrpo.jobs.check import gpu
-from fgrpo.jobs.check.facts import SHAPES
+from fgrpo.jobs.check.facts import SHAPES, Facts
 from fgrpo.jobs.check.machine import survey
 from fgrpo.jobs.check.memory import ModelJob
 from fgrpo.jobs.check.review import Estimate, check_disk, check_memory
+from fgrpo.jobs.driver import Driver
 from fgrpo.jobs.specs.job import Job
 from fgrpo.jobs.workspace import Workspace, create_workspace
 from fgrpo.model.shape import read_shape
@@ -71,6 +73,40 @@ def test_a_sound_workspace_passes_with_its_samples_counted(lab):
     assert (rows["train@grpo-0"]["samples"], rows["train@grpo-0"]["tokens"]) == (640, 640 * 16)
     assert rows["rollout@base-smol-sums_test"]["samples"] == 2 * 32
     assert "rollout × 3" in invoke().stdout
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"model_type": "bert"}, "is an encoder (bert)"),
+        ({"model_type": "gemma3_text", "use_bidirectional_attention": True}, "is an encoder ("),
+        ({"model_type": "bart"}, "is an encoder-decoder (bart)"),
+        ({"model_type": "qwen3_vl"}, "no causal language model"),
+        ({"quantization_config": {"quant_method": "fp8"}}, "evaluated, but not trained"),
+        (None, "evaluated, but not trained"),
+    ],
+)
+def test_what_cannot_be_trained_is_refused(lab, config, cause):
+    if config:
+        path = lab / "tiny/config.json"
+        own = {} if "model_type" in config else json.loads(path.read_bytes())
+        path.write_text(json.dumps(own | config))
+    else:  # some quantizers leave the config as it is
+        path = lab / "tiny/model.safetensors"
+        save_file({n: t.to(torch.float8_e4m3fn) for n, t in load_file(path).items()}, path)
+    assert cause in checked()[1]
+    with pytest.raises(InputError, match=re.escape(cause)):
+        make_learner(lab / "tiny")
+
+
+def test_a_quantized_model_is_refused_before_any_job_and_only_for_training(lab):
+    config = json.loads((path := lab / "tiny/config.json").read_bytes())
+    path.write_text(json.dumps(config | {"quantization_config": {"quant_method": "awq"}}))
+    driver = Driver(Workspace(lab), {})
+    assert not Facts(driver.plan).untrainable([driver.plan.job("rollout", "base-smol-sums_test")])
+    with pytest.raises(InputError, match="evaluated, but not trained"):
+        driver.run_all()
+    assert not (lab / "artifacts/manifests").exists()
 
 
 def test_a_login_node_estimates_for_the_clusters_gpus(lab):

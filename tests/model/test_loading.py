@@ -78,7 +78,7 @@ def test_unusable_models_and_devices_are_refused(tmp_path):
     with pytest.raises(InputError, match=r"lacks 1 of its weights, such as lm_head\.weight"):
         load(tmp_path / "good")
     file.write_bytes(file.read_bytes()[:1000])
-    with pytest.raises(InputError, match="does not load"):
+    with pytest.raises(InputError, match="damaged or cut short"):
         load(tmp_path / "good")
 
 

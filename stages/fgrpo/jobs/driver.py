@@ -107,7 +107,8 @@ class Driver:
             for job in pending:
                 begun = progress_of(job, self.root)
                 say(f"  {job.name} ({'begun earlier' if begun else reasons[job.name]})")
-            report(missing(self.plan.params, pending, self.root), self._display)
+            lacking = missing(self.plan.params, pending, self.root)
+            report(lacking + Facts(self.plan).untrainable(pending), self._display)
             if dry_run:
                 if any(job.uses_model for job in pending):
                     from fgrpo.jobs.check.review import review
@@ -179,7 +180,8 @@ class Driver:
 
     def _check_long_work(self, jobs: Sequence[Spec]) -> None:
         """Short work is left to fail by itself, which costs less than importing torch here."""
-        if (facts := Facts(self.plan)).effort(jobs) >= LONG:
+        report((facts := Facts(self.plan)).untrainable(jobs), None)  # a download may show it
+        if facts.effort(jobs) >= LONG:
             from fgrpo.jobs.check.review import review
 
             estimates, findings = review(jobs, facts)

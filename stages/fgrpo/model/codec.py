@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoTokenizer, GenerationConfig
 
 from fgrpo.errors import InputError, JobError, explained
 from fgrpo.formats.problems import Prompt
@@ -121,13 +121,27 @@ def load_codec(folder: Path, trusted: bool = False) -> Codec:
 
 
 def load_config(folder: Path, trusted: bool = False) -> Any:
+    """Refuses a model that does not write from left to right, which transformers would load."""
     with reading(folder):
-        return AutoConfig.from_pretrained(folder, trust_remote_code=trusted)
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=trusted)
+    masked = type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", 0)
+    both_ways = getattr(config, "use_bidirectional_attention", None) in (True, "all")
+    if config.is_encoder_decoder or masked or both_ways:
+        kind = "an encoder-decoder" if config.is_encoder_decoder else "an encoder"
+        raise InputError(
+            f"The model in {folder} is {kind} ({config.model_type}). Only a decoder-only language "
+            "model can be trained or sampled from."
+        )
+    return config
 
 
 def load_tokenizer(folder: Path, trusted: bool = False) -> Any:
     with reading(folder, "tokenizer"):
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trusted)
+        tokenizer = AutoTokenizer.from_pretrained(
+            folder,
+            trust_remote_code=trusted,
+            mistral_format=False,  # or prompts would depend on whether mistral-common is installed
+        )
     # Without its files, transformers makes one that has only special tokens.
     if not tokenizer.chat_template and len(tokenizer) <= len(tokenizer.get_added_vocab()):
         raise InputError(f"{folder} has no tokenizer. Copy its tokenizer files there.")

@@ -1,9 +1,11 @@
-"""Low-rank adapters on every linear layer but the head, through peft."""
+"""Low-rank adapters on every linear layer but the head, and on the experts that peft adapts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -46,32 +48,38 @@ class Adapters:
             for layer in self._layers.values():
                 layer.set_scale(_NAME, 1.0)
 
-    def merged(self, dtype: torch.dtype) -> Iterator[tuple[str, Tensor]]:
-        """The `state_dict` of the plain model that computes the same."""
+    def merged(self, dtype: torch.dtype, frozen: bool = True) -> Iterator[tuple[str, Tensor]]:
+        """The `state_dict` of the plain model that computes the same, or its adapted part."""
+        adapted = {
+            f"{_plain(path)}.{getattr(layer, 'parameter_name', 'weight')}": layer
+            for path, layer in self._layers.items()
+        }
         for name, value in self._module.state_dict().items():
-            if ".lora_" in name:
-                continue
-            weight = whole(value)
-            if layer := self._layers.get(name.removesuffix(".base_layer.weight")):
-                a, b = (whole(side[_NAME].weight.detach()) for side in (layer.lora_A, layer.lora_B))
-                change = layer.scaling[_NAME] * b @ a
-                weight = weight + (change.T if layer.fan_in_fan_out else change)
+            if layer := adapted.get(_plain(name)):
+                weight = whole(value) + _change(layer)
                 weight = _rounded_at_random(weight, name) if dtype == torch.bfloat16 else weight
-            yield name.replace(".base_layer.", "."), weight.to(dtype)
+                yield _plain(name), weight.to(dtype)
+            elif frozen and ".lora_" not in name:
+                yield _plain(name), whole(value)
 
-    def alone(self) -> dict[str, Tensor]:
-        """The adapters, named as peft stores them."""
+    def alone(self, full_name: Callable[[str], str]) -> dict[str, Tensor]:
+        """The adapters, named as peft stores them. `full_name` is that in the start model."""
         return {
-            f"base_model.model.{name.replace(f'.{_NAME}.', '.')}": whole(value).cpu().contiguous()
+            f"base_model.model.{full_name(name).replace(f'.{_NAME}.', '.')}": whole(value).cpu()
             for name, value in self._module.state_dict().items()
             if ".lora_" in name
         }
 
-    def save_config(self, folder: Path) -> None:
+    def save_config(self, folder: Path, full_name: Callable[[str], str]) -> None:
+        config = copy(self._config)
+        paths = [path for path, m in self._layers.items() if not hasattr(m, "parameter_name")]
+        if (full := list(map(full_name, paths))) != paths:  # short names would match a tower's
+            config.target_modules = full
         # A set would be written in an order that changes from one process to the next.
-        self._config.target_modules = sorted(self._config.target_modules)
-        self._config.base_model_name_or_path = None
-        self._config.save_pretrained(folder)
+        config.target_modules = sorted(config.target_modules)
+        config.target_parameters = sorted(config.target_parameters or ()) or None
+        config.base_model_name_or_path = None
+        config.save_pretrained(folder)
 
 
 def adapter_of(layer: Any) -> tuple[Tensor, Tensor, float] | None:
@@ -79,6 +87,20 @@ def adapter_of(layer: Any) -> tuple[Tensor, Tensor, float] | None:
     if not hasattr(layer, "lora_A"):
         return None
     return layer.lora_A[_NAME].weight, layer.lora_B[_NAME].weight, layer.scaling[_NAME]
+
+
+def _plain(name: str) -> str:
+    return name.replace(".base_layer", "")
+
+
+def _change(layer: Any) -> Tensor:
+    """peft knows how each kind of layer lays out its factors, but cannot multiply sharded ones."""
+    gathered = copy(layer)
+    for side in ("lora_A", "lora_B"):
+        weight = whole(getattr(layer, side)[_NAME].weight.detach())
+        vars(gathered)[side] = {_NAME: SimpleNamespace(weight=weight)}
+    change: Tensor = gathered.get_delta_weight(_NAME)
+    return change.float()
 
 
 def _linear_in_dtype_of_input(layer: Any, x: Tensor) -> Tensor:

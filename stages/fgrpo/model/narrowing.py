@@ -28,4 +28,13 @@ def link_as(dtype: str, source: Path, target: Path) -> None:
         index = json.loads(file.read_bytes())
         index["metadata"]["total_size"] = size
         write_text(file, to_json(index))
-    write_text(target / "config.json", to_json(config | {"dtype": dtype}))
+    set_dtype(target, dtype)
+
+
+def set_dtype(folder: Path, dtype: str) -> None:
+    """Each part of a model can name its own, and older programs read `torch_dtype`."""
+    config = json.loads(
+        (folder / "config.json").read_bytes(),
+        object_hook=lambda part: part | dict.fromkeys({"dtype", "torch_dtype"} & set(part), dtype),
+    )
+    write_text(folder / "config.json", json.dumps(config | {"dtype": dtype}, indent=2) + "\n")

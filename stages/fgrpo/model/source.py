@@ -8,7 +8,8 @@ from fgrpo.errors import InputError
 from fgrpo.files import to_json, user_path, write_text
 
 POINTER = "source.json"
-_TOKENIZER_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.py")
+SMALL_FILES = ("*.json", "*.txt", "*.model", "*.model.v*", "*.tiktoken", "*.py", "*.jinja")
+"""A model's settings, tokenizer, processor and code."""
 
 
 def point_to_folder(weights: Path, folder: str, checksum: str) -> None:
@@ -46,7 +47,7 @@ def locate_tokenizer(model: Model, root: Path) -> Path:
 def _download(hub_id: str, revision: str | None, weights: bool = True) -> Path:
     from huggingface_hub import snapshot_download
 
-    wanted = [*_TOKENIZER_FILES, *(["*.safetensors"] if weights else [])]
+    wanted = [*SMALL_FILES, *(["*.safetensors"] if weights else [])]
     try:
         folder = snapshot_download(
             hub_id, revision=revision, allow_patterns=wanted, ignore_patterns=["*/*"]

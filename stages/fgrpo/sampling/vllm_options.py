@@ -24,6 +24,8 @@ def has_own_process(work: Workload) -> bool:
 def engine_options(work: Workload) -> dict[str, Any]:
     runtime, device = work.runtime, choose_device(work.runtime)
     defaults: dict[str, Any] = {"max_model_len": -1, "use_tqdm_on_load": False}  # -1: what fits
+    # No tower is built, and Mistral's own files, which name the weights otherwise, are passed over.
+    defaults |= {"language_model_only": True, "config_format": "hf"}
     if device.type == "cuda":
         if device.index:
             raise InputError("With vLLM, choose the GPU by CUDA_VISIBLE_DEVICES.")

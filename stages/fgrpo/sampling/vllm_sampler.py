@@ -15,6 +15,7 @@ from fgrpo.config.rollout import Sampling
 from fgrpo.errors import InputError, import_extra
 from fgrpo.model.codec import Codec
 from fgrpo.model.devices import choose_device, choose_dtype, free_memory
+from fgrpo.model.saving import StoredForm
 from fgrpo.sampling.sampler import Finished, Sampler, SampleRequest, Samples
 from fgrpo.sampling.stopping import StopStrings
 from fgrpo.sampling.vllm_options import engine_options, set_environment
@@ -63,6 +64,8 @@ class VllmSampler(Sampler):
             self.ranks = options.get("tensor_parallel_size", 1)
             if ranks.size % self.ranks:
                 raise InputError(f"{ranks.size} processes do not form engines of {self.ranks}.")
+        trusted = work.runtime.trust_remote_code
+        self._form = StoredForm(work.folder, trusted) if work.reloading else None
         self._log = set_environment(work)
         self._vllm = import_extra("vllm", "vllm")
         with self._explained("did not start (check runtime.vllm)"):
@@ -104,8 +107,9 @@ class VllmSampler(Sampler):
         if self._asleep:
             torch.cuda.empty_cache()
             self._llm.wake_up(tags=["weights"])
-        cast = ((name, weight.to(self._dtype)) for name, weight in weights)
-        self._llm.collective_rpc("reload_weights", kwargs={"weights_iterator": cast})
+        assert self._form
+        stored = self._form.convert((name, weight.to(self._dtype)) for name, weight in weights)
+        self._llm.collective_rpc("reload_weights", kwargs={"weights_iterator": stored})
         if self._asleep:
             torch.cuda.empty_cache()
             self._llm.wake_up(tags=["kv_cache"])

@@ -98,10 +98,10 @@ class Checkpointer:
         with ExitStack() as stack:
             paths = sorted(folder.glob("*.safetensors"), key=lambda p: (len(p.name), p.name))
             files = [stack.enter_context(safe_open(path, "pt")) for path in paths]
-            names = [set(file.keys()) for file in files]
+            names = [{_short(name): name for name in list(file.keys())} for file in files]
             for name, tensor in self._optimizer.tensors().items():
-                holders = (file for file, own in zip(files, names, strict=True) if name in own)
-                self._read(tensor, [file.get_tensor(name) for file in holders])
+                key, pairs = _short(name), zip(files, names, strict=True)
+                self._read(tensor, [file.get_tensor(own[key]) for file, own in pairs if key in own])
         index = json.loads((folder / _INDEX).read_bytes())
         self._optimizer.updates = index["updates"]
         job.report.note(f"Resuming after step {index['step']}.")
@@ -148,6 +148,11 @@ class Checkpointer:
                 self._job.report.note(f"The checkpoint of step {step} is damaged; going back.")
             remove(folder)
         return None
+
+
+def _short(name: str) -> str:
+    """Version 0.2.0 trained some models with their towers, and so under longer names."""
+    return name.replace(".language_model.", ".")
 
 
 def _local(tensor: Any) -> Tensor:

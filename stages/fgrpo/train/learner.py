@@ -10,15 +10,17 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from fgrpo.config.train import Train
-from fgrpo.errors import JobError
+from fgrpo.errors import InputError, JobError
 from fgrpo.files import flush, remove
 from fgrpo.jobs.specs.job import Job
 from fgrpo.model.devices import choose_device
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.loading import load_module, prepare_model
 from fgrpo.model.lora import Adapters
+from fgrpo.model.saving import StoredForm
 from fgrpo.model.scoring import MAX_LOGPROB_GAP, response_logprobs
 from fgrpo.model.sequences import Episode
+from fgrpo.model.shape import QUANTIZED, read_shape
 from fgrpo.model.sharding import allow_recomputing, shard, whole
 from fgrpo.sampling.registry import candidates, open_sampler, release_engines
 from fgrpo.sampling.workload import Workload
@@ -38,9 +40,11 @@ def shards_weights(train: Train, ranks: int, sampler: str) -> bool:
 class Learner:
     def __init__(self, folder: Path, train: Train, seed: int, job: Job, steps: int = 0) -> None:
         """`steps` is the job's length, where `train` gives it in epochs."""
+        if read_shape(folder).quantized:
+            raise InputError(f"{folder}: {QUANTIZED}")
         release_engines()
         job.report.phase("Loading the model")
-        self._train, self._job, runtime = train, job, job.runtime
+        self._folder, self._train, self._job, runtime = folder, train, job, job.runtime
         steps, ranks, lora = steps or train.steps or 1, job.ranks, bool(train.lora_rank)
         samples = steps * train.prompts * train.group_size
         fixed = (folder, runtime, job.report, train.sampling, samples, job.root, ranks)
@@ -95,19 +99,17 @@ class Learner:
             self.engine.sampler.load_weights(self._weights())
 
     def save(self, folder: Path) -> None:
-        """An ordinary checkpoint. Adapters are merged into it, and also stored in `adapter/`."""
-        first = self._job.ranks.first
-        weights = {name: w.cpu() for name, w in self._weights() if first}
-        adapter = self._adapters.alone() if self._adapters else {}
-        if self.lm.module.config.get_text_config().tie_word_embeddings:
-            for name in self.lm.module.all_tied_weights_keys:
-                weights.pop(name, None)
-        self._job.ranks.once(lambda: remove(folder))
-        self.lm.module.save_pretrained(folder, is_main_process=first, state_dict=weights)
+        """The start model with new weights. Adapters are merged, and also stored in `adapter/`."""
+        adapters, first = self._adapters, self._job.ranks.first
+        form = StoredForm(self._folder, self._job.runtime.trust_remote_code)
+        changed = adapters.merged(self.lm.dtype, frozen=False) if adapters else self._weights()
+        weights = {name: weight.cpu() for name, weight in changed if first}
+        adapter = adapters.alone(form.full_name) if adapters else {}
         if first:
-            self.engine.codec.tokenizer.save_pretrained(folder)
-            if self._adapters:
-                self._adapters.save_config(folder / "adapter")
+            remove(folder)
+            form.save(weights, self.lm.dtype if adapters else torch.float32, folder)
+            if adapters:
+                adapters.save_config(folder / "adapter", form.full_name)
                 save_file(adapter, folder / "adapter/adapter_model.safetensors")
             flush(folder)
 

@@ -19,7 +19,7 @@ from fgrpo.jobs.plan import Plan
 from fgrpo.jobs.specs import Spec
 from fgrpo.jobs.specs.base import PARENT
 from fgrpo.jobs.store.results import Store
-from fgrpo.model.shape import Shape, read_shape
+from fgrpo.model.shape import QUANTIZED, Shape, read_shape
 from fgrpo.model.source import POINTER
 from fgrpo.tasks import maze
 from fgrpo.tasks.registry import TASKS
@@ -86,6 +86,14 @@ class Facts:
             for job in jobs
             if (model := self.model_of(job)) and (shape := self.shape(model))
         )
+
+    def untrainable(self, jobs: Iterable[Spec]) -> list[Finding]:
+        trained = {self.model_of(job) for job in jobs if job.stage == "train"}
+        return [
+            Finding("error", f"models.{name}", QUANTIZED)
+            for name in self.params.models
+            if name in trained and (shape := self.shape(name)) and shape.quantized
+        ]
 
     def checkpoints(self, train: Train) -> list[int]:
         if problems := self.count(train.data):

@@ -104,6 +104,7 @@ class ModelJob:
         machine, shape, free = self.machine, self.shape, max(0, self._room - held)
         value_bytes, asked = machine.value_bytes, machine.runtime.sample_batch
         one = (self.prompt_tokens + self.max_new_tokens) * shape.cached_values * value_bytes
+        one += 4 * shape.state_values  # in float32
         if self.sampler == "triton":
             rows = min(self._rows, asked or ROWS)
             prompts = np.full(min(self.problems, rows), self.prompt_tokens)

@@ -16,7 +16,8 @@ from fgrpo.jobs.check.findings import Finding, amount, size
 from fgrpo.jobs.check.machine import Machine, survey
 from fgrpo.jobs.check.memory import ModelJob
 from fgrpo.jobs.specs import RolloutSpec, Spec, StartSpec, TrainSpec
-from fgrpo.model.codec import Codec, load_codec
+from fgrpo.model.codec import Codec, load_codec, load_config
+from fgrpo.model.loading import auto_class
 from fgrpo.model.shape import Shape, missing_weights
 
 _TOO_LONG_FOR_A_CPU = 100 * LONG
@@ -98,7 +99,7 @@ def _training(row: Estimate, train: Train, trainer: ModelJob, facts: Facts) -> E
 
 def _checkpoint_bytes(train: Train, trainer: ModelJob) -> int:
     each = 2 if train.checkpoint_dtype == "bfloat16" else trainer.weight_bytes
-    return each * trainer.shape.parameters
+    return each * (trainer.shape.parameters + trainer.shape.untrained)
 
 
 def _start_bytes(job: StartSpec, shape: Shape, facts: Facts) -> int:
@@ -126,7 +127,8 @@ def review(jobs: Sequence[Spec], facts: Facts) -> tuple[list[Estimate], list[Fin
     machine = survey(facts.params.runtime)
     estimates = [estimate(job, facts, machine) for job in jobs]
     on_vllm = {row.job for row in estimates if row.sampler == "vllm"}
-    findings = [*check_models(jobs, facts, on_vllm), *check_data(jobs, facts), *facts.faults]
+    findings = [*check_models(jobs, facts, on_vllm), *facts.untrainable(jobs)]
+    findings += [*check_data(jobs, facts), *facts.faults]
     if any(row.memory != 0 for row in estimates):
         findings += [*machine.findings(), *check_memory(estimates, machine)]
         if not machine.gpu and facts.effort(jobs) > _TOO_LONG_FOR_A_CPU:
@@ -225,6 +227,8 @@ def _check_model(name: str, jobs: list[Spec], facts: Facts, vllm: bool) -> Itera
         raise InputError(f"{folder} has no {absent[0]}. Only safetensors weights are read.")
     if folder and not absent:
         codec = load_codec(folder, facts.params.runtime.trust_remote_code)
+        if any(job.stage == "train" for job in jobs):
+            auto_class(load_config(folder, facts.params.runtime.trust_remote_code))
         yield Finding("ok", subject, f"{described}; config, weight files and tokenizer read")
         sampled = {data for job in jobs if job.samples for data in data_of(job)}
         warnings = {text for data in sampled for text in codec.warnings(facts.prompts(data) or [])}
