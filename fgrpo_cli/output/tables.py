@@ -53,7 +53,10 @@ def print_status(rows: Sequence[Row], form: Format) -> None:
     if form is Format.JSON:
         print_rows(rows, form)
         return
-    print_rows(lines := [line(row) for row in rows], form)
+    lines = [line(row) for row in rows]
+    width = max(len(row["job"]) for row in lines)
+    for row in lines:  # Rich would take seconds over thousands of jobs
+        print(f"{row['job']:{width}}  {row['state']:11}  {literal(row['reason'])}".rstrip())
     states = Counter(row["state"] for row in lines)
     say(", ".join(f"{count:,} {state}" for state, count in states.items()))
 

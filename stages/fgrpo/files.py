@@ -114,13 +114,17 @@ class Checksums:
         return self.of_files(files_under(path), path) if path.is_dir() else self._of_file(path)
 
     def of_files(self, files: Iterable[Path], folder: Path) -> str:
-        return digest(json.dumps([(os.path.relpath(f, folder), self._of_file(f)) for f in files]))
+        def name(file: Path) -> str:
+            inside = str(file).removeprefix(f"{folder}{os.sep}")  # relpath is ten times as slow
+            return inside if inside != str(file) else os.path.relpath(file, folder)
+
+        return digest(json.dumps([(name(file), self._of_file(file)) for file in files]))
 
     def _of_file(self, path: Path) -> str:
         stat = path.stat()
         # A user can save a small file twice within one tick of the file system's clock.
         if stat.st_size < self.REMEMBER_FROM_BYTES * (64 if self._strict else 1):
-            return _sha256(path)
+            return hashlib.sha256(path.read_bytes()).hexdigest()
         changed = stat.st_ctime_ns if self._strict else 0
         identity = (stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, changed)
         entry = self._memory / "-".join(map(str, identity))

@@ -75,12 +75,13 @@ def test_dvc_and_the_commands_see_a_forced_run(tmp_path):
         return set(re.findall(r"Running stage '(?!plan)(.+)'", said))
 
     def reward(least):
-        """It stands for whatever no key can hold."""
+        """Another program reads it, so it is in no key."""
         (folder / "least").write_text(str(least))
 
     folder = unpack(tmp_path, WITH_REWARD)
     (folder / "helper.py").write_text(
-        "def rights(text):\n    return text.count('R') - int(open('least').read())\n"
+        "import subprocess\nLEAST = int(subprocess.check_output(['cat', 'least']))\n"
+        "def rights(text):\n    return text.count('R') - LEAST\n"
     )
     edit(folder, {"runs.child": {"start_from": "grpo:2", "steps": 1}, "benchmarks": ["grids"]})
     readers = {"train@child-0", "select@grpo-0-s2"}

@@ -33,7 +33,7 @@ def events(folder):
 
 
 def test_a_run_shows_its_curves_and_its_step_as_it_goes_and_after_a_stop(lab, monkeypatch):
-    monkeypatch.setattr("fgrpo.train.board._FLUSH_SECONDS", 0)
+    monkeypatch.setattr("fgrpo.train.tracking._FLUSH_SECONDS", 0)
     folder, seen = lab(), {}
     settings = {"train.eval_data": ["maze_test"], "train.eval_steps": 2, "train.eval_samples": 4}
     settings |= {"train.steps": 5, "runtime.checkpoint_seconds": 0}

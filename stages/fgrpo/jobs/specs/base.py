@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -54,21 +55,27 @@ _ALWAYS_WRITTEN = {
 def written(value: Any, section: str = "") -> Any:
     """Settings as a spec holds them: without defaults, so that a new setting reruns nothing."""
     if isinstance(value, BaseModel):
-        always = (
-            _ALWAYS_WRITTEN.get(type(value).__name__) or _ALWAYS_WRITTEN.get(section, "")
-        ).split()
         return {
-            field.alias or name: written(held, name)
-            for name, field in type(value).model_fields.items()
-            for held in [getattr(value, name)]
-            if not field.exclude
-            and (name in always or held != field.get_default(call_default_factory=True))
+            key: written(held, name)
+            for name, key, always, default in _fields(type(value), section)
+            if (held := getattr(value, name)) != default or always
         }
     if isinstance(value, dict):
         return {name: written(held, section) for name, held in value.items()}
     if isinstance(value, list | tuple):
         return [written(held, section) for held in value]
     return value
+
+
+@cache
+def _fields(kind: type[BaseModel], section: str) -> list[tuple[str, str, bool, Any]]:
+    """Each setting's name, its key in a spec, whether it is always written, and its default."""
+    always = (_ALWAYS_WRITTEN.get(kind.__name__) or _ALWAYS_WRITTEN.get(section, "")).split()
+    return [
+        (name, field.alias or name, name in always, field.get_default(call_default_factory=True))
+        for name, field in kind.model_fields.items()
+        if not field.exclude
+    ]
 
 
 class KnownSizes(Protocol):
