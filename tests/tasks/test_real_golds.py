@@ -38,7 +38,7 @@ def test_edits_that_change_the_value_are_rejected(golds):
 def test_olympiadbench_pairs_agree_but_for_its_loose_tolerances(reference_data):
     rows = json.loads((reference_data / "responses/olympiadbench_pairs.json").read_text())
     pairs = [(row["GT"], *answer.values()) for row in rows for answer in row["Ans"]]
-    with grader(timeout=60) as judge:
+    with grader(timeout=15) as judge:
         verdicts = judge.grade([math(gold, rf"\boxed{{{said}}}") for gold, said, *_ in pairs])
     differ = [pair for pair, v in zip(pairs, verdicts, strict=True) if v.correct != pair[-1]]
     assert (len(pairs), len(differ)) == (36, 4)

@@ -12,7 +12,7 @@ import polars as pl
 from fgrpo.config.data import ProblemSettings
 from fgrpo.errors import InputError
 from fgrpo.evaluate.references import ListedGolds, OwnGolds, as_shown
-from fgrpo.files import write_jsonl
+from fgrpo.files import atomic
 from fgrpo.formats.counts import ProblemCounts
 from fgrpo.formats.problems import question_of
 from fgrpo.formats.record import unpacked
@@ -54,7 +54,7 @@ def grade_responses(
     done, empty, warn, results = 0, 0, warner(report), Results()
     so_far: list[pl.DataFrame] = []
     # Verdicts wait here, since a later row may show that two problems share a text.
-    with TemporaryFile("w+") as waiting:
+    with TemporaryFile("w+", encoding="utf-8") as waiting:
         report.progress(0, None, {})
         attempts = _Reader(source, results, warn).attempts()
         # A problem's samples may lie anywhere in the file, and a block must be graded whole.
@@ -65,7 +65,8 @@ def grade_responses(
                 graded.append((*key, attempt.stopped, verdict.correct, verdict.status))
                 empty += not attempt.response
                 if verdicts_out:
-                    waiting.write(json.dumps([key[:2], _verdict_row(attempt, verdict)]) + "\n")
+                    row = json.dumps(_verdict_row(attempt, verdict), ensure_ascii=False)
+                    waiting.write(f"{json.dumps(key[:2])}\t{row}\n")
             so_far = [added_up(*so_far, tally(pl.DataFrame(graded, _GRADED, orient="row")))]
             grader.require_health(finished=False)
             report.progress(done := done + len(chunk), None, {})
@@ -75,8 +76,7 @@ def grade_responses(
         results.pool_sampling_seeds(source.scoring.seeds, source.path)
         if verdicts_out:
             waiting.seek(0)
-            rows = map(json.loads, waiting)
-            write_jsonl(verdicts_out, ({"problem_id": ids[*key]} | row for key, row in rows))
+            _write_verdicts(verdicts_out, waiting, ids)
     report.progress(done, done, {})
     counts = counts_table(pl.DataFrame(results.counts, ProblemCounts._fields, orient="row"))
     report_failures(totals(counts), grader.first_error, report)
@@ -89,6 +89,14 @@ def grade_responses(
         column = pl.col("benchmark").replace_strict(values, default=None)
         counts = counts.with_columns(column.alias(name))
     return counts
+
+
+def _write_verdicts(path: Path, waiting: Iterable[str], ids: dict[tuple[str, str], str]) -> None:
+    """Puts each row's final id first. Parsing the responses again would cost as much as grading."""
+    named = {json.dumps(key): json.dumps(name, ensure_ascii=False) for key, name in ids.items()}
+    with atomic(path) as partial, partial.open("w", encoding="utf-8") as file:
+        for key, _, row in (line.partition("\t") for line in waiting):
+            file.write(f'{{"problem_id": {named[key]}, {row[1:]}')
 
 
 def _verdict_row(attempt: Attempt, verdict: Verdict) -> dict[str, Any]:

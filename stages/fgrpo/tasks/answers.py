@@ -31,7 +31,7 @@ _REPLACES = re.compile(rf"{SELF_CORRECTION}|\bfinal answer", re.IGNORECASE)
 _RESTATED = re.compile(
     rf"\b(?:(?:it|result)(?: is|'s)|should be|must be|I get) |{_CORRECTS}[,:]? ", re.IGNORECASE
 )
-_DISOWNED = re.compile(r"\b(?:not|rather than|instead of) [$\\(]*$", re.IGNORECASE)
+_DISOWNED = re.compile(r"\b(?:not|rather than|instead of) $", re.IGNORECASE)
 _WITHDRAWN = re.compile(
     r"\W{0,6}(?:(?:wait|no|oops|hmm|but)\W{1,3}){0,3}(?:that|this|which)? ?(?:is|'s|was)"
     r" (?:wrong|incorrect|not (?:right|correct))",
@@ -95,7 +95,7 @@ def only_answer(reply: str, question: str, usable: Usable = _any) -> str:
 
 def _without_asides(reply: str, earlier: list[Box], found: list[Box]) -> list[Box]:
     """The marks that stand. One in an aside counts only if the reply has no other."""
-    if len(earlier) + len(found) < 2:
+    if len({box.content for box in earlier + found}) < 2:
         return found or earlier
     return [box for box in found if not is_aside(reply, box.start)] or earlier or found
 
@@ -105,7 +105,9 @@ def _before(reply: str, end: int) -> str:
 
 
 def _is_owned(reply: str, answer: Box) -> bool:
-    return not _DISOWNED.search(_before(reply, answer.start))
+    """Whether the reply does not set the answer aside with "not" or "rather than"."""
+    before = _before(reply, answer.start).rstrip("$\\(")
+    return not _DISOWNED.search(before, max(0, len(before) - len("rather than ")))
 
 
 def _tagged(reply: str) -> list[Box]:

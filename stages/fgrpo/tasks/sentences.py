@@ -1,10 +1,11 @@
 """The sentences of a reply, and which of them do not answer the question that was asked."""
 
 import re
+from itertools import islice
 
 SENTENCE_END = re.compile(
-    r"(?<![ap]\.m)(?<!\.\.)(?<!\b(?:Dr|Mr|Ms|St|Rs|vs))(?<!\bMrs)(?<!\bProf)(?<!\bapprox)"
-    r"(?<!\b(?:i\.e|e\.g|U\.S))[.!?](?=[\s*]|$)|[\n。]|$"
+    r"[.!?](?=[\s*]|$)(?<![ap]\.m.)(?<!\.\..)(?<!\b(?:Dr|Mr|Ms|St|Rs|vs)\.)"
+    r"(?<!\b(?:Mrs|i\.e|e\.g|U\.S)\.)(?<!\bProf\.)(?<!\bapprox\.)|[\n。]|$"
 )
 SELF_CORRECTION = (
     r"\b(?:wait|sorry|oops|actually|correction|or rather|I meant?|scratch that|second thought"
@@ -24,14 +25,12 @@ _ASIDE = re.compile(
     re.IGNORECASE,
 )
 _NEXT_QUESTION = re.compile(
-    r"\n[ #*\[]{0,8}(?:(?:New|Next|Another) )?(?:Question|question|Problem|problem|Exercise|Q"
-    r"|Instruction|User|Human|问题)(?: ?#?\d{1,3})?\*{0,2}(?:[:.\]\uff1a]|(?=\n))"
-    r"|Question:(?<=[.}\d] Question:)"
-    r"|\n(?=\n(?!Question|Problem)[A-Z][^\n?]{30,600}\?)"
+    r"\n(?:[ #*\[]{0,8}+(?:(?:New|Next|Another) )?(?:[Qq]uestion|[Pp]roblem|Exercise|Q|Instruction"
+    r"|User|Human|问题)(?: ?#?\d{1,3})?\*{0,2}(?:[:.\]\uff1a]|(?=\n))"
+    r"|(?=\n(?!Question|Problem)[A-Z][^\n?]{30,600}+\?))"
 )
 _OWN_THOUGHT = re.compile(r"\b(?:I|we|let|wait|hmm|but|so|check|is (?:it|that|this))\b", re.I)
 _ANSWERED = re.compile(r"\\boxed\{[^}]|</answer>|#### ?[-$\d]|(?i:answer)(?: is|\**:)\W{0,9}\w")
-_NO_BREAK = re.compile("[\\u00a0\\u2009\\u202f]")
 NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
 _LONGEST_SENTENCE, _MOST_QUESTIONS = 300, 8
 
@@ -39,9 +38,10 @@ _LONGEST_SENTENCE, _MOST_QUESTIONS = 300, 8
 def is_aside(text: str, start: int) -> bool:
     """Whether the sentence around this place is a note, a supposition or a common mistake."""
     before = text[max(0, start - _LONGEST_SENTENCE) : start]
-    ends = [end.end() for end in SENTENCE_END.finditer(before) if end[0]]
+    line = before.rpartition("\n")[2]
+    ends = [end.end() for end in SENTENCE_END.finditer(line) if end[0]]
     after = SENTENCE_END.split(text[start : start + _LONGEST_SENTENCE], maxsplit=1)[0]
-    sentence = before[ends[-1] if ends else 0 :] + after
+    sentence = line[ends[-1] if ends else 0 :] + after
     return bool(_ASIDE.search(sentence)) and not _CORRECTS.search(before + after)
 
 
@@ -51,10 +51,11 @@ def own_words(reply: str, question: str) -> str:
     A new question has a label such as "Question:", or is a paragraph that asks something. It must
     follow a marked answer or bring numbers of its own; without a label, both.
     """
-    reply, question = (_NO_BREAK.sub(" ", text) for text in (reply, question.strip()))
+    reply, question = _spaced(reply), _spaced(question.strip())
     if " " in question:
         reply = reply.replace(question, " ")
-    for found, _ in zip(_NEXT_QUESTION.finditer(reply), range(_MOST_QUESTIONS), strict=False):
+    reply = reply.replace(" Question: ", "\nQuestion: ")
+    for found in islice(_NEXT_QUESTION.finditer(reply), _MOST_QUESTIONS):
         before, asked = reply[: found.start()], reply[found.end() :].lstrip().partition("\n")[0]
         answered, known = _ANSWERED.search(before), NUMBER.findall(before)
         is_new = known and set(NUMBER.findall(asked)) - {*known, *NUMBER.findall(question)}
@@ -64,3 +65,8 @@ def own_words(reply: str, question: str) -> str:
         elif answered and is_new and not _OWN_THOUGHT.search(asked):
             return before
     return reply
+
+
+def _spaced(text: str) -> str:
+    """The text with plain spaces in place of the no-break and thin ones that some models write."""
+    return text.replace("\u00a0", " ").replace("\u2009", " ").replace("\u202f", " ")

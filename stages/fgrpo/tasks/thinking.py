@@ -20,10 +20,11 @@ _CLOSES = (
 )
 # Without its special tokens, gpt-oss starts with a channel's name, joined to the first word.
 _BARE_CHANNEL = re.compile(r"(?:assistant)?(?:(analysis)|final)(?=[A-Z\d\\$*#<{])")
+_TAG = re.compile(r"<[|/a-zA-Z]")
 _TURN_END = re.compile(
     r"<(?:\|(?:im_end|endoftext|eot_id|end_of_text|return|user|\w*pad\w*)\|>|\|im_start\|>user"
     r"|end_of_turn>|turn\|>|eos>|pad>|/s>|\|end\|>(?!<\|start\|>assistant)"
-    r"|\uff5c(?:end\u2581of\u2581sentence|\u2581pad\u2581)\uff5c>)|\[PAD\]"
+    r"|\uff5c(?:end\u2581of\u2581sentence|\u2581pad\u2581)\uff5c>)"
 )
 
 
@@ -62,10 +63,12 @@ def reply_of(response: str, thinking: Thinking = UNOPENED) -> str:
 
     Thinking that never closes leaves no reply.
     """
-    text, opened = _TURN_END.split(response, maxsplit=1)[0], thinking.opened
+    text, opened = _TURN_END.split(response, maxsplit=1)[0].partition("[PAD]")[0], thinking.opened
     if channel := _BARE_CHANNEL.match(text):
         text, opened = text[channel.end() :], opened or bool(channel[1])
-    if not opened and not thinking.opens and not any(s in text for s in ("<", "THINK]", "tfinal")):
+    if not opened and not (
+        thinking.opens or _TAG.search(text) or "THINK]" in text or "tfinal" in text
+    ):
         return text  # much quicker than the search below
     kept: list[str] = []
     start = None if opened else 0

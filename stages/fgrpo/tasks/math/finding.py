@@ -48,7 +48,7 @@ def find_answers(reply: str, question: str) -> str:
 
 def _with_scales_boxed(reply: str) -> str:
     """The reply with any word such as "million" moved into the box that it follows."""
-    if _SCALE_AFTER_BOX.search(reply):
+    if any(map(reply.__contains__, SCALES)) and _SCALE_AFTER_BOX.search(reply):
         for box in reversed(final_boxes(reply, len(reply))):
             if scale := _SCALE_AFTER_BOX.match(reply, brace := box.end - 1):
                 reply = rf"{reply[:brace]} \text{{ {scale[1]}}}{reply[brace:]}"
