@@ -227,6 +227,6 @@ def _context(question: str, thinking: Thinking) -> str:
 
 def _key(request: Request) -> Hashable:
     """Long texts are remembered by their hash, which bounds the memory."""
-    if len(request) == 1 and sum(map(len, request[0])) <= 256:
+    if len(request) == 1 and sum(map(len, request[0][:-1])) <= 256:  # its context is shared
         return request
     return hashlib.blake2b(json.dumps(request).encode(), digest_size=16).digest()

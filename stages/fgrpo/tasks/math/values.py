@@ -1,6 +1,7 @@
 """Whether two formulas are equal: math-verify decides, after a numerical check that can refuse."""
 
 import re
+from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 from zlib import crc32
@@ -13,6 +14,9 @@ from sympy import Add, Expr, Float, I, Rational, Symbol
 _NORMALIZATION = NormalizationConfig(malformed_operators=True, boxed="none")
 _BASE = re.compile(r"(?<![\w^])\d+ ?_")  # the parser would drop it
 _NAME = re.compile(r"(\\Gamma ?\(|\\[a-zA-Z]+|[a-zA-Z])((?: ?_\{[^{}]*\}|')*)")
+_RATIONAL = re.compile(
+    r"(-?) ?(?:([0-9]{1,30}(?:\.[0-9]{1,30})?)|\\frac\{([0-9]{1,30})\}\{([1-9][0-9]{0,29})\})"
+)
 _MISREAD = ("E", "I", "T", r"\gamma", r"\Gamma")
 _OPERATORS = (r"\log", r"\sum", r"\prod", r"\int", r"\lim")
 # math-verify rounds to 6 decimals, which below this size is more than 0.1% of the number.
@@ -64,6 +68,11 @@ def is_less(low: str, high: str) -> bool:
 
 def equal(gold_text: str, answer_text: str, relative: bool) -> bool:
     """Whether two formulas are equal. With `relative`, decimals must also agree within 0.1%."""
+    if (ours := _RATIONAL.fullmatch(gold_text)) and (theirs := _RATIONAL.fullmatch(answer_text)):
+        # The parser is slow, and is needed only to judge a rounding.
+        gap = abs((value := _fraction(ours)) - _fraction(theirs))
+        if not gap or "." not in gold_text + answer_text or gap > _TINY * (2 * abs(value) + 1):
+            return not gap
     gold, answer = parse(gold_text), parse(answer_text)
     if gold is None or answer is None:
         return False
@@ -75,6 +84,11 @@ def equal(gold_text: str, answer_text: str, relative: bool) -> bool:
         except Exception:
             pass  # no number can be had, so math-verify decides alone
     return bool(verify(gold, answer, timeout_seconds=None))  # not symmetric: the gold goes first
+
+
+def _fraction(found: re.Match[str]) -> Fraction:
+    sign, whole, top, bottom = found.groups()
+    return Fraction(f"{sign}{whole or top}") / int(bottom or 1)
 
 
 def _numerically(gold: Any, answer: Any, relative: bool) -> bool | None:
