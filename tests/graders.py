@@ -3,14 +3,18 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from fgrpo.config.data import ProblemSettings
 from fgrpo.config.grading import GraderSettings
 from fgrpo.config.runtime import Runtime
+from fgrpo.errors import InputError
 from fgrpo.grading.grader import Grader
 from fgrpo.grading.verdict import Attempt
 from fgrpo.prepare.cleaning import clean
 from fgrpo.prepare.reading import read_problems_from
 from fgrpo.prepare.sources import read_rows
+from fgrpo.tasks.code.running import sandbox_for
 
 
 def grader(root=Path(), workers=1, **settings):
@@ -33,3 +37,10 @@ def read(path, **options):
 def write_rows(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
+
+
+def sandbox_or_skip(kind="auto"):
+    try:
+        return sandbox_for(GraderSettings(sandbox=kind))
+    except InputError as error:
+        pytest.skip(str(error))

@@ -3,6 +3,12 @@ openai/grade-school-math:
   - problems/gsm8k_test.jsonl
   - problems/gsm8k_train_2000.jsonl
   - responses/gsm8k_gpt3_500x4.jsonl
+openai/human-eval:
+  - problems/humaneval.jsonl.gz
+Google's MBPP, from deepseek-ai/DeepSeek-Coder:
+  - problems/mbpp.jsonl
+agentica-project/rllm:
+  - problems/codeforces.json
 QwenLM/Qwen2.5-Math:
   - problems/aime24.jsonl
   - problems/amc23.jsonl

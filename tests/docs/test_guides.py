@@ -23,6 +23,8 @@ SMALLER = {
     "steps 100": "steps 2",
     "steps: 100": "steps: 2",
     "steps: 16, prompts: 6": "steps: 1, prompts: 1",
+    "steps: 4, prompts: 2, group_size: 4": "steps: 1, prompts: 1, group_size: 2",
+    "max_new_tokens: 96": "max_new_tokens: 24",
     "count: 48": "count: 2",
     "n: 256": "n: 64",
     "seeds: [0, 1]": "seeds: [0]",
@@ -81,6 +83,7 @@ def follow(guide, folder):
     [
         ("evaluate", "SmolLM2-135M-Instruct.csv"),
         ("own-task", "countdown/artifacts/weights/fgrpo-0/model.safetensors"),
+        ("code", "coding/artifacts/evals/fgrpo-0-held_out/counts.csv"),
         ("own-method", "idea/artifacts/evals/soft-0-maze_test/counts.csv"),
         ("paper", "mazes/artifacts/compare/report.html"),
     ],

@@ -166,7 +166,7 @@ def test_every_name_stands_for_a_hub_data_set():
     data = Workspace(PRESETS / "small-llm").params(entries).data
     assert {name for name in data if data[name].source} - {"grade_school"} == {
         *("deepscaler", "math500", "aime24", "aime25", "amc23", "minerva", "olympiadbench"),
-        *("gpqa_diamond", "ifeval", "synlogic", "gsm8k"),
+        *("gpqa_diamond", "ifeval", "synlogic", "gsm8k", "humaneval", "mbpp"),
     }
     school = data["grade_school"]
     assert (school.source, school.subset, school.split) == ("openai/gsm8k", "main", "train")

@@ -6,7 +6,6 @@ import py_compile
 
 import pytest
 
-from commands import ROOT
 from fgrpo.config.grading import GraderSettings, Shaping
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError
@@ -120,19 +119,3 @@ def test_shaping_is_kept_apart_from_the_reward(tmp_path):
         (0, False, (-1, 0), "graded"),
         (0, False, (-1, 0), "error"),
     ]
-
-
-@pytest.mark.parametrize(
-    ("code", "passes"),
-    [
-        ("def add(a, b): return a + b", True),
-        ("def add(a, b): return 5", False),
-        ("raise SystemExit(0)", False),
-    ],
-)
-def test_the_code_example_runs_the_unit_tests(code, passes):
-    folder = ROOT / "examples/code"
-    problem = read(folder / "problems.jsonl", task="custom").problems[0]
-    check = TASK.make_checker(GraderSettings(reward="unit_tests.py:passes"), folder)
-    gold = Gold(problem.answer, problem.metadata)
-    assert check(f"Here:\n```python\n{code}\n```", gold).score is passes

@@ -1,4 +1,4 @@
-"""The data sets that are known by name: the paper's training set and benchmarks, and GSM8K."""
+"""The data sets that are known by name: the paper's, GSM8K, HumanEval and MBPP."""
 
 from typing import Any
 
@@ -19,6 +19,8 @@ CATALOGUE = {
     "ifeval": _hub("google/IFEval", "train", "ifeval"),
     "synlogic": _hub("MiniMaxAI/SynLogic", "validation", "synlogic", subset="easy"),
     "gsm8k": _hub("openai/gsm8k", "test", subset="main"),
+    "humaneval": _hub("openai/openai_humaneval", "test", "code"),
+    "mbpp": _hub("google-research-datasets/mbpp", "test", "code", subset="full"),
 }
 
 

@@ -58,8 +58,8 @@ class ProblemSettings(Settings):
     revision: Text | None = None
     """A hub data set's branch, tag or commit."""
     task: Text | None = None
-    """`math`, `choice`, `ifeval`, `synlogic`, `countdown`, `reasoning_gym` or `custom`. By default
-    found from the columns."""
+    """`math`, `choice`, `code`, `ifeval`, `synlogic`, `countdown`, `reasoning_gym` or `custom`. By
+    default found from the columns."""
     problem_column: Text | None = None
     """Where the question is; by default `problem`, `question`, `prompt` or `messages`."""
     answer_column: Text | None = None

@@ -35,6 +35,14 @@ class Rubric(Settings):
     math_grader: Literal["strict", "math-verify"] = "strict"
     """`math-verify` grades math with that library alone, as the paper did. It accepts more wrong
     answers, and ignores `e_notation`."""
+    partial_credit: bool = False
+    """Reward a program with the share of its tests that pass. Only passing all is correct."""
+    program_seconds: Annotated[float, Field(gt=0, le=86_400)] = 10.0
+    """What a program may spend computing or sleeping: on all its asserts, or on each input."""
+    program_memory_gb: Annotated[float, Field(ge=0.1, le=1024)] = 1.0
+    """The address space of a program."""
+    packages: Annotated[list[Text], Distinct] = Field(["numpy"])
+    """The installed packages that a program may import, beside the standard library."""
 
     @property
     def reward_file(self) -> str | None:
@@ -81,6 +89,8 @@ class Grading(Settings):
     """Seconds that a checker may spend on one response."""
     memory_gb: Positive = 4.0
     """What one grading process may allocate."""
+    sandbox: Literal["auto", "landlock", "bubblewrap", "none"] = "auto"
+    """What contains a model's programs. `none` runs them as you, with your files and network."""
 
 
 class GraderSettings(Rubric, Grading):

@@ -33,6 +33,8 @@ class Reference(NamedTuple):
     prompt: Chat
     """The prompt in the file of problems, or in the column that the user names."""
     text_hash: str = ""
+    task_id: str = ""
+    """A code problem's id, which stands whatever the tool calls it."""
 
     @property
     def mark(self) -> str:
@@ -72,7 +74,8 @@ class OwnGolds:
         self._spelt.setdefault((task, gold.answer), record._replace(fields={}))
         column = self._settings.problem_column
         prompt = messages_in(record.get(column), record.place) if column else []
-        return Reference(task, gold, choice.is_shuffled(record), prompt)
+        own = gold.metadata.get("text_hash", ""), _task_id(task, record)
+        return Reference(task, gold, choice.is_shuffled(record), prompt, *own)
 
     def finish(self, warn: Warn) -> None:
         check_spelling([(record, *gold) for gold, record in self._spelt.items()], warn)
@@ -88,7 +91,9 @@ class ListedGolds:
         self._prepared, self._own, self._texts = (_Index(dict) for _ in range(3))
         for record, p, *_ in rows:
             gold, shuffled = Gold(p.answer, p.metadata), choice.is_shuffled(record)
-            found = Reference(p.task, gold, shuffled, p.prompt, text_hash(p.text))
+            found = Reference(
+                p.task, gold, shuffled, p.prompt, p.text_hash, _task_id(p.task, record)
+            )
             same = found.text_hash, found.mark
             # Whoever knows this id has seen the prompt that `prepare` made.
             ours = shuffled and not record.has("problem_id")
@@ -105,6 +110,7 @@ class ListedGolds:
         where = f"{row.record.place}: problem {row.problem_id or text_hash(text)}"
         by_text = self._texts.get(text_hash(text), {}) if text else {}
         by_id = self._prepared.get(row.problem_id) or self._own.get(row.problem_id, {})
+        by_id = by_id or self._own.get(row.problem_id.removeprefix("Mbpp/"), {})  # evalplus's name
         # Among problems of one text, the row's own gold or its id may say which it is.
         stated = {same: found for same, found in by_text.items() if same[1] == row.stated_mark}
         if not (fitting := next((of for of in (by_text, stated, by_id) if len(of) == 1), None)):
@@ -132,6 +138,10 @@ class ListedGolds:
     def finish(self, warn: Warn) -> None:
         if self._unanswered:
             warn(f"{len(self._unanswered):,} problems have no response, and are left out.")
+
+
+def _task_id(task: str, record: Record) -> str:
+    return record.name("task_id") if task == "code" and not record.has("problem_id") else ""
 
 
 _Index = defaultdict[str, dict[tuple[str, str], Reference]]

@@ -155,8 +155,8 @@ class _Reader:
         self._results.note_settings(benchmark, row.settings)
         mark = (found := self._golds.find(row)).mark
         # A row number means nothing outside its file, and one problem may stand in several rows.
-        by_text = bool(text) and (row.row_number or not row.problem_id)
-        name = text if by_text else row.problem_id
+        by_text = bool(text) and not found.task_id and (row.row_number or not row.problem_id)
+        name = text if by_text else found.task_id or row.problem_id
         if not by_text and not lacks_gold(found.task, found.gold.answer):
             self._require_one_problem(row, (benchmark, name), (text, mark, found.gold.answer))
         hashed = found.text_hash or text * by_text

@@ -44,6 +44,11 @@ class Problem(Prompt):
     metadata: dict[str, Any] = field(default_factory=dict)
     """Whatever else the task's checker needs."""
 
+    @property
+    def text_hash(self) -> str:
+        """A task that words its prompts differently for base models brings a hash of its own."""
+        return self.metadata.get("text_hash") or text_hash(self.text)
+
 
 def question_of(chat: Chat) -> str:
     """The last user message. Earlier turns may be worked examples."""
@@ -77,7 +82,7 @@ def write_problems(folder: Path, problems: Sequence[Problem]) -> None:
         "task": [problem.task for problem in problems],
         "answer": [problem.answer for problem in problems],
         "metadata": [json.dumps(problem.metadata) for problem in problems],
-        "text_hash": [text_hash(problem.text) for problem in problems],
+        "text_hash": [problem.text_hash for problem in problems],
     }
     pl.DataFrame(prompts).write_parquet(folder / PROMPTS)
     pl.DataFrame(golds).write_parquet(folder / GOLDS)

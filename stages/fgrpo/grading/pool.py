@@ -143,8 +143,10 @@ class _Worker:
             self._pipe.send_bytes(json.dumps(requests).encode())
             for request in requests:
                 seconds = LOAD_SECONDS if isinstance(request, str) else self._timeout * len(request)
-                in_time = self._pipe.poll(seconds)
-                reply = json.loads(self._pipe.recv_bytes()) if in_time else {"timeout": True}
+                message = b""
+                while not message and self._pipe.poll(seconds):
+                    message = self._pipe.recv_bytes()
+                reply = json.loads(message) if message else {"timeout": True}
                 yield reply
                 if "timeout" in reply or "refusal" in reply:
                     self.stop()

@@ -1,6 +1,7 @@
 """A grading process. It receives lists of requests as JSON, and sends a reply to each.
 
 A request is the name of a checker to load, or a `pool.Request` for one that is loaded.
+An empty message before a reply says that a sandbox is still at work.
 """
 
 import faulthandler
@@ -10,6 +11,7 @@ import os
 import resource
 import signal
 import sys
+import time
 import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -18,6 +20,9 @@ from typing import Any
 
 from fgrpo.config.grading import GraderSettings
 from fgrpo.errors import InputError, without_key
+from fgrpo.grading.pool import LOAD_SECONDS
+from fgrpo.tasks.code import running
+from fgrpo.tasks.code.sandbox import Sandbox
 from fgrpo.tasks.custom import UserChecker
 from fgrpo.tasks.registry import TASKS
 from fgrpo.tasks.task import Checker, Gold
@@ -33,6 +38,7 @@ def serve(settings: GraderSettings, root: Path, pool: Connection) -> None:
     with suppress(ValueError, OSError):  # macOS refuses this limit
         resource.setrlimit(resource.RLIMIT_DATA, (int(settings.memory_gb * 2**30),) * 2)
     checkers: dict[str, Checker] = {}
+    running.defaults, Sandbox.on_wait = settings, _Waiting(pool, settings.timeout)
     with suppress(EOFError, OSError):
         while True:
             for request in json.loads(pool.recv_bytes()):
@@ -40,6 +46,25 @@ def serve(settings: GraderSettings, root: Path, pool: Connection) -> None:
     # The pool is gone, and cannot end what a reward function has started.
     with suppress(ProcessLookupError):
         os.killpg(os.getpid(), signal.SIGKILL)
+
+
+class _Waiting:
+    """A sandbox keeps its own time, so the deadline starts anew while one is at work."""
+
+    def __init__(self, pool: Connection, timeout: float) -> None:
+        self._pool, self._pause, self._last = pool, min(timeout / 10, 0.1), 0.0
+
+    def __call__(self) -> None:
+        if time.monotonic() - self._last > self._pause:
+            self._last = time.monotonic()
+            _give_up_after(LOAD_SECONDS)
+            self._pool.send_bytes(b"")
+
+
+def _give_up_after(seconds: float) -> None:
+    """The pool kills a worker at the deadline. If the pool itself was killed, this does it, and
+    also in the middle of a long C call."""
+    faulthandler.dump_traceback_later(seconds + _GRACE_SECONDS, file=1, exit=True)
 
 
 def _reply(
@@ -52,10 +77,7 @@ def _reply(
                 make(settings, root) if make else UserChecker(request, root)
             )
             return {"takes_groups": isinstance(checker, UserChecker) and checker.takes_groups}
-        # The pool kills a worker at the deadline. If the pool itself was killed, this does it,
-        # and also in the middle of a long C call.
-        seconds = settings.timeout * len(request) + _GRACE_SECONDS
-        faulthandler.dump_traceback_later(seconds, file=1, exit=True)
+        _give_up_after(settings.timeout * len(request))
         return {"each": _judge(checkers[request[0][0]], request)}
     except InputError as error:
         return {"refusal": without_key(str(error))}

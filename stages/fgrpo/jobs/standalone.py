@@ -35,6 +35,7 @@ from fgrpo.model import adapter_folder
 from fgrpo.model.source import locate, locate_model, locate_tokenizer
 from fgrpo.prepare.stage import convert, preview
 from fgrpo.progress import Display
+from fgrpo.tasks.code.sandbox import Sandbox
 
 WORK = ".fgrpo-eval"
 SAMPLES = 16
@@ -153,6 +154,13 @@ class _Evaluation:
         jobs = plan.with_ancestors(job for job in plan.jobs if job.stage == "eval")
         self._root, self._jobs = root, {job.stage: job for job in jobs}
         for job in jobs:
+            if (
+                job.stage == "rollout"
+                and "code" in read_table(self.output("prepare") / GOLDS)["task"]
+            ):
+                (data,) = params.data.values()
+                assert isinstance(data, Dataset)
+                Sandbox.proven(params.grading.sandbox, data.packages).close()  # before sampling
             # The other two are quick, and say what the user should know of the data.
             if job.stage in ("prepare", "eval") or plan.store.why_stale(job):
                 write_key(job, plan.store)

@@ -63,9 +63,14 @@ def read_gold(record: Record, settings: ProblemSettings) -> tuple[str, Gold]:
         and settings.task in (None, record.text("task"))
         and not settings.answer_column
     ):
-        return record.text("task"), Gold(record.text("answer"), plain(record.mapping("metadata")))
-    task = settings.task or detect_task(record, settings.answer_column)
-    return task, TASKS[task].read_gold(record, settings)
+        task = record.text("task")
+        gold = Gold(record.text("answer"), plain(record.mapping("metadata")))
+    else:
+        task = settings.task or detect_task(record, settings.answer_column)
+        gold = TASKS[task].read_gold(record, settings)
+    if TASKS[task].cuts_at_stop and settings.stop:
+        gold.metadata["stop"] = settings.stop
+    return task, gold
 
 
 def read_row(source: Record, settings: ProblemSettings) -> Row:
@@ -83,7 +88,8 @@ def read_row(source: Record, settings: ProblemSettings) -> Row:
     name, gold = read_gold(record, settings)
     task = TASKS[name]
     chat = (columns.read_prompt if prepared else task.read_prompt)(record, settings)
-    content = text_hash("\n".join(message["content"] for message in chat))
+    # Code problems that are worded alike differ if their tests do.
+    content = text_hash("\n".join(m["content"] for m in chat) + gold.metadata.get("text_hash", ""))
     own_id = record.text("problem_id") or (task.id_column and record.text(task.id_column))
     template = {**task.template, **(plain(record.mapping("template")) if prepared else {})}
     default = task.system_prompt if settings.chat and not prepared else None
@@ -95,7 +101,7 @@ def read_row(source: Record, settings: ProblemSettings) -> Row:
         gold.metadata,
         template=template | settings.template,
         chat=settings.chat,
-        stop=tuple(settings.stop),
+        stop=tuple(gold.metadata["stop"] if task.cuts_at_stop else settings.stop),
     )
     return Row(source, problem, content, lost_turn)
 

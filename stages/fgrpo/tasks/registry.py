@@ -2,7 +2,7 @@
 
 from fgrpo.errors import InputError, suggest
 from fgrpo.formats.record import Record
-from fgrpo.tasks import choice, countdown, custom, gym, ifeval, math, maze, synlogic
+from fgrpo.tasks import choice, code, countdown, custom, gym, ifeval, math, maze, synlogic
 from fgrpo.tasks.columns import ANSWER_COLUMNS, PROBLEM_COLUMNS, SOLUTION
 from fgrpo.tasks.task import Task
 
@@ -17,6 +17,7 @@ TASKS = _Tasks(
     choice=choice.TASK,
     ifeval=ifeval.TASK,
     synlogic=synlogic.TASK,
+    code=code.TASK,
     custom=custom.TASK,
     maze=maze.TASK,
     countdown=countdown.TASK,

@@ -60,6 +60,8 @@ class Task:
     """Those that it reads beside the usual question and answer."""
     id_column: str | None = None
     """Where a row that has no `problem_id` holds its id."""
+    cuts_at_stop: bool = False
+    """Whether the gold's metadata holds the stop strings, as `stop`. It may bring its own."""
     shows_options: Callable[[Record], bool] = lambda _: False
     """Whether `read_prompt` itself lists this row's options."""
     latex: bool = False

@@ -83,6 +83,8 @@ def read_plain(file: SampleFile) -> Iterator[Logged]:
     key = named_id or first.first_of((*IDS, *ROW_NUMBERS))
     lists = (name for name in RESPONSES if isinstance(first.get(name), list))
     usual = next(lists, nested) if nested else first.first_of(RESPONSES)
+    if not usual and set(first.fields) - {"_identifier"} == {"task_id", "solution"}:
+        usual = "solution"  # evalplus's samples. In other files, that column is a gold.
     response = first.require([named])[0] if named else usual
     asked, shown, benchmark = map(first.first_of, (TEXTS, _PROMPTS, BENCHMARKS))
     stated = list(filter(first.has, SETTINGS))

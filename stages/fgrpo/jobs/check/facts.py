@@ -48,6 +48,8 @@ _PROBLEMS = {
     "ifeval": 541,
     "synlogic": 270,  # a guess: ten for each family of the easy subset
     "gsm8k": 1319,
+    "humaneval": 164,
+    "mbpp": 500,
 }
 
 

@@ -7,12 +7,14 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from fgrpo.config.data import Dataset, ProblemSettings
+from fgrpo.config.grading import Grading
 from fgrpo.config.params import Params
 from fgrpo.errors import InputError
 from fgrpo.files import user_path
 from fgrpo.jobs.check.facts import GATED, data_of
 from fgrpo.jobs.check.findings import Finding
 from fgrpo.jobs.specs import PrepareSpec, Spec, StartSpec, TrainSpec
+from fgrpo.tasks.code.sandbox import Sandbox
 from fgrpo.tasks.registry import TASKS
 
 _SYNLOGIC = "https://github.com/MiniMax-AI/SynLogic"
@@ -32,7 +34,7 @@ def missing(params: Params, jobs: Sequence[Spec], root: Path) -> list[Finding]:
         finding
         for name, data in params.data.items()
         if name in graded and isinstance(data, Dataset)
-        for finding in _for_grading(f"data.{name}", data, root)
+        for finding in _for_grading(f"data.{name}", data, params.grading, root)
     ]
     found += [finding for job in jobs for finding in _for_job(job, params)]
     found += [f for job in jobs if isinstance(job, TrainSpec) for f in _own_method(job, root)]
@@ -49,11 +51,16 @@ def _own_method(job: TrainSpec, root: Path) -> Iterator[Finding]:
             yield Finding("error", f"runs.{job.parts.run}", str(error))
 
 
-def _for_grading(subject: str, data: Dataset, root: Path) -> Iterator[Finding]:
+def _for_grading(subject: str, data: Dataset, grading: Grading, root: Path) -> Iterator[Finding]:
     if name := data.problem_settings.task:
         yield from _extra(subject, TASKS[name].extra)
         if lacking := TASKS[name].lacks():
             yield Finding("error", subject, f"needs {lacking}")
+    if name == "code":
+        try:
+            Sandbox.proven(grading.sandbox, data.packages).close()
+        except InputError as error:
+            yield Finding("error", subject, str(error))
     if data.verifiers:
         yield from _extra(subject, "synlogic")
         if not ((checkout := _checkout(data, root)) / "task2verifier.py").is_file():
