@@ -1,5 +1,6 @@
 """Saving the resume state: in the background, seldom enough, and never at an older one's cost."""
 
+import json
 import shutil
 import threading
 from types import SimpleNamespace
@@ -51,6 +52,24 @@ def test_training_goes_on_during_a_save_and_a_kill_then_loses_no_earlier_one(tmp
         go_on.set()
     assert restored(killed) == (2, [2.0])
     assert restored(tmp_path / "job") == (3, [3.0])
+
+
+@pytest.mark.parametrize("name", ["{}.safetensors", "shard-{:05}-model-00001-of-00001.safetensors"])
+def test_one_process_reads_the_rows_that_twelve_ranks_wrote(name, tmp_path):
+    """The second form of name is that of versions 0.1.0 and 0.2.0."""
+    folder, job = (
+        tmp_path / "scratch/state/step-000007",
+        Job(None, tmp_path, tmp_path, Runtime(), Notes()),
+    )
+    folder.mkdir(parents=True)
+    written, read = (Optimizer(torch.nn.Linear(3, 23)) for _ in range(2))
+    for rank in range(12):
+        rows = {key: tensor.chunk(12)[rank] for key, tensor in written.tensors().items()}
+        save_file(rows, folder / name.format(rank))
+    sizes = {file.name: file.stat().st_size for file in folder.iterdir()}
+    (folder / "state.json").write_text(json.dumps({"step": 7, "updates": 9, "files": sizes}))
+    assert (Checkpointer(job, read).restore(), read.updates) == (7, 9)
+    torch.testing.assert_close(read.tensors(), written.tensors(), rtol=0, atol=0)
 
 
 def test_a_failed_write_stops_the_job(tmp_path, monkeypatch):

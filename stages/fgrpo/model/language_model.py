@@ -84,7 +84,7 @@ class LanguageModel:
         except torch.OutOfMemoryError:
             raise
         except Exception as error:  # a model's own code can fail in any way
-            return f"it cannot run with a shared prompt ({type(error).__name__}: {error})"
+            return f"it cannot run with a shared prompt ({error})"
 
     def describe(self) -> dict[str, object]:
         """What really ran, for the manifest."""

@@ -5,7 +5,7 @@ embeddings to the last change to the logits, is the model's code.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +15,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from fgrpo.model.attention import LAYOUT, Layout, Rule
 
 _NAME = "fgrpo"
+_KNOWN_TENSORS = {"position_ids", "s_aux"}
 
 
 class _Mask(NamedTuple):
@@ -53,14 +54,20 @@ def laid_out(config: Any, layout: Layout | None) -> Iterator[None]:
     """Within this, the model's tokens read each other as `layout` says."""
     token = LAYOUT.set(layout)
     try:
-        with attention_named(config, _NAME if layout else config._attn_implementation):
+        with _attention_named(config, _NAME if layout else config._attn_implementation):
             yield
     finally:
         LAYOUT.reset(token)
 
 
+def stock_attention(config: Any) -> AbstractContextManager[None]:
+    """transformers' attention: its default, unless that would ignore the model's soft cap."""
+    capped = getattr(config, "attn_logit_softcapping", None)
+    return _attention_named(config, "eager" if capped else config._attn_implementation)
+
+
 @contextmanager
-def attention_named(config: Any, name: str) -> Iterator[None]:
+def _attention_named(config: Any, name: str) -> Iterator[None]:
     before, config._attn_implementation = config._attn_implementation, name
     try:
         yield
@@ -84,6 +91,9 @@ def _attention(
 ) -> tuple[Tensor, None]:
     if not isinstance(attention_mask, _Mask) or not (layout := LAYOUT.get()):
         raise ValueError("its attention makes a mask of its own")
+    # A sparse model's choice of keys, say, would act only on more tokens than the probe has.
+    if unknown := {name for name, x in options.items() if torch.is_tensor(x)} - _KNOWN_TENSORS:
+        raise ValueError(f"its attention takes {min(unknown)}")
     scale = options.get("scaling") or q.shape[-1] ** -0.5
     rule = Rule(scale, attention_mask.window, options.get("softcap"), options.get("s_aux"))
     # Under autocast, the rotation leaves q and k in float32.

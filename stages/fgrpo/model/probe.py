@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fgrpo.model.attention import Layout
 from fgrpo.model.kv_cache import SharedCache
-from fgrpo.model.own_forward import attention_named
+from fgrpo.model.own_forward import stock_attention
 from fgrpo.model.packing import Packed
 from fgrpo.model.sequences import Episode
 
@@ -31,7 +31,7 @@ def difference(module: Any, logits: Logits) -> str | None:
         return torch.as_tensor(np.asarray(values), device=device).long()
 
     rows = [tensor([np.r_[e.prompt, e.response[:-1]] for e in episodes[i : i + 2]]) for i in (0, 2)]
-    with attention_named(module.config, "eager"):  # the others may leave out a soft cap
+    with stock_attention(module.config):
         outputs = [
             module(ids, attention_mask=torch.ones_like(ids), use_cache=False) for ids in rows
         ]

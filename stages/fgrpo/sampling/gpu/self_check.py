@@ -6,7 +6,7 @@ from torch import Tensor
 
 from fgrpo.config.rollout import Sampling
 from fgrpo.errors import JobError
-from fgrpo.model.own_forward import attention_named
+from fgrpo.model.own_forward import stock_attention
 from fgrpo.model.scoring import MAX_LOGPROB_GAP
 from fgrpo.model.sequences import Tokens
 from fgrpo.sampling.gpu.sampler import TritonSampler
@@ -40,7 +40,7 @@ def check(sampler: TritonSampler, text: Tokens, sampling: Sampling) -> None:
         sampler.sleep()
         for place, response in zip(places, samples.tokens, strict=True):
             ids = torch.as_tensor(np.r_[prompts[place // n], response[:-1]], device=module.device)
-            with torch.no_grad(), attention_named(module.config, "eager"):
+            with torch.no_grad(), stock_attention(module.config):
                 logits = module(ids[None].long(), use_cache=False).logits[0, -len(response) :]
             rows.append(logits.float().log_softmax(-1).cpu())
         stock, drawn = torch.cat(rows), torch.as_tensor(np.concatenate(samples.tokens)).long()
