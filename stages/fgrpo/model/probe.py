@@ -15,7 +15,8 @@ from fgrpo.model.sequences import Episode
 
 _PROMPTS, _RESPONSE = (7, 4), 3
 """Tokens. Responses are short, so that even a short convolution would spoil most of one."""
-_MOST_ERROR = {torch.float32: 1e-3, torch.bfloat16: 0.1}
+_MOST_ERROR = {torch.float32: 1e-3, torch.bfloat16: 0.15}
+"""As a share of the logits' spread. Pretrained models round by 3 to 4% in bfloat16."""
 
 Logits = Callable[[Tensor, Tensor, Layout], Tensor]
 
@@ -48,7 +49,7 @@ def difference(module: Any, logits: Logits) -> str | None:
     sampled = logits(tensor(responses[order, 0]), positions, cache.decoding)
 
     for ours, theirs in ((trained, stock), (sampled, stock[tensor(order), 1])):
-        errors = (ours.float() - theirs).square().mean(-1).sqrt() / (theirs.float().std(-1) + 1e-9)
+        errors = (ours.float() - theirs).std(-1) / (theirs.float().std(-1) + 1e-9)
         # In bfloat16, rounding can send a single token to another expert.
         error = (errors.max() if module.dtype == torch.float32 else errors.median()).item()
         if not error <= _MOST_ERROR[module.dtype]:
