@@ -53,7 +53,7 @@ def read_gold(record: Record, settings: ProblemSettings) -> Gold:
 
 
 def read_prompt(record: Record, settings: ProblemSettings) -> Chat:
-    if record.has(_TEXT) and not columns.has_prompt(record, settings):
+    if (record.has(_TEXT) or record.has("test_list")) and not columns.has_prompt(record, settings):
         settings = settings.model_copy(update={"problem_column": _TEXT})
     chat = columns.read_prompt(record, settings)
     if settings.prompt_template or len(chat) != 1:
