@@ -34,6 +34,7 @@ _CHUNK_ROWS, _CHUNK_CHARACTERS = 8192, 2**25
 _KNOWN = (*KNOWN_COLUMNS, "response", "generation", "completion", "input", "output", "task_id")
 _FAILED = ("abort", "error")
 _GRADED = (*Key._fields, "stopped", "correct", "status")
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
 _Chunk = list[tuple[Key, Attempt]]
 
 
@@ -65,7 +66,7 @@ def grade_responses(
                 graded.append((*key, attempt.stopped, verdict.correct, verdict.status))
                 empty += not attempt.response
                 if verdicts_out:
-                    row = json.dumps(_verdict_row(attempt, verdict), ensure_ascii=False)
+                    row = _ENCODER.encode(_verdict_row(attempt, verdict))
                     waiting.write(f"{json.dumps(key[:2])}\t{row}\n")
             so_far = [added_up(*so_far, tally(pl.DataFrame(graded, _GRADED, orient="row")))]
             grader.require_health(finished=False)
@@ -93,7 +94,7 @@ def grade_responses(
 
 def _write_verdicts(path: Path, waiting: Iterable[str], ids: dict[tuple[str, str], str]) -> None:
     """Puts each row's final id first. Parsing the responses again would cost as much as grading."""
-    named = {json.dumps(key): json.dumps(name, ensure_ascii=False) for key, name in ids.items()}
+    named = {json.dumps(key): _ENCODER.encode(name) for key, name in ids.items()}
     with atomic(path) as partial, partial.open("w", encoding="utf-8") as file:
         for key, _, row in (line.partition("\t") for line in waiting):
             file.write(f'{{"problem_id": {named[key]}, {row[1:]}')

@@ -37,7 +37,7 @@ class Attempt(NamedTuple):
         return cls(*gold, "", question=question_of(problem.prompt), thinking=thinking)
 
     def answered(self, response: str, stopped: bool = True) -> "Attempt":
-        return self._replace(response=response, stopped=stopped)
+        return Attempt(*self[:4], response, stopped, *self[6:])  # far quicker than _replace
 
 
 class Verdict(NamedTuple):

@@ -73,6 +73,8 @@ def final_answers(reply: str, usable: Usable = _any) -> list[str]:
             marks = _without_asides(reply, marks, [b for b in found if usable(b.content, rank)])
     if not marks:
         return []
+    if len(marks) == 1 and not reply[marks[0].end :].strip("$.\\)] \n"):  # the commonest case
+        return [marks[0].content]
     last = _restated(reply, marks[-1].end)
     if last and usable(last, STATED) and not is_aside(reply, reply.rindex(last)):
         return [last]

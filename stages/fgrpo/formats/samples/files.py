@@ -145,7 +145,7 @@ def read_samples(tables: Iterable[SampleFile], left_out: LeftOut) -> Iterator[tu
 def gold_mark(gold: Any, options: Any = None) -> str:
     """A short hash that tells problems of one text apart, whatever the order of their options."""
     gold = gold[0] if isinstance(gold, list) and gold else gold
-    text = "" if gold is None else re.sub(r"[\s$]", "", str(gold).rpartition("####")[2])
+    text = "" if gold is None else "".join(str(gold).rpartition("####")[2].replace("$", "").split())
     if text and isinstance(options, list):
         by_letter = dict(zip(ascii_uppercase, map(str, options), strict=False))
         text = str([by_letter.get(text.strip("()"), text), *sorted(by_letter.values())])

@@ -1,5 +1,6 @@
 """Math problems: where the gold is in a row, and where the answer is in a response."""
 
+import gc
 import re
 from pathlib import Path
 from typing import Any
@@ -72,6 +73,7 @@ def _make_checker(settings: GraderSettings, _: Path) -> Checker:
     strict = MathChecker(settings.e_notation, settings.plain_number)
     check: Checker = plain_math_verify if _is_plain(settings) else strict
     check("$(x + 1)^2$", Gold("x^2 + 2x + 1", {}))  # the slow first call is nobody's fault
+    gc.freeze()  # or each collection walks all of sympy and the parser's tables
     return check
 
 
