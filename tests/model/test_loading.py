@@ -2,8 +2,10 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from safetensors.torch import load_file, save_file
 
+from architectures import stock_model
 from fgrpo.config.data import ProblemSettings
 from fgrpo.config.models import Model
 from fgrpo.config.rollout import Sampling
@@ -12,6 +14,7 @@ from fgrpo.errors import InputError
 from fgrpo.formats.problems import Prompt
 from fgrpo.prepare.stage import convert
 from fgrpo.sampling.registry import open_sampler
+from fgrpo.sampling.vllm_options import engine_options
 from fgrpo.sampling.workload import Workload
 from model_folders import checkpoint
 from tiny_models import Notes
@@ -60,6 +63,23 @@ def test_a_prompt_without_room_for_its_response_is_named(tmp_path):
     assert len(engine.encode_prompts([CHAT], max_new_tokens=29)) == 1
     with pytest.raises(InputError, match=r"Problem p7 has 3 tokens.*context of 32"):
         engine.encode_prompts([CHAT], max_new_tokens=30)
+
+
+def test_longrope_is_held_to_the_length_up_to_which_its_factors_stay(tmp_path):
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
+    sizes = {"max_position_embeddings": 64, "original_max_position_embeddings": 16}
+    stock = stock_model("phi3", rope_parameters=rope, **sizes)
+    stock.save_pretrained(checkpoint(tmp_path))
+    starts = [stock(torch.arange(n)[None] % 13).logits[0, :8] for n in (8, 16, 17)]
+    assert [torch.allclose(start, starts[0], atol=1e-4) for start in starts] == [True, True, False]
+    engine = load(tmp_path)
+    assert engine.encode_prompts([CHAT], max_new_tokens=13)
+    with pytest.raises(InputError, match=r"context of 16\. Beyond that its LongRoPE"):
+        engine.encode_prompts([CHAT], max_new_tokens=14)
+    runtime = Runtime(vllm={"max_model_len": 64})
+    assert (
+        engine_options(Workload(tmp_path, runtime, Notes(), Sampling(), 1))["max_model_len"] == 16
+    )
 
 
 def test_the_fallback_says_so(tmp_path):

@@ -13,6 +13,7 @@ from fgrpo.errors import InputError, JobError, explained
 from fgrpo.formats.problems import Prompt
 from fgrpo.model import chat
 from fgrpo.model.sequences import Tokens
+from fgrpo.model.shape import LONGROPE, shape_of
 from fgrpo.tasks.thinking import Thinking
 
 _CHUNK = 4096
@@ -25,9 +26,11 @@ class Codec:
         stop_ids: Collection[int] = (),
         context_length: int | None = None,
         unlisted_turn_end: bool = False,
+        why_no_longer: str = "",
     ) -> None:
         """`unlisted_turn_end` says that one of `stop_ids` is known only from the chat template."""
         self.tokenizer, self.context_length = tokenizer, context_length
+        self.why_no_longer = why_no_longer
         self.stop_ids, self.unlisted_turn_end = frozenset(stop_ids), unlisted_turn_end
 
     def encode_prompts(self, prompts: Sequence[Prompt]) -> list[Tokens]:
@@ -107,8 +110,8 @@ def make_codec(tokenizer: Any, config: Any, generation: Any = None) -> Codec:
     unlisted = set() if turn_end is None else {turn_end} - stop_ids
     if not (stop_ids := stop_ids | unlisted):
         raise InputError("The model names no end-of-sequence token, so no response could end.")
-    context = getattr(config, "max_position_embeddings", None)
-    return Codec(tokenizer, stop_ids, context, bool(unlisted))
+    shape = shape_of(config.to_dict())
+    return Codec(tokenizer, stop_ids, shape.context, bool(unlisted), LONGROPE * shape.longrope)
 
 
 def load_codec(folder: Path, trusted: bool = False) -> Codec:

@@ -67,7 +67,8 @@ def language_part(model: Any) -> Any:
     """A causal language model that shares the text layers of `model`, and has none of the rest."""
     if not _has_towers(model.config) or model.is_remote_code():
         return model
-    decoder = model.get_decoder()
+    if (decoder := model.get_decoder()).can_generate():
+        return decoder
     with torch.device("meta"):
         text: Any = AutoModelForCausalLM.from_config(decoder.config, dtype=decoder.dtype)
     text.model, text.lm_head = decoder, model.get_output_embeddings()

@@ -12,6 +12,11 @@ from safetensors import SafetensorError, safe_open
 from fgrpo.errors import InputError
 
 INDEX = "model.safetensors.index.json"
+_ORIGINAL = "original_max_position_embeddings"
+LONGROPE = (
+    " Beyond that its LongRoPE switches factors for the whole sequence, so sampling and scoring "
+    "would disagree."
+)
 QUANTIZED = "a quantized model can be evaluated, but not trained. Train the unquantized one."
 
 
@@ -26,6 +31,8 @@ class Shape:
     vocabulary: int
     tied: bool = False
     context: int | None = None
+    longrope: bool = False
+    """If so, `context` ends where its factors switch."""
     counted: int | None = None
     """The language model's parameters in the weight files, where there are any."""
     counted_adapters: int | None = None
@@ -115,6 +122,10 @@ def shape_of(config: dict[str, Any]) -> Shape:
     active = number("num_experts_per_tok", "top_k_experts") if experts > 1 else 0
     expert = number("moe_intermediate_size") or mlp
     shared = number("shared_expert_intermediate_size") or number("n_shared_experts") * expert
+    rope = config.get("rope_parameters") or config.get("rope_scaling")
+    rope = rope if isinstance(rope, dict) else {}
+    longrope = rope.get("rope_type", rope.get("type")) in ("longrope", "su")
+    original = number(_ORIGINAL) or rope.get(_ORIGINAL)
     return Shape(
         layers=layers,
         width=width,
@@ -124,7 +135,9 @@ def shape_of(config: dict[str, Any]) -> Shape:
         head_size=number("head_dim") or width // max(1, heads),
         vocabulary=number("vocab_size"),
         tied=bool(config.get("tie_word_embeddings", True)),
-        context=number("max_position_embeddings", "n_positions") or None,
+        context=(original if longrope else number("max_position_embeddings", "n_positions"))
+        or None,
+        longrope=longrope,
         quantized=bool(config.get("quantization_config")),
         experts=experts * expert + shared if active else 0,
         active_experts=active,

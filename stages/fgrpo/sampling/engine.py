@@ -41,8 +41,9 @@ class Engine:
         if limit is not None and len(prompt) + max_new_tokens > limit:
             raise InputError(
                 f"Problem {problem.problem_id} has {len(prompt)} tokens; with max_new_tokens = "
-                f"{max_new_tokens} that exceeds the model's context of {limit}. "
-                "Lower max_new_tokens, or set the data's max_prompt_tokens."
+                f"{max_new_tokens} that exceeds the model's context of {limit}."
+                f"{self.codec.why_no_longer} Lower max_new_tokens, or set the data's "
+                "max_prompt_tokens."
             )
         for warning in self.codec.warnings(problems):
             self.report.note(f"Warning: {warning}")

@@ -53,6 +53,8 @@ def engine_options(work: Workload) -> dict[str, Any]:
     # An engine that is to be given new weights is never split over devices.
     whole = dict.fromkeys(VLLM_PARALLELISM if work.reloading else (), 1)
     options = defaults | runtime.vllm | fixed | whole
+    if work.shape.longrope:  # given more room, vLLM takes the long factors at every length
+        options["max_model_len"] = work.shape.context
     if work.ranks.size > 1 and options.get("pipeline_parallel_size", 1) != 1:
         raise InputError(
             "vLLM does not run pipeline parallelism under several processes. Use "

@@ -13,6 +13,8 @@ _FULL_PASS_VALUES = 2**25
 """Tokens times width. A larger pass is no faster."""
 _MOST_LOGITS, _BYTES_A_LOGIT = 2**29, 14
 _SHARE_OF_FREE_MEMORY = 0.85
+_TOKENS_A_STATE = 5
+"""For so many tokens, transformers' recurrent layers keep about their state's size in float32."""
 
 
 class Passes(NamedTuple):
@@ -32,6 +34,7 @@ class Footprint:
     trained: int
     """The parameters that get a gradient."""
     shards: int = 1
+    adapts_experts: bool = False
 
     @property
     def fixed_bytes(self) -> int:
@@ -43,7 +46,9 @@ class Footprint:
     def pass_bytes(self, passes: Passes, tokens: int) -> int:
         """The peak of one pass of so many tokens."""
         logits = min(passes.logits, tokens * self.shape.vocabulary)
-        return tokens * self._token_bytes(tokens > passes.recompute_above) + _BYTES_A_LOGIT * logits
+        recomputed = tokens > passes.recompute_above
+        held = tokens * self._token_bytes(recomputed) + self._expert_bytes(recomputed)
+        return held + _BYTES_A_LOGIT * logits
 
     def fit(self, runtime: Runtime, free: int | None) -> Passes:
         """The fastest passes within a GPU's `free` bytes. On a CPU that is None."""
@@ -53,7 +58,10 @@ class Footprint:
         usable = int(_SHARE_OF_FREE_MEMORY * (free - self.fixed_bytes))
         logits = max(LOGITS_AT_ONCE, min(_MOST_LOGITS, usable // 8 // _BYTES_A_LOGIT))
         usable -= _BYTES_A_LOGIT * logits
-        plain, recomputed = (max(1, usable // self._token_bytes(how)) for how in (False, True))
+        plain, recomputed = (
+            max(1, (usable - self._expert_bytes(how)) // self._token_bytes(how))
+            for how in (False, True)
+        )
         above = plain if recompute is None else 0 if recompute else inf
         if recompute is None:  # it costs a third more arithmetic, which is better than small passes
             recompute = plain < self._full_pass // 4
@@ -70,10 +78,18 @@ class Footprint:
     def _full_pass(self) -> int:
         return _FULL_PASS_VALUES // self.shape.width
 
+    def _expert_bytes(self, recomputed: bool) -> int:
+        """peft adds the adapters to a copy of the experts, which has a gradient of its own."""
+        layer = 3 * self.shape.width * self.shape.experts * self.value_bytes
+        return self.adapts_experts * layer * (2 if recomputed else self.shape.layers + 1)
+
     def _token_bytes(self, recomputed: bool) -> int:
         shape, size = self.shape, self.value_bytes
         residual = shape.width * (4 if self.mixed and self.shards == 1 else size)
         attention = (shape.heads + shape.kv_heads) * shape.head_size
         block = 3 * residual + (3 * shape.width + 3 * attention + 3 * shape.mlp) * size
+        block += 3 * shape.active_experts * shape.width * size
+        scans = 4 * shape.state_values // _TOKENS_A_STATE
+        kept = shape.layers * residual if recomputed else shape.layers * block + scans
         # The backward pass of one block adds its gradients to what the block has kept.
-        return shape.layers * (residual if recomputed else block) + 3 * block // 2
+        return kept + 3 * (block + scans // (shape.other_layers or shape.layers)) // 2

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch._dynamo.exc import TorchDynamoException
@@ -43,7 +44,10 @@ class PassPlanner:
         self._lm, self._job, self._release = lm, job, release
         trained = sum(p.numel() for p in lm.module.parameters() if p.requires_grad)
         shards = job.ranks.size if sharded else 1
-        self._footprint = Footprint(lm.shape, lm.dtype.itemsize, lm.mixed, trained, shards)
+        counted = sum(p.numel() for n, p in lm.module.named_parameters() if ".lora_" not in n)
+        experts = any(".experts.lora_" in name for name, _ in lm.module.named_parameters())
+        shape = replace(lm.shape, counted=counted)
+        self._footprint = Footprint(shape, lm.dtype.itemsize, lm.mixed, trained, shards, experts)
         self._folder = job.scratch / "passes"
         saved = [json.loads(path.read_bytes()) for path in self._folder.glob("*.json")]
         limits = [one for one in saved if one["runtime"] == self._settings()]

@@ -133,7 +133,7 @@ class ModelJob:
 
         # vLLM sleeps during the update; the other samplers keep their weights.
         updating = held + own * (self.sampler != "vllm" or not machine.gpu)
-        footprint = Footprint(shape, value_bytes, mixed, trained, shards)
+        footprint = Footprint(shape, value_bytes, mixed, trained, shards, bool(train.lora_rank))
         passes = self._passes(train, footprint, self._room - updating, sampling.expected)
         updating += footprint.fixed_bytes
         return Memory(

@@ -261,7 +261,8 @@ def _check_context(
                 "error",
                 job_name,
                 f"{prompt} in {data} and max_new_tokens = {limit:,} exceed the context of "
-                f"{context:,}. Lower max_new_tokens, or set the data's max_prompt_tokens.",
+                f"{context:,}.{codec.why_no_longer if codec else ''} Lower max_new_tokens, or set "
+                "the data's max_prompt_tokens.",
             )
         elif longest:
             needed.append(longest + limit)
