@@ -1,6 +1,7 @@
 """Real vLLM on a CPU. `make test-full` runs these in an environment of their own."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import polars as pl
 import psutil
 import pytest
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from commands import ACTIVE, BIN, fgrpo
 from faults import assert_ended
@@ -21,7 +22,7 @@ from fgrpo.config.rollout import Sampling
 from fgrpo.config.runtime import Runtime
 from fgrpo.config.train import Train
 from fgrpo.errors import InputError, JobError
-from fgrpo.formats.problems import read_prompts
+from fgrpo.formats.problems import Prompt, read_prompts
 from fgrpo.jobs.specs.job import Job
 from fgrpo.model.codec import load_codec
 from fgrpo.model.sequences import Episode
@@ -32,6 +33,7 @@ from fgrpo.train.learner import Learner
 from fgrpo.train.update import StepGroups
 from job_runs import assert_same_training, details, do, planned, steps
 from model_folders import assert_cut_at_strings, checkpoint
+from start_models import start_model
 from tiny_models import Notes, plain_logprobs, tiny, tokens
 
 pytestmark = pytest.mark.vllm
@@ -67,6 +69,25 @@ def draw(learner, seeds):
 
 def step(learner, episodes):
     return learner.update(StepGroups([[(e, (-1.0) ** i) for i, e in enumerate(episodes)]]), lr=0.01)
+
+
+def pack_experts(model):
+    """vLLM's CPU backend does this for its first weights, and forgets it for later ones."""
+    for layer in (m for m in model.modules() if hasattr(m, "w13_weight")):
+        layer.quant_method.moe_kernel.fused_experts.process_weights_after_loading(layer)
+
+
+@ONE_ENGINE  # first, since engines that are open at once share their process groups
+def test_a_mixture_of_experts_gets_its_new_weights(tmp_path):
+    """transformers fuses Mixtral's experts on loading, and renames them."""
+    start_model(tmp_path, "mixtral")
+    train, runtime = Train(model="m", data="d", temperature=0.7), Runtime(sampler="vllm")
+    learner = Learner(tmp_path, train, 0, Job(None, tmp_path, tmp_path, runtime, Notes()))
+    with learner.engine:
+        for seed in range(2):
+            episodes = draw(learner, sample_seeds(range(8), seed))[1]
+            assert step(learner, episodes)["logprob_gap"] < 1e-4
+            learner.engine.sampler._llm.apply_model(pack_experts)
 
 
 @ONE_ENGINE
@@ -128,6 +149,20 @@ def test_it_stops_at_strings(learner):
     ]
     hot = Sampling(temperature=2.0, max_new_tokens=12)
     assert_cut_at_strings(learner.engine.sampler, requests, hot, codec.tokenizer)
+
+
+def test_a_tekken_tokenizer_works_where_mistral_common_is_installed(tmp_path):
+    import mistral_common
+    from mistral_common.tokens.tokenizers.tekken import Tekkenizer
+
+    tekken = Path(mistral_common.__file__).with_name("data") / "tekken_240911.json"
+    shutil.copyfile(tekken, tmp_path / "tekken.json")
+    AutoConfig.for_model("mistral").save_pretrained(tmp_path)
+    (tmp_path / "chat_template.jinja").write_text("<s>[INST]{{ messages[0].content }}[/INST]")
+    codec, text = load_codec(tmp_path), "What is 12 × 345?"
+    (ids,) = codec.encode_prompts([Prompt("p", [{"role": "user", "content": text}])])
+    assert ids.tolist() == [1, 3, *Tekkenizer.from_file(tekken).encode(text, False, False), 4]
+    assert codec.decode([np.r_[ids[2:-1], 2]]) == [text]
 
 
 def job(folder, command, name, settings):
