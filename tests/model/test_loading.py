@@ -84,9 +84,9 @@ def test_longrope_is_held_to_the_length_up_to_which_its_factors_stay(tmp_path):
 
 def test_the_fallback_says_so(tmp_path):
     report = Notes()
-    assert load(checkpoint(tmp_path, "gpt2"), report).sampler.describe()["sampler"] == "plain"
+    assert load(checkpoint(tmp_path, "bloom"), report).sampler.describe()["sampler"] == "plain"
     assert "plain path" in report.notes[0]
-    assert "gpt2" in report.notes[0]
+    assert "shared prompt" in report.notes[0]
 
 
 def test_unusable_models_and_devices_are_refused(tmp_path):

@@ -27,9 +27,9 @@ def install(module: nn.Module) -> None:
 
 def _weight_first(layer: nn.Linear, x: Tensor) -> Tensor:
     """With few rows, as in decoding, this order spares the library a copy of the weight."""
-    if x.dim() != 2 or len(x) not in _FEW_ROWS or torch.is_grad_enabled():
+    if x.numel() // x.shape[-1] not in _FEW_ROWS or torch.is_grad_enabled():
         return linear(x, layer.weight, layer.bias)
-    out = (layer.weight @ x.T).T.contiguous()
+    out = (layer.weight @ x.reshape(-1, x.shape[-1]).T).T.contiguous().view(*x.shape[:-1], -1)
     return out if layer.bias is None else out.add_(layer.bias)
 
 
