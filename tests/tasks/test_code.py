@@ -82,6 +82,14 @@ def test_the_cases_get_their_verdicts_and_none_is_a_grading_error():
         (ASSERTS, "```\nimport gone\nK = 2\n```\n```\ndef double(x): return K * x\n```", True),
         (ASSERTS, f"```python\n{WHOLE}```\nBetter:\n```python\ndef double(x) x\n```", False),
         (ASSERTS, "def twice(x):\n    return 2 * x", False),
+        (ASSERTS, f"```python\n{WHOLE}print(double(int(input())))\n```", True),
+        (ASSERTS, f"{WHOLE}import unittest\nunittest.main()", True),
+        (ASSERTS, "def double(x):\n    return K * x\nK = int('2')\nassert double(1) == 3", True),
+        (ASSERTS, f"import gone\n{WHOLE}", False),
+        (ASSERTS, f"Here's one:\n\n{WHOLE}\nIt doubles x.", True),
+        (STUB, "    return 2 * x\n\nIt doubles x.", True),
+        (STUB, "    return 2 * x\n    It doubles x.", False),
+        (ASSERTS, f"```python\n{WHOLE}```\nIt starts:\n```python\ndef double(x):\n```", True),
         (STDIN, SCRIPT, True),
         (STDIN, f"```python\n{SCRIPT}```\nIt would print, for the input 2:\n```\n4\n```", True),
         (STDIN, f"if __name__ == '__main__':\n    {SCRIPT}    exit()", True),
@@ -99,8 +107,8 @@ def test_a_stop_string_is_no_part_of_the_program():
     assert judge(STUB, "\n    return 2 * x\ndef", chat=False).correct
     assert judge(ASSERTS, f"{WHOLE}assert", chat=False).correct
     assert judge(STDIN, f"{SCRIPT}```", chat=False).correct
-    assert judge(ASSERTS, f"{WHOLE}[DONE].", stop=["[DONE]"]).correct
-    assert not judge(ASSERTS, f"{WHOLE}[DONE].").correct
+    assert judge(ASSERTS, f"{WHOLE}    [DONE].", stop=["[DONE]"]).correct
+    assert not judge(ASSERTS, f"{WHOLE}    [DONE].").correct
 
 
 def test_prompts_name_the_function_and_hide_the_other_tests():

@@ -11,6 +11,7 @@ _FENCE = re.compile(r"(?:```+|^~~~+)[ \t]*([\w+#-]*)[ \t]*(?:\n|\Z)|</?answer>",
 _PYTHON = re.compile(r"(py(thon|py)?3?)?", re.IGNORECASE)
 _READS, _PRINTS = re.compile(r"\binput\b|stdin|(open|read)\(0"), re.compile(r"\bprint\b|write")
 _DEFINING = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
+_MOST_PROSE_LINES = 20
 
 
 def before_stop(reply: str, stops: Sequence[str]) -> str:
@@ -18,17 +19,28 @@ def before_stop(reply: str, stops: Sequence[str]) -> str:
 
 
 def find_function(reply: str, names: Sequence[str], stub: str) -> list[str]:
+    """The program's parts. What follows its last definition is an example of use, and may fail."""
+    *context, code = _function_parts(reply, names, stub)
+    tree, lines = _tree(code), code.split("\n")
+    ends = [s.end_lineno for s in (tree.body if tree else ()) if isinstance(s, _DEFINING)]
+    if ends and (example := "\n".join(lines[ends[-1] :])).strip():
+        code = "\n".join([*lines[: ends[-1]], f"try: exec({example!r})", "except: pass"])
+    return [*context, code]
+
+
+def _function_parts(reply: str, names: Sequence[str], stub: str) -> list[str]:
     """The last block that defines one of `names`, after the stub and other blocks' definitions.
 
     Where no block does, the reply goes on from the stub.
     """
     name = "|".join(map(re.escape, names))
     defines = re.compile(rf"^(?:(?:def|class) +(?:{name})\b|(?:{name}) *=)", re.MULTILINE)
+    reply = reply if _FENCE.search(reply) else _without_prose(reply, stub)
     if stub and not _tree(dedent(reply)) and _tree(stub + reply):
         return [stub + reply]
     blocks = _blocks(reply)
     whole = [dedent(block) for block, _ in blocks]
-    defining = [code for code in whole if defines.search(code)]
+    defining = [code for code in whole if defines.search(code) and not _is_signature(code)]
     bodies = [
         stub + b for b, _ in blocks if stub and b.lstrip("\n")[:1] in " \t" and _tree(stub + b)
     ]
@@ -47,6 +59,29 @@ def find_script(reply: str) -> list[str]:
     chosen = _likeliest(blocks)
     others = (code for block, _ in blocks if (code := dedent(block)) != chosen)
     return [*(part for code in others for part in _definitions(code)), chosen]
+
+
+def _without_prose(reply: str, stub: str) -> str:
+    """Bare code without the lines of prose around it, which are unindented and are no Python."""
+    lines = reply.split("\n")
+    for _ in range(_MOST_PROSE_LINES):
+        try:
+            parsed(stub + "\n".join(lines))
+        except UNREADABLE as error:
+            at = (getattr(error, "lineno", 0) or 0) - 1 - stub.count("\n")
+            if not 0 <= at < len(lines) or any(
+                s.startswith((" ", "\t")) for s in lines[at : at + 2]
+            ):
+                break
+            del lines[at]
+        else:
+            return "\n".join(lines)
+    return reply
+
+
+def _is_signature(code: str) -> bool:
+    """Whether it is a definition with no body, as an explanation quotes one."""
+    return not _tree(code) and bool(_tree(f"{code}\n pass"))
 
 
 def _blocks(reply: str) -> list[tuple[str, bool]]:
