@@ -9,6 +9,24 @@ def boxed(question, gold, right, wrong):
 
 
 ASKED = {
+    "half_simplified": [
+        boxed(r"Simplify $\sqrt{72}$.", r"6\sqrt2", [r"\sqrt{2} \cdot 6"], [r"2\sqrt{18}"]),
+        boxed(r"Simplify $x^3 \cdot x^4$.", "x^7", ["x^{7}"], ["x^{3+4}"]),
+        boxed("Simplify $2(x+3)+x$.", "3x+6", ["6+3x", "3(x+2)"], ["2x+6+x"]),
+    ],
+    "asked_in_words": [
+        boxed("What is twelve times eleven?", "132", ["132"], [r"12 \times 11"]),
+        boxed("What is 7 factorial?", "5040", ["7! = 5040"], ["7!"]),
+        boxed("What is 10 choose 3?", "120", ["120"], [r"\binom{10}{3}"]),
+    ],
+    "questions_of_its_own": [
+        (
+            CRATES,
+            "84",
+            ["Question: How many in one? 14.\nQuestion: And in 6? 6 * 14 = 84.\nThe answer is 84."],
+            ["\\boxed{20}\n\nWhat is 80 + 4? The answer is \\boxed{84}."],
+        )
+    ],
     "closing_sentence": [
         (
             CRATES,

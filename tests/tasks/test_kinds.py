@@ -75,6 +75,11 @@ def test_copying_the_target_earns_nothing(judge):
     assert misjudged(judge, said) == []
 
 
+def test_countdown_takes_x_for_times(judge):
+    problem = read(CASES / "countdown.jsonl").problems[0]
+    assert misjudged(judge, [(answering(problem, "Answer: (3 x 8) + 5 = 29"), True)]) == []
+
+
 def test_a_gold_with_spaced_thousands(judge):
     rows = map(json.loads, (CASES / "space_gold.jsonl").read_bytes().splitlines())
     said = [(math(row["answer"], row["response"]), row["problem_id"] == "right") for row in rows]

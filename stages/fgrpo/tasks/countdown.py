@@ -34,7 +34,8 @@ _OPERATIONS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Mult: operator.mul,
     ast.Div: Fraction,
 }
-_SIGNS = {r"\times": "*", r"\cdot": "*", "×": "*", "·": "*", r"\div": "/", "÷": "/", "−": "-"}
+_SIGNS = {r"\times": "*", r"\cdot": "*", "×": "*", "·": "*", "x": "*"}
+_SIGNS |= {r"\div": "/", "÷": "/", "−": "-"}
 _MARKUP = re.compile(r"\\left|\\right|\\[(),;\[\]]|[$`]")
 _FRACTION = re.compile(r"\\[dt]?frac ?(\{[^{}]*\}|\d) ?(\{[^{}]*\}|\d)")
 _EXPRESSION = re.compile(r"[-+*/()0-9 ]{1,500}")

@@ -27,7 +27,7 @@ _ASIDE = re.compile(
 _NEXT_QUESTION = re.compile(
     r"\n(?:[ #*\[]{0,8}+(?:(?:New|Next|Another) )?(?:[Qq]uestion|[Pp]roblem|Exercise|Q|Instruction"
     r"|User|Human|问题)(?: ?#?\d{1,3})?\*{0,2}(?:[:.\]\uff1a]|(?=\n))"
-    r"|(?=\n(?!Question|Problem)[A-Z][^\n?]{30,600}+\?))"
+    r"|(?=\n(?!Question|Problem)[A-Z][^\n?]{10,600}+\?))"
 )
 _OWN_THOUGHT = re.compile(r"\b(?:I|we|let|wait|hmm|but|so|check|is (?:it|that|this))\b", re.I)
 _ANSWERED = re.compile(r"\\boxed\{[^}]|</answer>|#### ?[-$\d]|(?i:answer)(?: is|\**:)\W{0,9}\w")
@@ -57,6 +57,7 @@ def own_words(reply: str, question: str) -> str:
     reply = reply.replace(" Question: ", "\nQuestion: ")
     for found in islice(_NEXT_QUESTION.finditer(reply), _MOST_QUESTIONS):
         before, asked = reply[: found.start()], reply[found.end() :].lstrip().partition("\n")[0]
+        asked = asked.rpartition("?")[0] or asked
         answered, known = _ANSWERED.search(before), NUMBER.findall(before)
         is_new = known and set(NUMBER.findall(asked)) - {*known, *NUMBER.findall(question)}
         if found[0].strip():

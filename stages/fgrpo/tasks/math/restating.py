@@ -12,11 +12,12 @@ from math import gcd
 from fgrpo.tasks.math.closing import MATH
 from fgrpo.tasks.math.shapes import EQUALS, split
 from fgrpo.tasks.math.spelling import respell, respell_signs
-from fgrpo.tasks.math.units import quantity
+from fgrpo.tasks.math.units import NUMBER_WORDS, quantity
 
 Form = Counter[str]
 
 _IN_WORDS = [
+    *((rf"(?i)\b{word}\b", digits) for word, digits in NUMBER_WORDS.items()),
     (r"\bsum of (\S+) and", r"\1 +"),
     (r"\bproduct of (\S+) and", r"\1 *"),
     (r"\bdifference (?:of|between) (\S+) and", r"\1 -"),
@@ -32,6 +33,8 @@ _IN_WORDS = [
     (r"\bdivided by\b", "/"),
     (r" squared\b", "^2"),
     (r" cubed\b", "^3"),
+    (r"(?<=\d) factorial\b", "!"),
+    (r"(?<=\d) choose (?=\d)", r" \\choose "),
     (r" to the power(?: of)? ", "^"),
     (r"\bsquare root of (\S+\b)", r"\\sqrt{\1}"),
 ]
@@ -82,17 +85,20 @@ def restates(answer: str, gold: str, question: str, equals_gold: Callable[[str],
 
 
 def _is_unfinished(answer: str, gold: str, asked: Form, question: str) -> bool:
-    is_sum, size = _is_sum(answer), _form(answer).total()
+    is_sum, size = _terms(answer) > 1, _form(answer).total()
     if _is_number(_SCIENTIFIC.sub("", respell(answer, e_notation=True))):
         return False
     if _is_number(respell(gold, e_notation=True)):  # a shorter power, such as 2^{10}, is a result
         return is_sum or "^" not in answer or size >= asked.total()
-    if re.search(r"\bfactor(?:i[sz]e)?\b", question, re.IGNORECASE) and not _is_sum(gold):
+    if re.search(r"\bfactor(?:i[sz]e)?\b", question, re.IGNORECASE) and _terms(gold) < 2:
         return is_sum or answer.count("(") < gold.count("(")
     if re.search(r"\bexpand\b", question, re.IGNORECASE) and "(" not in gold and "(" in answer:
         return True
-    if re.search(r"\bsimplify\b", question, re.IGNORECASE) and size > 2 * _form(gold).total():
-        return size >= asked.total()
+    if re.search(r"\bsimplify\b", question, re.IGNORECASE):
+        if _terms(answer) > _terms(gold) > 1 or (_can_shorten(answer) and not _can_shorten(gold)):
+            return True
+        if size > 2 * _form(gold).total():
+            return size >= asked.total()
     return _form(answer) >= asked and size > _form(gold).total() + 1
 
 
@@ -129,8 +135,15 @@ def _form(text: str) -> Form:
     )
 
 
-def _is_sum(text: str) -> bool:
-    return len(list(filter(None, split(text, r"(?<![\^e])[-+]")))) > 1
+def _terms(text: str) -> int:
+    return len(list(filter(None, split(text, r"(?<![\^e])[-+]"))))
+
+
+def _can_shorten(text: str) -> bool:
+    """Whether it holds a bracketed sum of two numbers, or a root with a square factor."""
+    roots = map(int, re.findall(r"\\sqrt ?\{(\d+)\}", text))
+    has_square = any(root % (n * n) == 0 for root in roots for n in range(2, 100))
+    return has_square or bool(re.search(r"[({] ?\d+ ?[-+] ?\d+ ?[)}]", text))
 
 
 def _is_number(text: str) -> bool:
