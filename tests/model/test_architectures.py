@@ -63,7 +63,7 @@ def test_log_probabilities_gradients_and_samples(architecture, monkeypatch):
     assert_same_gradient(lm, stock)
 
 
-@pytest.mark.parametrize("architecture", [DENSE[0], MOE[1], HYBRID[0]])
+@pytest.mark.parametrize("architecture", [DENSE[0], MOE[1], HYBRID[0], "falcon_h1"])
 def test_with_lora_and_recomputation(architecture):
     stock = stock_model(architecture)
     Adapters(stock, rank=2, alpha=4, seed=0)

@@ -17,6 +17,8 @@ from fgrpo.model.sharding import whole
 from fgrpo.seeds import derive_seed
 
 _NAME = "default"
+_MAMBAS = {"falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h"}
+"""peft refuses to adapt their `out_proj`, whose weight a fused kernel may read directly."""
 
 
 class Adapters:
@@ -28,6 +30,8 @@ class Adapters:
         self._config = peft.LoraConfig(
             r=rank, lora_alpha=alpha, target_modules="all-linear", task_type="CAUSAL_LM"
         )
+        if module.config.model_type in _MAMBAS:
+            self._config.exclude_modules = ["out_proj"]
         peft.get_peft_model(module, self._config)
         kind = peft.tuners.lora.LoraLayer
         self._layers = {name: m for name, m in module.named_modules() if isinstance(m, kind)}
