@@ -21,7 +21,7 @@ from fgrpo.model.saving import StoredForm
 from fgrpo.model.scoring import MAX_LOGPROB_GAP, response_logprobs
 from fgrpo.model.sequences import Episode
 from fgrpo.model.shape import QUANTIZED, read_shape
-from fgrpo.model.sharding import allow_recomputing, shard, whole
+from fgrpo.model.sharding import allow_recomputing, average_over_ranks, shard, whole
 from fgrpo.sampling.registry import candidates, open_sampler, release_engines
 from fgrpo.sampling.workload import Workload
 from fgrpo.seeds import derive_seed
@@ -60,6 +60,8 @@ class Learner:
             lora_seed = derive_seed("lora", seed)
             self._adapters = Adapters(module, train.lora_rank, train.lora_alpha, lora_seed)
         self.lm = self._place(module)
+        if ranks.size > 1:  # NCCL takes its memory at its first exchange, and later none is free
+            average_over_ranks([torch.zeros(1, device=self.lm.device)])
         self._start = None
         if train.kl_penalty and not train.lora_rank:
             self._start = self._place(load_module(folder, runtime).requires_grad_(False))
@@ -122,6 +124,8 @@ class Learner:
     def _place(self, module: Any) -> LanguageModel:
         job, device = self._job, choose_device(self._job.runtime)
         lm = prepare_model(module if self._sharded else module.to(device), job.runtime, job.report)
+        # Each rank plans all ranks' passes, and the plan depends on the path.
+        lm.shares_prompt = all(job.ranks.gather(lm.shares_prompt))
         allow_recomputing(lm)
         if self._sharded:
             shard(lm, device, job.ranks.size)
