@@ -12,6 +12,7 @@ import torch
 from commands import ACTIVE, BIN, fgrpo
 from fgrpo.config.rollout import Sampling
 from fgrpo.config.runtime import Runtime
+from fgrpo.errors import JobError
 from fgrpo.jobs.specs.job import Job
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.scoring import MAX_LOGPROB_GAP
@@ -26,7 +27,7 @@ from fgrpo.train.passes import PassPlanner
 from fgrpo.train.update import MiniBatch
 from groups import make_groups, settings
 from job_runs import assert_same_training, details, do, planned, steps
-from tiny_models import Notes, plain_logprobs, tokens, varied
+from tiny_models import Notes, assert_same_samples, plain_logprobs, tokens, varied
 
 pytestmark = pytest.mark.gpu
 SHAPE = {"vocab_size": 1000, "hidden_size": 256, "head_dim": 64, "initializer_range": 0.05}
@@ -95,6 +96,18 @@ def test_a_real_shortage_while_sampling_gives_the_same_samples():
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert np.mean(list(map(np.array_equal, found.tokens, expected.tokens))) >= 0.95
+
+
+def test_a_model_that_waits_for_the_gpu_leaves_it_fit_for_the_torch_sampler():
+    lm, stock = varied("olmo2", **SHAPE)
+    stock.cuda().model.norm.register_forward_hook(lambda _, __, out: out * bool(out.any()))
+    work = requests_of((30,), 4), Sampling(max_new_tokens=4)
+    with pytest.raises(JobError, match="waits for the GPU"):
+        TritonSampler(stock, STOPS).sample(*work)
+    assert torch.cuda.current_stream() == torch.cuda.default_stream()
+    assert_same_samples(
+        *(TorchSampler(m, STOPS, 4).sample(*work) for m in (LanguageModel(stock), lm))
+    )
 
 
 def gradient(lm, groups, budget):

@@ -1,9 +1,12 @@
 """CUDA graphs of a decoding step, and the sizes in which they come."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
+
+from fgrpo.errors import JobError
 
 _SIZES = (8, 32, 64, 128, 192, 256, 384, 512, 768, 1024, 1280, 1536, 2048)
 _LARGE_STEP = 1024
@@ -36,9 +39,25 @@ class Graphs:
         if self._stream is None:  # Triton's interpreter
             return step
         step()  # builds the kernels, which cannot happen during a capture
+        _run_without_waiting(step)
         graph = torch.cuda.CUDAGraph()
         # Other threads, such as NCCL's watchdog, may go on using CUDA meanwhile.
         with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
             step()
         self._pool = graph.pool()
         return graph.replay
+
+
+def _run_without_waiting(step: Callable[[], None]) -> None:
+    """A wait would break the capture, and leave torch on its stream, unfit for another sampler."""
+    before = torch.cuda.get_sync_debug_mode()
+    try:
+        with warnings.catch_warnings(action="ignore"):  # torch calls this mode a prototype
+            torch.cuda.set_sync_debug_mode("error")
+        step()
+    except RuntimeError as error:
+        if "synchronizing" not in str(error):
+            raise
+        raise JobError("this model's code waits for the GPU, which a CUDA graph cannot") from error
+    finally:
+        torch.cuda.set_sync_debug_mode(before)
