@@ -56,10 +56,8 @@ def hidden_states(
     wanted: Wanted | None,
     compile_it: bool,
 ) -> Tensor:
-    hidden, call = (
-        body.embed_tokens(ids),
-        _Call(*rotation(body.rotary_emb, positions), attend, None, compile_it),
-    )
+    hidden = body.embed_tokens(ids)
+    call = _Call(*rotation(body.rotary_emb, positions), attend, None, compile_it)
     *blocks, last = body.layers
     for block in blocks:
         hidden = block(hidden, call)

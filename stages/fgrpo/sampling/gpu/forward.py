@@ -63,12 +63,8 @@ class Forward:
 
     def logits(self, tokens: Tensor, at: Rows) -> Tensor:
         def paged(layer: int, q: Tensor, k: Tensor, v: Tensor, rule: Rule) -> Tensor:
-            shape = self._lm.shape
-            if rule.sinks is not None or not k.shape == v.shape == (
-                len(q),
-                shape.kv_heads,
-                shape.head_size,
-            ):
+            heads = (self._lm.shape.kv_heads, self._lm.shape.head_size)
+            if rule.sinks is not None or not k.shape[1:] == v.shape[1:] == heads:
                 raise JobError("this model has attention sinks, or layers whose heads differ")
             return attend(at, layer, q.contiguous(), k.contiguous(), v.contiguous(), rule)
 
@@ -79,10 +75,8 @@ class Forward:
 
     def _fused_states(self, tokens: Tensor, positions: Tensor, at: Rows) -> Tensor:
         """The Llama block in fewer kernels: each sum is left to the next norm's."""
-        x, rotation = (
-            self._body.embed_tokens(tokens),
-            decoder.rotation(self._body.rotary_emb, positions),
-        )
+        x = self._body.embed_tokens(tokens)
+        rotation = decoder.rotation(self._body.rotary_emb, positions)
         hidden = torch.zeros_like(x, dtype=torch.float32)
 
         def norm(x: Tensor, module: Any) -> Tensor:
