@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from textwrap import dedent
 
 from fgrpo.tasks.code.suite import UNREADABLE, parsed
@@ -35,7 +36,8 @@ def _function_parts(reply: str, names: Sequence[str], stub: str) -> list[str]:
     """
     name = "|".join(map(re.escape, names))
     defines = re.compile(rf"^(?:(?:def|class) +(?:{name})\b|(?:{name}) *=)", re.MULTILINE)
-    reply = reply if _FENCE.search(reply) else _without_prose(reply, stub)
+    if not _FENCE.search(reply) and not _tree(stub + reply):
+        reply = _without_prose(reply, stub)
     if stub and not _tree(dedent(reply)) and _tree(stub + reply):
         return [stub + reply]
     blocks = _blocks(reply)
@@ -118,6 +120,7 @@ def _definitions(code: str) -> list[str]:
     ]
 
 
+@lru_cache(maxsize=16)
 def _tree(code: str) -> ast.Module | None:
     try:
         return parsed(code)
