@@ -197,6 +197,17 @@ def test_a_cache_that_one_job_only_read_may_be_filled_by_another(root):
     assert inputs(root).changed(record) == ["file:cache.txt"]
 
 
+def test_a_cache_that_a_running_job_fills_changes_nothing_for_the_others(root):
+    write(root, {"cache.txt": "a", "w.py": "def f(): open('cache.txt', 'a').write('b')"})
+    record = record_of(root, "def f(): open('cache.txt').read()")
+    with inputs(root).recording(root / ".work/train/grpo-1/0123/reads"):
+        load_function("w.py:f", root)()
+        assert inputs(root).changed(record) == []
+    assert inputs(root).changed(record) == []
+    write(root, {"cache.txt": "edited"})
+    assert inputs(root).changed(record) == ["file:cache.txt"]
+
+
 def test_an_upgrade_of_a_package_is_seen(root, monkeypatch):
     info = "site/judge_kit-1.dist-info/METADATA"
     write(root.parent, {"site/judge_kit.py": "", info: "Name: judge_kit\nVersion: 1.0"})

@@ -34,6 +34,8 @@ LOG_VARIABLE = "FGRPO_INPUT_LOG"
 """Tells other processes where to log, relative to the workspace."""
 _OUTPUTS = "written.jsonl"
 """The workspace's log of what users' code has written, which one job may only have read."""
+_OPEN = "open"
+"""Marks a job's logs until what it wrote has been added to that one."""
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _MACHINE = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/usr/share/zoneinfo/")
 
@@ -52,6 +54,7 @@ class UserInputs:
     def recording(self, folder: Path) -> Iterator[None]:
         """This process, and those that it starts, log in `folder` what users' code reads."""
         folder.mkdir(parents=True, exist_ok=True)
+        (folder / _OPEN).touch()
         places = [os.path.relpath(path, self.root) for path in (self.memory, folder)]
         os.environ[LOG_VARIABLE] = json.dumps([*places, secrets.token_hex(8)])
         try:
@@ -61,6 +64,7 @@ class UserInputs:
             for key in self._sort_out(folder)[1]:
                 if key.startswith(FILE) and (found := self.look_at(key)) != MISSING:
                     _append(self.memory / _OUTPUTS, key, found)
+            (folder / _OPEN).unlink(missing_ok=True)
 
     def recorded(self, folder: Path) -> dict[str, str]:
         """What has been read so far. An input that was seen with two contents is `CHANGED`."""
@@ -89,7 +93,15 @@ class UserInputs:
 
     def _is_output(self, key: str) -> bool:
         """Whether users' code has since rewritten this file, which makes it a cache."""
-        return key in self._outputs and self.present(key) in {MISSING, *self._outputs[key]}
+        left = key in self._outputs and self.present(key) in {MISSING, *self._outputs[key]}
+        return left or key in self._being_written
+
+    @cached_property
+    def _being_written(self) -> set[str]:
+        """The keys written by jobs that are running or were killed, which `_outputs` lacks."""
+        logs = self.root.glob(f"{layout.WORK}/*/*/*/{layout.READS}")
+        running = (folder for folder in logs if (folder / _OPEN).exists())
+        return {key for folder in running for key in self._sort_out(folder)[1]}
 
     @cached_property
     def _outputs(self) -> dict[str, set[str]]:

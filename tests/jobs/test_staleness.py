@@ -66,6 +66,20 @@ def test_a_stopped_run_resumes_only_with_what_it_read(folder):
     assert worked(folder, TRAIN, {}) == 3
     (folder / "rules.json").write_text("0")
     assert worked(folder, TRAIN, {}) == 1
+    (folder / "reward.py").rename(folder / "renamed.py")
+    assert worked(folder, TRAIN, {"data.grids.reward": "renamed.py:r"}) == 0
+
+
+def test_a_run_outlives_a_cache_that_its_reward_read_and_later_filled(folder):
+    code = "import os\nopen('cache.txt').read()\ndef r(response):\n"
+    code += "    if os.path.exists('.work/miss'): open('cache.txt', 'a').write('.')\n    return 1\n"
+    (folder / "reward.py").write_text(code)
+    (folder / "cache.txt").touch()
+    do(folder, TRAIN, {}, At(1, (folder / ".work/miss").touch))
+    assert (folder / "cache.txt").read_text()
+    remove(folder / ".work")  # as in a clone
+    (folder / "cache.txt").unlink()
+    assert why(folder, TRAIN) is None
 
 
 def test_equal_files_in_two_folders_are_not_twins(folder):

@@ -89,7 +89,7 @@ class Watch:
     @contextmanager
     def watching(self, record: Manifest) -> Iterator[None]:
         """Records in `record` what users' code reads, and fails if an input changes meanwhile."""
-        job, self._record = self._job, record
+        job, self._record, self._inherited = self._job, record, record["reads"]
         self._clean_at = self._now()
         try:
             with self._user_inputs().recording(job.work / layout.READS):
@@ -120,9 +120,10 @@ class Watch:
         if not changed:
             # The spec has the sources, under whichever name settings give them.
             named = {(job.root / user_path(name)).resolve() for name in job.spec.sources}
+            reads |= self._inherited
             own = {k for k in reads if (job.root / k.removeprefix(FILE)).resolve() in named}
-            found = {key: reads[key] for key in reads.keys() - own} | self._record["reads"]
-            self._record["reads"], self._clean_at = dict(sorted(found.items())), now
+            self._record["reads"] = {key: reads[key] for key in sorted(reads.keys() - own)}
+            self._clean_at = now
             return
         for path in (path for pattern in _SAVED for path in job.work.glob(pattern)):
             if path.stat().st_mtime_ns >= self._clean_at:
