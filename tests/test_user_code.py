@@ -130,6 +130,20 @@ def test_what_the_code_reads_is_recorded_and_each_edit_is_seen(root):
     ]
 
 
+def test_a_file_that_the_code_looked_for_in_vain_is_seen_once_it_is_there(root):
+    record = record_of(
+        root,
+        "import os, pathlib\nfrom os.path import isfile\n"
+        "def f():\n"
+        "    os.path.exists('a.json'), isfile('b.json'), pathlib.Path('c.json').is_file()\n"
+        "    os.path.exists('folder'), os.path.exists('/elsewhere')\n"
+        "    os.makedirs('logs/today', exist_ok=True)\n",
+    )
+    assert inputs(root).changed(record) == []
+    write(root, dict.fromkeys(["a.json", "b.json", "c.json", "folder/d.json"], "{}"))
+    assert inputs(root).changed(record) == ["file:a.json", "file:b.json", "file:c.json"]
+
+
 def test_what_the_code_writes_is_left_out(root):
     write(root, {"log.txt": "", "cache.json": "0", "cache/old": ""})
     sql("golds.db", "create table t(x)")
@@ -186,12 +200,12 @@ def test_a_module_loaded_by_its_path_is_recorded_with_or_without_bytecode(root, 
 def test_a_cache_that_one_job_only_read_may_be_filled_by_another(root):
     write(root, {"cache.txt": "a"})
     code = "import os\ndef f():\n    open('cache.txt').read()\n"
-    code += "    if os.path.exists('miss'): open('cache.txt', 'a').write('b')"
+    code += "    if os.path.exists('.work/miss'): open('cache.txt', 'a').write('b')"
     record = record_of(root, code, "first")
-    (root / "miss").touch()
+    (root / ".work/miss").touch()
     record_of(root, code, "second")
     assert inputs(root).changed(record) == []
-    (root / "miss").unlink()
+    (root / ".work/miss").unlink()
     assert record_of(root, code, "third").keys() == {"file:r.py"}
     write(root, {"cache.txt": "edited"})
     assert inputs(root).changed(record) == ["file:cache.txt"]

@@ -5,6 +5,7 @@ does not see what C libraries or other programs read; `reward_inputs` is for tho
 """
 
 import json
+import math
 import os
 import secrets
 import sqlite3
@@ -13,10 +14,10 @@ import sysconfig
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, wraps
 from importlib.metadata import PackageNotFoundError, packages_distributions, version
 from importlib.util import source_from_cache
 from pathlib import Path
@@ -86,6 +87,8 @@ class UserInputs:
             if key.startswith(FOLDER):
                 names = sorted(path.name for path in (self.root / name).iterdir())
                 return digest(json.dumps([n for n in names if not n.startswith((".", "__pyc"))]))
+            if (self.root / name).is_dir():  # code looked for it, and may then have made it
+                return MISSING
             found, journal = checksum(self.root / name), self.root / f"{name}-wal"
             pending = journal.exists() and journal.stat().st_size  # SQLite's latest commits
             return digest(found + checksum(journal)) if pending else found
@@ -163,9 +166,11 @@ class Recorder:
         self._stamps: dict[str, object] = {}
         """The writable files' stamps, from before this call could change them."""
         self._temporary: set[Path] = set()
+        self._absent: set[str] = set()
+        """The paths that this call looked for in vain."""
         self._inside = threading.local()
         self._home = root
-        self._spawned_at = float("inf")
+        self._spawned_at = math.inf
 
     @classmethod
     @contextmanager
@@ -174,7 +179,7 @@ class Recorder:
         if not (self := _recorder(root, os.environ.get(LOG_VARIABLE))):
             yield
             return
-        self._home, self._spawned_at = home, float("inf")
+        self._home, self._spawned_at = home, math.inf
         self._stamps = {key: _stamp(path) for key, path in self._writable.items()}
         cls.active = self
         try:
@@ -185,6 +190,10 @@ class Recorder:
                 if _stamp(self._writable[key]) != before:
                     del self._writable[key]
                     self._log_written(key)
+            while self._absent:
+                # One that is there now is the code's own, as is what another program may make.
+                if not _stamp(Path(path := self._absent.pop())) and self._spawned_at == math.inf:
+                    self._note(FILE, path)
 
     def hear(self, event: str, args: tuple[Any, ...]) -> None:
         if getattr(self._inside, "hook", False):  # taking a checksum opens the file too
@@ -207,6 +216,9 @@ class Recorder:
                 uri = urlsplit(name := os.fsdecode(path))
                 name = unquote(uri.path) if uri.scheme == "file" else name
                 self._note(FILE, name, _READ if event == "sqlite3.connect" else _WRITABLE)
+            case "fgrpo.absent", (str() | Path() as path,):
+                if Path(path).absolute().is_relative_to(self._home) and not _opened_by_a_library():
+                    self._absent.add(str(path))
             case "os.listdir" | "os.scandir", (path,) if "importlib" not in _callers()[0]:
                 self._note(FOLDER, path)
             case ("os.remove", (path, -1)) | ("shutil.rmtree", (path, *_)):
@@ -293,7 +305,25 @@ def _install_hooks() -> None:
             connection.set_authorizer(authorize)
         return connection
 
+    def audited(test: Callable[..., bool]) -> Callable[..., bool]:
+        """Nor has it one for asking whether a file exists."""
+
+        @wraps(test)
+        def ask(path: Any, **options: Any) -> bool:
+            if not (found := test(path, **options)):
+                sys.audit("fgrpo.absent", path)
+            return found
+
+        return ask
+
     sys.addaudithook(hook)
+    for home, name in (
+        (os.path, "exists"),
+        (os.path, "isfile"),
+        (Path, "exists"),
+        (Path, "is_file"),
+    ):
+        setattr(home, name, audited(getattr(home, name)))
     plain_connect = sqlite3.connect
     vars(sqlite3)["connect"] = vars(sqlite3.dbapi2)["connect"] = connect
 
