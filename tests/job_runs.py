@@ -10,7 +10,7 @@ from commands import TINY_MAZE, edit
 from fgrpo.files import remove
 from fgrpo.jobs.run.execute import execute
 from fgrpo.jobs.specs import read_spec
-from fgrpo.jobs.store.keys import write_key
+from fgrpo.jobs.store.keys import write_inputs, write_key
 from fgrpo.jobs.store.locks import sweep
 from fgrpo.jobs.workspace import Workspace
 from fgrpo.layout import PRESETS
@@ -73,6 +73,8 @@ def do(folder, name, settings=None, report=None):
 def worked(folder, name, settings):
     """The steps that the job trains, or the samples that it draws, once DVC has cleared its way."""
     spec = read_spec(folder / planned(folder, name, settings))
+    if spec.indirect:
+        write_inputs(spec, Workspace(folder).plan().store)
     for path in (spec.manifest, *spec.outputs.values()):
         remove(folder / path)
     run(folder, spec.path, report := Counted())

@@ -11,6 +11,7 @@ import pytest
 from commands import call, edit, fgrpo, stale
 from fgrpo.errors import JobError
 from fgrpo.files import files_under, remove, write_text
+from fgrpo.jobs.clean import Cleanup
 from fgrpo.jobs.driver import Driver
 from fgrpo.jobs.run import watch
 from fgrpo.jobs.store.manifest import earlier_grader
@@ -80,6 +81,17 @@ def test_a_run_outlives_a_cache_that_its_reward_read_and_later_filled(folder):
     remove(folder / ".work")  # as in a clone
     (folder / "cache.txt").unlink()
     assert why(folder, TRAIN) is None
+
+
+def test_a_released_run_is_not_trained_again_once_an_edit_to_its_data_is_undone(tmp_path):
+    folder = unpack(tmp_path / "lab", WITH_REWARD.with_name("0.2.0.tar.xz"))
+    text = (path := folder / "grids.jsonl").read_text()
+    for data, expected in ((text.partition("\n")[2], 4), (text, 0)):
+        path.write_text(data)
+        do(folder, "prepare@grids")
+        assert worked(folder, TRAIN, {}) == expected
+    with Cleanup(Workspace(folder), results=True, checkpoints=False) as cleanup:
+        assert [one.reason for one in cleanup.found] == ["result, other settings"]
 
 
 def test_equal_files_in_two_folders_are_not_twins(folder):

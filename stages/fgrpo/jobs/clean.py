@@ -13,7 +13,7 @@ from fgrpo.files import Checksums, remove, to_json, write_text
 from fgrpo.jobs.driver import Driver
 from fgrpo.jobs.specs import Spec
 from fgrpo.jobs.store.locks import Claims, job_lock
-from fgrpo.jobs.store.manifest import find_manifest, read_manifest
+from fgrpo.jobs.store.manifest import Result, find_manifest, read_manifest
 from fgrpo.jobs.workspace import Workspace
 
 
@@ -62,14 +62,22 @@ class Cleanup(ExitStack):
                 continue
             for result in store.in_work(job.stage, job.key):
                 assert result.folder
-                if result.folder.name.startswith(layout.KEPT):
-                    other = result.spec.recipe() != job.recipe() or store.why_unusable(result)
-                    if results and other:
-                        yield Unneeded(result.folder, "result, other settings")
-                    continue
-                with suppress(InputError):  # its inputs are still to come, and may match this
-                    if result.folder != store.work_folder(job):
-                        yield Unneeded(result.folder, "other settings")
+                kept = result.folder.name.startswith(layout.KEPT)
+                if (results or not kept) and not self._serves(result, job):
+                    yield Unneeded(result.folder, f"{'result, ' * kept}other settings")
+
+    def _serves(self, work: Result, job: Spec) -> bool:
+        """Whether a job may resume from this work, or go on from it."""
+        store = self._plan.store
+        assert work.folder
+        kept = work.folder.name.startswith(layout.KEPT)
+        if kept and (work.spec.recipe() != job.recipe() or store.why_unusable(work)):
+            return False
+        with suppress(InputError):  # its inputs are still to come, and may match
+            if kept:
+                return work.follows(job.recipe(), job.by_role(store.inputs(job)))
+            return work.folder == store.work_folder(job)
+        return True
 
     def _unplanned_results(self) -> Iterator[Unneeded]:
         """The outputs of jobs that params.yaml no longer lists."""

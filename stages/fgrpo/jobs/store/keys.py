@@ -58,7 +58,11 @@ def write_key(job: Spec, store: Store) -> None:
 
 def write_inputs(job: Spec, store: Store) -> None:
     """Writes the checksums of the inputs that dvc.yaml cannot name."""
-    update_text(store.root / layout.inputs(job.stage, job.key), to_json(store.inputs(job)))
+    inputs, result = store.inputs(job), store.published(job)
+    # DVC would not find it again if the next run reads other files, which changes the key.
+    if result and job.length_settings and result.manifest["checksums"]["inputs"] != inputs:
+        _set_aside(result, store.root)
+    update_text(store.root / layout.inputs(job.stage, job.key), to_json(inputs))
 
 
 def write_keys(jobs: Sequence[Spec], store: Store) -> None:
