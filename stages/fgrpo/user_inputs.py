@@ -85,7 +85,8 @@ class UserInputs:
             if key.startswith(PACKAGE):
                 return version(name)
             if key.startswith(FOLDER):
-                names = sorted(path.name for path in (self.root / name).iterdir())
+                paths = (self.root / name).iterdir()
+                names = sorted(path.name for path in paths if not is_sqlite_scratch(path))
                 return digest(json.dumps([n for n in names if not n.startswith((".", "__pyc"))]))
             if (self.root / name).is_dir():  # code looked for it, and may then have made it
                 return MISSING
@@ -138,6 +139,14 @@ def _read_logs(folder: Path, pattern: str) -> dict[str, set[str]]:
                 key, value = json.loads(line)
                 found[key].add(value)
     return found
+
+
+def is_sqlite_scratch(path: Path) -> bool:
+    """Whether SQLite keeps this file beside an open database, with no commit in it."""
+    with suppress(FileNotFoundError):
+        empty = path.name.endswith("-wal") and not path.stat().st_size
+        return empty or path.name.endswith(("-shm", "-journal"))
+    return True
 
 
 def is_installed(path: str) -> bool:

@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import sqlite3
 import sys
+from contextlib import closing
 
 import polars as pl
 import pytest
@@ -147,6 +149,18 @@ def test_a_folder_of_reward_inputs_is_read_through_its_links(folder):
     assert why(folder, EVAL) is None
     (folder / "elsewhere/table.md").write_text("2")
     assert why(folder, EVAL) == "settings changed"
+
+
+def test_reading_a_database_among_the_reward_inputs_is_no_change(folder):
+    (folder / "tables").mkdir()
+    with closing(sqlite3.connect(folder / "tables/golds.db")) as database:
+        database.executescript("pragma journal_mode=wal; create table t(x)")
+    (folder / "reward.py").write_text(
+        "import os, sqlite3\ngolds = sqlite3.connect('tables/golds.db')\ndef r(response):\n"
+        "    os.listdir('tables')\n    return not golds.execute('select * from t').fetchall()\n"
+    )
+    do(folder, EVAL, {"data.grids.reward_inputs": ["tables"]})
+    assert (correct(folder), why(folder, EVAL)) == (48, None)
 
 
 @pytest.mark.full

@@ -14,6 +14,7 @@ from fgrpo.config.data import MazeData
 from fgrpo.config.params import Params
 from fgrpo.errors import InputError
 from fgrpo.files import Checksums, digest, files_under, user_path
+from fgrpo.user_inputs import is_sqlite_scratch
 
 BESIDE_A_MODEL = re.compile(
     r"(readme|licen[sc]e|notice|notes|pytorch_model).*|.*\.(md|rst|pdf|png|jpe?g|svg|log|gguf)",
@@ -113,7 +114,7 @@ class UserFiles:
 
 def source_files(path: Path) -> list[Path]:
     """The files of a source. A model's folder is taken without its papers."""
-    files = files_under(path)
+    files = [file for file in files_under(path) if not is_sqlite_scratch(file)]
     parts = any(file.suffix == ".safetensors" or "tokenizer" in file.name for file in files)
     model = parts and (path / "config.json").is_file()
     return [file for file in files if not (model and BESIDE_A_MODEL.fullmatch(file.name))]
