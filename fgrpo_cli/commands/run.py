@@ -16,7 +16,6 @@ def run(
     form: OutputOption = Output.TABLE,
 ) -> None:
     """Run every job that is not up to date, side by side, and print the comparison."""
-
     driver = open_driver(overrides_of(assignments, {"runtime.jobs": jobs}))
     driver.run_all(dry_run)
 

@@ -47,7 +47,6 @@ def sweep(
 
 
 def grid(axes: list[str]) -> list[dict[str, Any]]:
-
     values: dict[str, list[Any]] = {}
     for axis in axes:
         key, _, listed = axis.partition("=")

@@ -36,7 +36,7 @@ LOG_VARIABLE = "FGRPO_INPUT_LOG"
 _OUTPUTS = "written.jsonl"
 """The workspace's log of what users' code has written, which one job may only have read."""
 _OPEN = "open"
-"""Marks a job's logs until what it wrote has been added to that one."""
+"""A file beside a job's logs, until what the job wrote is entered in `_OUTPUTS`."""
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _MACHINE = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/usr/share/zoneinfo/")
 
@@ -315,7 +315,7 @@ def _install_hooks() -> None:
         return connection
 
     def audited(test: Callable[..., bool]) -> Callable[..., bool]:
-        """Nor has it one for asking whether a file exists."""
+        """Python has no event for a file that turns out not to exist, so this makes one."""
 
         @wraps(test)
         def ask(path: Any, **options: Any) -> bool:

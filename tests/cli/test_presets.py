@@ -195,7 +195,7 @@ def test_dvc_reads_a_workspace_as_its_runs_and_seeds_come_and_go(tmp_path):
     assert not [name for name in stages_in_order(tmp_path) if name.startswith("train")]
     runs = {"z": {}, "a": {"start_from": "z"}}
     edit(tmp_path, {"train": {"model": "instruct", "data": "sums"}, "runs": runs, "seeds": [4]})
-    Workspace(tmp_path).stand_in()
+    Workspace(tmp_path).fill_in_defaults()
     assert (tmp_path / "dvc.yaml").read_text() == (PRESETS / "pipeline.yaml").read_text()
     trained = [name for name in stages_in_order(tmp_path) if name.startswith("train")]
     assert trained == ["train@z-4", "train@a-4"]

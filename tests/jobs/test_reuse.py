@@ -13,7 +13,7 @@ from fgrpo.files import Checksums, link
 from fgrpo.jobs.plan import Plan
 from fgrpo.jobs.specs.base import written
 from fgrpo.jobs.store.locks import sweep
-from fgrpo.jobs.store.manifest import earlier_grader, read_manifest, trained_with
+from fgrpo.jobs.store.manifest import outdated_graders, read_manifest, trained_with
 from fgrpo.jobs.targets import expanded, with_steps
 from fgrpo.jobs.workspace import Workspace
 from fgrpo.tasks.registry import TASKS
@@ -163,10 +163,10 @@ def test_a_forced_run_has_the_present_timeout_though_its_spec_has_the_old(releas
 @pytest.mark.full
 def test_a_corrected_grader_grades_again_and_is_named(released, monkeypatch):
     before = specs(released)
-    assert earlier_grader(released, "grpo-0") is None
+    assert outdated_graders(released, "grpo-0") is None
     monkeypatch.setitem(TASKS, "custom", replace(TASKS["custom"], version=7))
     assert stages(differing(released, before)) == {"eval"}
-    assert earlier_grader(released, "grpo-0") == "trained with version 1 of the custom grader"
+    assert outdated_graders(released, "grpo-0") == "trained with version 1 of the custom grader"
     assert worked(released, "train@grpo-0", {"train.steps": 5}) == 1
     twin = {"runs.twin": {"checkpoint_steps": 2, "warmup_steps": 0}}
     assert worked(released, "train@twin-0", twin) == 5

@@ -16,7 +16,7 @@ from fgrpo.files import files_under, remove, write_text
 from fgrpo.jobs.clean import Cleanup
 from fgrpo.jobs.driver import Driver
 from fgrpo.jobs.run import watch
-from fgrpo.jobs.store.manifest import earlier_grader
+from fgrpo.jobs.store.manifest import outdated_graders
 from fgrpo.jobs.workspace import Workspace
 from job_runs import At, Counted, do, interrupt, planned, run, steps, worked
 from stored import WITH_REWARD, unpack
@@ -204,7 +204,7 @@ def test_an_upgraded_package_grades_again_and_is_named_beside_the_run(folder, mo
         worked(folder, name, {})
     install("2.0")
     assert (why(folder, TRAIN), why(folder, EVAL)) == (None, "judge changed")
-    assert earlier_grader(folder, "grpo-0") == "trained with judge 1.0"
+    assert outdated_graders(folder, "grpo-0") == "trained with judge 1.0"
     assert worked(folder, "train@twin-0", TWIN) == 2
 
 

@@ -26,7 +26,7 @@ from fgrpo.jobs.specs.base import written
 from fgrpo.jobs.specs.sources import Upgrade
 from fgrpo.jobs.store.keys import write_keys, write_stage_inputs
 from fgrpo.jobs.store.locks import Claims, plan_lock, recorded_by_dvc, sweep
-from fgrpo.jobs.store.manifest import FORMAT, earlier_grader, read_manifest
+from fgrpo.jobs.store.manifest import FORMAT, outdated_graders, read_manifest
 from fgrpo.jobs.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class Driver:
             progress = progress_of(job, self.root) if reason else None
             activity = progress and ("running" if progress.running else "interrupted")
             if not reason and job.stage == "train":
-                note = earlier_grader(self.root, job.key)
+                note = outdated_graders(self.root, job.key)
             elif not reason and self.plan.store.manifest(job.manifest)["format"] < FORMAT:
                 note = notes.get(job.name)
             rows.append(
@@ -147,7 +147,7 @@ class Driver:
         """Does the `plan` stage. What the jobs lack is an error if DVC is about to run them."""
         recorded = recorded_by_dvc(self.root)
         with plan_lock(self.root):
-            self.workspace.stand_in()
+            self.workspace.fill_in_defaults()
             self._write_plan(self.plan)
         sweep(self.root, recorded)
         found = missing(self.plan.params, self.plan.pending(), self.root)

@@ -139,7 +139,7 @@ def _aliases(manifests: list[Manifest], root: Path) -> dict[str, Alias]:
     """The checksums that format 1 gives the users' files today.
 
     0.1.0 took a Python file alone and a model's folder whole. 0.2.0 added the imports that it could
-    guess, left out a model's papers, and noted in adopted.json which 0.1.0 checksum each stood for.
+    guess, left out a model's README, and noted in adopted.json which 0.1.0 checksum each stood for.
     Neither followed a link to a folder.
     """
     checksum = Checksums(root / layout.CHECKSUMS, strict=True)

@@ -76,7 +76,7 @@ class Workspace:
         if not (self.root / ".dvc").is_dir():
             raise InputError(f"{self.root} has no .dvc folder. Run `dvc init` there.")
         self.link_command()
-        self.stand_in()
+        self.fill_in_defaults()
         if any(self.root.glob(layout.manifest("*", "*"))):
             keep_folders(self.root, *layout.OPTIONAL_FOLDERS)  # `dvc pull` does not bring them
         try:
@@ -96,11 +96,11 @@ class Workspace:
                 link.unlink(missing_ok=True)
                 link.symlink_to(script)
 
-    def stand_in(self) -> None:
+    def fill_in_defaults(self) -> None:
         """Gives DVC the sections that params.yaml leaves out, and the runs' folders."""
         raw, path = self.raw(), self.root / "dvc.yaml"
         text = path.read_bytes().decode(errors="replace")
-        if (wanted := with_stand_ins(text, raw)) != text:
+        if (wanted := with_default_lists(text, raw)) != text:
             write_text(path.resolve(), wanted)
         if not raw.get("runs"):
             absent = (folder for folder in layout.RUN_FOLDERS if not (self.root / folder).exists())
@@ -122,7 +122,7 @@ def create_workspace(workspace: Workspace, preset: str, force: bool = False) -> 
     files = {target: file.read_text(encoding="utf-8") for target, file in paths.items()}
     # Stored under another name, or DVC would take it for a pipeline of the checkout.
     pipeline = (PRESETS / "pipeline.yaml").read_text(encoding="utf-8")
-    files[root / "dvc.yaml"] = with_stand_ins(pipeline, Workspace(source).raw())
+    files[root / "dvc.yaml"] = with_default_lists(pipeline, Workspace(source).raw())
     in_the_way = [
         target
         for target, text in files.items()
@@ -155,7 +155,7 @@ def _add_lines(path: Path, lines: tuple[str, ...]) -> None:
         path.write_bytes(present + start + b"\n".join(missing) + b"\n")
 
 
-def with_stand_ins(pipeline: str, raw: Raw) -> str:
+def with_default_lists(pipeline: str, raw: Raw) -> str:
     """dvc.yaml's text, with defaults for the lists that params.yaml leaves out.
 
     DVC refuses a list that both files define, so dvc.yaml cannot hold a default for good.

@@ -67,10 +67,7 @@ _USUAL_PROMPT_TOKENS = 1024
 
 
 class Facts:
-    def __init__(
-        self,
-        plan: Plan,
-    ) -> None:
+    def __init__(self, plan: Plan) -> None:
         self.plan, self.params, self.root = plan, plan.params, plan.root
         self._store = Store(plan.root, plan.params.runtime)  # jobs may have run since planning
         self.faults: list[Finding] = []

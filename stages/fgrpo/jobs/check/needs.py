@@ -63,7 +63,7 @@ def _for_grading(subject: str, data: Dataset, grading: Grading, root: Path) -> I
             yield Finding("error", subject, str(error))
     if data.verifiers:
         yield from _extra(subject, "synlogic")
-        if not ((checkout := _checkout(data, root)) / "task2verifier.py").is_file():
+        if not ((checkout := root / user_path(data.verifiers)) / "task2verifier.py").is_file():
             command = f"git clone {_SYNLOGIC} {shlex.quote(str(checkout))}"
             yield Finding("error", subject, f"needs SynLogic's verifiers. Run: {command}")
 
@@ -107,7 +107,3 @@ def _login(subject: str, hub_id: str | None, kind: str) -> Iterator[Finding]:
         f"Otherwise accept its terms at {page} and run: hf auth login"
     )
     yield Finding("warning" if os.environ.get("HF_ENDPOINT") else "error", subject, text)
-
-
-def _checkout(data: Dataset, root: Path) -> Path:
-    return root / user_path(str(data.verifiers))

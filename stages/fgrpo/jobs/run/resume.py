@@ -27,11 +27,11 @@ def take_over(job: Job, record: Manifest, store: Store, afresh: bool) -> None:
     spec = job.spec
     if spec.checkpoint and not job.checkpoint.exists():
         _fetch_checkpoint(job, store)
-    earlier = iter(()) if afresh else _earlier(job, store)
+    reusable = iter(()) if afresh else _reusable(job, store)
     if isinstance(spec, TrainSpec):
-        _continue_training(spec, job, record, earlier, store)
+        _continue_training(spec, job, record, reusable, store)
     elif isinstance(spec, RolloutSpec):
-        _continue_sampling(spec, job, earlier)
+        _continue_sampling(spec, job, reusable)
     elif isinstance(spec, SelectSpec):
         run = find_manifest(job.root / layout.manifest("train", spec.key)).get("details", {})
         if run.get("dropped"):
@@ -41,10 +41,10 @@ def take_over(job: Job, record: Manifest, store: Store, afresh: bool) -> None:
                 f"again: dvc repro -s -f train@{spec.key}"
             )
     write_text(job.work / layout.RECORD, to_json(record))
-    remove(job.scratch / "earlier")
+    remove(job.scratch / "reusable")
 
 
-def _earlier(job: Job, store: Store) -> Iterator[Result]:
+def _reusable(job: Job, store: Store) -> Iterator[Result]:
     """Usable work with this job's recipe, linked, since another job may delete it."""
     found = store.find(job.spec.stage, job.spec.recipe(), job.spec.by_role(job.checksums))
     unusable = store.why_other_runtime if job.spec.stage == "rollout" else store.why_unusable
@@ -52,12 +52,12 @@ def _earlier(job: Job, store: Store) -> Iterator[Result]:
         if result.folder == job.work or "unchecked_server" in result.details:
             continue
         usable = result.outputs and not unusable(result)
-        if usable and (linked := result.linked_into(job.scratch / f"earlier/{number}", job.root)):
+        if usable and (linked := result.linked_into(job.scratch / f"reusable/{number}", job.root)):
             yield linked
 
 
 def _fetch_checkpoint(job: Job, store: Store) -> None:
-    wanted, folder = job.spec.checkpoint, job.scratch / "earlier/parent"
+    wanted, folder = job.spec.checkpoint, job.scratch / "reusable/parent"
     assert wanted
     for run in store.runs_of(wanted, job.spec.inputs):
         usable = wanted.step in run.checkpoints and not store.why_unusable(run)
@@ -69,7 +69,7 @@ def _fetch_checkpoint(job: Job, store: Store) -> None:
 
 
 def _continue_training(
-    spec: TrainSpec, job: Job, record: Manifest, earlier: Iterator[Result], store: Store
+    spec: TrainSpec, job: Job, record: Manifest, reusable: Iterator[Result], store: Store
 ) -> None:
     """Goes on from the furthest step of any shorter or longer run, finished or not."""
     # These load torch, which other jobs do without.
@@ -88,7 +88,7 @@ def _continue_training(
         return {run.length: run.outputs["run"] / STATE} if held else {}
 
     # A run stands after a grader or a package changes, but a new run does not copy it.
-    runs = [run for run in earlier if run.spec.key == spec.key or graded_alike(run)]
+    runs = [run for run in reusable if run.spec.key == spec.key or graded_alike(run)]
     kept = kept_checkpoints(spec.train, len(read_table(job.input("prompts"))))
     last, dtype = kept[-1], spec.train.checkpoint_dtype
     step = own = max(whole_states(job.scratch / STATE), default=0)
@@ -131,12 +131,12 @@ def _dtype(*details: dict[str, str]) -> dict[str, str]:
     return {"dtype": "+".join(sorted(used))} if used else {}
 
 
-def _continue_sampling(spec: RolloutSpec, job: Job, earlier: Iterator[Result]) -> None:
+def _continue_sampling(spec: RolloutSpec, job: Job, reusable: Iterator[Result]) -> None:
     """Takes over samples, whose seeds do not depend on n or on early stopping."""
     ids, n = read_table(job.input("prompts"))["problem_id"], spec.rollout.n
     place = pl.col("problem_id").replace_strict(ids, range(len(ids)), return_dtype=pl.Int64)
     pieces = Pieces(job.scratch / "pieces")
-    while len(missing := pieces.missing(len(ids) * n)) and (result := next(earlier, None)):
+    while len(missing := pieces.missing(len(ids) * n)) and (result := next(reusable, None)):
         wanted = pl.col(ROW).is_in(pl.Series(missing).implode())
         used = {
             key: value for key, value in result.details.items() if key not in ("timeouts", "errors")

@@ -113,7 +113,7 @@ class UserFiles:
 
 
 def source_files(path: Path) -> list[Path]:
-    """The files of a source. A model's folder is taken without its papers."""
+    """The files of a source. A model's README, licence and pictures are left out."""
     files = [file for file in files_under(path) if not is_sqlite_scratch(file)]
     parts = any(file.suffix == ".safetensors" or "tokenizer" in file.name for file in files)
     model = parts and (path / "config.json").is_file()

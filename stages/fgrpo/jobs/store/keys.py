@@ -35,7 +35,7 @@ def read_key(path: Path) -> dict[str, Any]:
 
 
 def write_key(job: Spec, store: Store) -> None:
-    """Writes the key of the job's stored result if that stands, and otherwise a new one."""
+    """Writes the key of the job's stored result if that is usable, and otherwise a new one."""
     root, result = store.root, store.published(job)
     same = result and result.manifest["spec"] == written(job)
     if result and same and not store.why_unusable(result):

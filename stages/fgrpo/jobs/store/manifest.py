@@ -180,8 +180,8 @@ def trained_with(root: Path, policy: str) -> dict[str, str]:
     return found
 
 
-def earlier_grader(root: Path, policy: str) -> str | None:
-    """Names the graders and packages that have changed since they trained a run, which stands."""
+def outdated_graders(root: Path, policy: str) -> str | None:
+    """Names the graders and packages that have changed since a run was trained with them."""
     if not (manifest := find_manifest(root / layout.manifest("train", policy))):
         return None
     versions, reads = recorded_graders(manifest, root).items(), manifest["reads"]

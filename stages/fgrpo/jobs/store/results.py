@@ -46,7 +46,7 @@ class Store:
         return "input changed"
 
     def why_unusable(self, result: Result) -> str | None:
-        """Why work with the right spec and inputs still does not stand. None if it does."""
+        """Why work with the right spec and inputs still cannot be used. None if it can."""
         manifest = result.manifest
         reads = result.spec.deciding(manifest["reads"]) if manifest["reads"] else {}
         if changed := self.user_inputs.changed(reads):
@@ -61,11 +61,8 @@ class Store:
 
     def why_other_runtime(self, result: Result) -> str | None:
         """Why work was not made as `runtime` now asks. This alone can spoil stored samples."""
-        manifest, details, asked = (
-            result.manifest,
-            result.details,
-            self.asked(result.manifest["spec"]),
-        )
+        manifest, details = result.manifest, result.details
+        asked = self.asked(manifest["spec"])
         used = set(details.get("dtype", "unknown").split("+")) - {"unknown"}
         then = (
             self._upgrade.dtype if manifest["format"] < FORMAT else manifest["asked"].get("dtype")

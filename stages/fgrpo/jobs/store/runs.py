@@ -23,7 +23,7 @@ from fgrpo.formats.problems import GOLDS, read_table
 from fgrpo.formats.record import Record
 from fgrpo.formats.results import Results
 from fgrpo.jobs.specs import EvalSpec
-from fgrpo.jobs.store.manifest import earlier_grader, read_manifest, trained_with
+from fgrpo.jobs.store.manifest import outdated_graders, read_manifest, trained_with
 from fgrpo.stats.votes import Answers
 from fgrpo.tasks.registry import TASKS
 
@@ -116,7 +116,7 @@ def _record(root: Path, keys: Sequence[str], drift: Sequence[Path]) -> RunRecord
         implied=frozenset(filter(lambda name: _implied(train, name), Train.model_fields)),
         start=job_key(BASE, train.model),
         graders=_graders(root, trained),
-        outdated=next(filter(None, (earlier_grader(root, policy) for policy in trained)), None),
+        outdated=next(filter(None, (outdated_graders(root, policy) for policy in trained)), None),
     )
 
 
