@@ -12,6 +12,7 @@ from fgrpo.errors import InputError
 from fgrpo.files import Checksums, link
 from fgrpo.jobs.plan import Plan
 from fgrpo.jobs.specs.base import written
+from fgrpo.jobs.store.keys import write_keys
 from fgrpo.jobs.store.locks import sweep
 from fgrpo.jobs.store.manifest import outdated_graders, read_manifest, trained_with
 from fgrpo.jobs.targets import expanded, with_steps
@@ -77,6 +78,8 @@ def test_a_released_workspace_is_at_most_graded_again(released):
     ],
 )
 def test_only_settings_that_act_are_in_a_key(released, settings, rerun):
+    plan = Workspace(released).plan()
+    write_keys(plan.jobs, plan.store)  # a newer grader has outdated the stored evaluations' specs
     before = specs(released)
     edit(released, settings)
     assert stages(differing(released, before)) == rerun
