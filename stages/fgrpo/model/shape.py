@@ -106,10 +106,12 @@ def shape_of(config: dict[str, Any]) -> Shape:
     def number(*names: str) -> int:
         return next((config[name] for name in names if isinstance(config.get(name), int)), 0)
 
-    width, heads = number("hidden_size", "n_embd"), number("num_attention_heads", "n_head")
+    # A size under an unknown name counts as 1, which leaves estimates low and refuses nothing.
+    width = number("hidden_size", "n_embd", "d_model") or 1
+    heads = number("num_attention_heads", "n_head", "n_heads") or 1
     kinds = config.get("layer_types") or config.get("layers_block_type")
     kinds = kinds or config.get("hybrid_override_pattern") or ()
-    layers = number("num_hidden_layers", "n_layer") or len(kinds)
+    layers = number("num_hidden_layers", "n_layer", "n_layers") or len(kinds) or 1
     recurrent = sum(bool(re.match("linear|mamba|M", str(kind))) for kind in kinds)
     other = recurrent + sum(kind in ("conv", "mlp", "moe", "E", "-") for kind in kinds)
     if not kinds and (interval := number("full_attention_interval")):
@@ -132,7 +134,7 @@ def shape_of(config: dict[str, Any]) -> Shape:
         mlp=active * expert + shared if active else mlp,
         heads=heads,
         kv_heads=number("num_key_value_heads") or heads,
-        head_size=number("head_dim") or width // max(1, heads),
+        head_size=number("head_dim") or max(1, width // heads),
         vocabulary=number("vocab_size"),
         tied=bool(config.get("tie_word_embeddings", True)),
         context=(original if longrope else number("max_position_embeddings", "n_positions"))

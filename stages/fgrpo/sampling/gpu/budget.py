@@ -40,7 +40,7 @@ def fit_sampling(
     prefill = max(1, min(_FULL_PREFILL_VALUES // shape.width, int(_WORKING_SHARE * free / token)))
     # A sample that had to give up its pages is prefilled again, in one piece.
     largest_prefill = max(prefill, int(live[-1]) + limit)
-    fitting = int(_SHARE_OF_FREE_MEMORY * free - graph - largest_prefill * token) // page
+    fitting = int(_SHARE_OF_FREE_MEMORY * free - graph - largest_prefill * token) // max(1, page)
     useful = int((pages_for(live - 1).sum() + rows * pages_for(limit)) / (1 - RESERVE)) + 1
     pages = min(useful, max(fitting, least_pages(prompts, limit)))
     if pages == useful:
