@@ -18,7 +18,18 @@ from fgrpo.jobs.driver import Driver
 from fgrpo.jobs.run import watch
 from fgrpo.jobs.store.manifest import outdated_graders
 from fgrpo.jobs.workspace import Workspace
-from job_runs import At, Counted, do, interrupt, planned, run, steps, worked
+from job_runs import (
+    At,
+    Counted,
+    do,
+    flat_weights,
+    interrupt,
+    last_checkpoint,
+    planned,
+    run,
+    steps,
+    worked,
+)
 from stored import WITH_REWARD, unpack
 
 TRAIN, EVAL, ROLLOUT = "train@grpo-0", "eval@base-tiny-grids", "rollout@base-tiny-grids"
@@ -185,7 +196,10 @@ def test_a_dtype_that_is_asked_for_counts_and_auto_accepts_any(folder):
     assert why(folder, TRAIN, {"runtime.dtype": "auto"}) is None
     assert why(folder, TRAIN, {"runtime.dtype": "bfloat16"}) == "made in float32"
     assert worked(folder, TRAIN, {"runtime.dtype": "bfloat16"}) == 0
+    second = flat_weights(last_checkpoint(folder, "grpo-0"))
+    assert worked(folder, "train@twin-0", TWIN | {"runtime.dtype": "float32"}) == 0
     assert worked(folder, TRAIN, {"runtime.dtype": "auto", "train.steps": 3}) == 1
+    assert flat_weights(folder / "artifacts/checkpoints/grpo-0/step-000002").equal(second)
     assert why(folder, TRAIN, {"runtime.dtype": "float32"}) == "made in bfloat16+float32"
 
 

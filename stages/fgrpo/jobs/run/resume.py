@@ -103,7 +103,9 @@ def _continue_training(
             starts.append((last, None, run))
     remove(job.scratch / layout.TRAINED)
     if starts:
-        step, state, run = max(starts, key=lambda start: (start[0], bool(start[1])))
+        # Runs of one recipe differ if they had other dtypes or one was forced, so its own leads.
+        step, state, run = max(starts, key=lambda s: (s[0], bool(s[1]), s[2].spec.key == spec.key))
+        stored |= run.checkpoints if run.has_precision(dtype) else {}
         for folder in (job.scratch / STATE, job.output("checkpoints"), job.scratch / LOG):
             remove(folder)
         record["graders"] = recorded_graders(run.manifest, job.root)

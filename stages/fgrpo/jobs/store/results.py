@@ -105,8 +105,10 @@ class Store:
         return bool(result and (folder / layout.DONE).exists() and not self.why_unusable(result))
 
     def in_work(self, stage: str, key: str = "*") -> list[Result]:
-        """The unfinished and set-aside results of one job, or of a whole stage."""
-        folders = sorted(self.root.glob(f"{layout.work(stage, key)}/*/"))
+        """The unfinished and set-aside results of one job or a whole stage, newest first."""
+        folders = list(self.root.glob(f"{layout.work(stage, key)}/*/"))
+        with suppress(OSError):  # a job may just have ended
+            folders = sorted(folders, key=lambda folder: -folder.stat().st_mtime_ns)
         return [result for f in folders if (result := Result.in_work(f, self.user_inputs))]
 
     def find(self, stage: str, recipe: str, inputs: Mapping[str, str]) -> list[Result]:
