@@ -5,6 +5,7 @@ import json
 import polars as pl
 import pytest
 
+from fgrpo.files import Checksums, to_json, write_text
 from fgrpo.formats.problems import Prompt
 from fgrpo.model.codec import Codec
 from fgrpo.tasks.thinking import Thinking, reply_of
@@ -132,6 +133,11 @@ def test_samples_of_older_versions_are_graded_again_with_the_tokenizer(tmp_path)
         old = pl.read_parquet(shard.read_bytes()).drop("thinking")
         shard.unlink()
         old.write_parquet(shard)
+    for path in tmp_path.glob("artifacts/manifests/rollout/*.json"):  # or they count as damaged
+        manifest = json.loads(path.read_bytes())
+        outputs = manifest["checksums"]["outputs"]
+        outputs |= {output: Checksums(tmp_path / "memory")(tmp_path / output) for output in outputs}
+        write_text(path, to_json(manifest))
     assert {name.partition("@")[0] for name in bring_up_to_date(tmp_path)} == {"eval"}
     assert pass_at_1(tmp_path) == 0
 

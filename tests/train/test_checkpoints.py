@@ -61,7 +61,8 @@ def test_more_steps_continue_a_finished_run_to_the_same_bytes(lab):
     assert outputs(folder, spec) == outputs(fresh, spec)
     assert details(folder, TRAIN)["checkpoints"] == [2, 4, 5]
     assert steps(folder)["pass@1/maze_test"].is_null().to_list() == [True, False] * 2 + [True]
-    assert not any((folder / ".work/earlier").iterdir())
+    set_aside = folder.glob(".work/train/*/kept-*/outputs/*/*")
+    assert [path.name for path in set_aside] == ["step-000003"], "only its last checkpoint stays"
 
     twin = {"runs.twin": {"gamma": 1.0}}
     assert do(folder, "train@twin-0", twin, At(1, interrupt))[-1] == "Resuming after step 5."
