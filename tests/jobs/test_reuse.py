@@ -8,7 +8,7 @@ import pytest
 
 from commands import edit
 from fgrpo import files
-from fgrpo.errors import InputError
+from fgrpo.errors import InputError, JobError
 from fgrpo.files import Checksums, link
 from fgrpo.jobs.plan import Plan
 from fgrpo.jobs.specs.base import written
@@ -157,15 +157,17 @@ def test_a_forced_run_has_the_present_timeout_though_its_spec_has_the_old(releas
     settings = {"data.grids.reward": "slow.py:r", "train.steps": 1, "train.prompts": 1}
     with pytest.raises(KeyboardInterrupt):
         do(released, "train@grpo-0", settings | {"train.group_size": 2}, At(0, interrupt))
-    do(released, "train@grpo-0", {"grading.timeout": 0.05})
-    manifest = read_manifest(released / "artifacts/manifests/train/grpo-0.json")
+    with pytest.raises(JobError, match="timed out on 2 of 2"):
+        do(released, "train@grpo-0", {"grading.timeout": 0.05})
+    records = map(read_manifest, released.glob(".work/train/grpo-0/*/record.json"))
+    (manifest,) = (record for record in records if record["spec"]["train"]["steps"] == 1)
     assert (manifest["spec"]["judging"]["timeout"], manifest["grading"]["timeout"]) == (9, 0.05)
-    assert steps(released, "grpo-0")["grader_timeouts"][0] > 0
 
 
 @pytest.mark.full
 def test_a_corrected_grader_grades_again_and_is_named(released, monkeypatch):
     before = specs(released)
+    monkeypatch.setitem(TASKS, "custom", replace(TASKS["custom"], version=1))
     assert outdated_graders(released, "grpo-0") is None
     monkeypatch.setitem(TASKS, "custom", replace(TASKS["custom"], version=7))
     assert stages(differing(released, before)) == {"eval"}
