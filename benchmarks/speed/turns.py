@@ -20,6 +20,7 @@ class _Process:
         script = Path(__file__).with_name(f"side_{name.partition('_')[0]}.py")
         self._channel, theirs = socket.socketpair()
         env = os.environ | {CHANNEL: str(theirs.fileno()), "OMP_NUM_THREADS": str(threads)}
+        env.pop("THP_MEM_ALLOC_ENABLE", None)  # importing fgrpo set it, and a peer has its defaults
         with theirs, self._log.open("w") as log:
             self.process = subprocess.Popen(
                 [python, script, folder, name],
