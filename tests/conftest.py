@@ -25,7 +25,7 @@ def pytest_runtest_makereport():
 @pytest.fixture(scope="session")
 def reference_data():
     if not (folder := os.environ.get("FGRPO_REFERENCE_DATA")):
-        pytest.skip("FGRPO_REFERENCE_DATA is not set; docs/development.md lists its files")
+        pytest.skip("FGRPO_REFERENCE_DATA is not set; docs/guides/development.md lists its files")
     return Path(folder).resolve()
 
 

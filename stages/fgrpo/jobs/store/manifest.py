@@ -22,7 +22,7 @@ from fgrpo.user_inputs import PACKAGE, UserInputs
 
 FORMAT = 2
 Manifest = dict[str, Any]
-"""docs/storage.md lists its entries."""
+"""docs/reference/storage.md lists its entries."""
 _LIBRARIES = ("fgrpo", "torch", "transformers", "tokenizers", "math-verify", "polars", "numpy")
 _UNFINISHED = {
     "train": {"checkpoints": "outputs/checkpoints", "scratch": "scratch"},

@@ -1,5 +1,6 @@
 # F-GRPO beside other ways to keep diversity.
-# `fgrpo check` says what it needs and costs; docs/paper.md says where it departs from the paper.
+# `fgrpo check` says what it needs and costs.
+# docs/reference/paper-presets.md says where it departs from the paper.
 
 data:
   deepscaler: {math_grader: math-verify}  # less long prompts and conflicting duplicates

@@ -1,5 +1,6 @@
 # The paper's maze experiment at full size, for one GPU.
-# `fgrpo check` says what it needs and costs; docs/paper.md says where it departs from the paper.
+# `fgrpo check` says what it needs and costs.
+# docs/reference/paper-presets.md says where it departs from the paper.
 
 data:
   # 8 cells a side are 17 × 17 with their walls.

@@ -1,5 +1,6 @@
 # The paper's main experiment: three models × six methods on nine benchmarks.
-# `fgrpo check` says what it needs and costs; docs/paper.md says where it departs from the paper.
+# `fgrpo check` says what it needs and costs.
+# docs/reference/paper-presets.md says where it departs from the paper.
 
 data:
   deepscaler: {math_grader: math-verify}  # less long prompts and conflicting duplicates
