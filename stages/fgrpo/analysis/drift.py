@@ -63,7 +63,7 @@ class Scorer:
         for part in micro_batches(episodes, self._budget, self.lm.shares_prompt):
             with torch.no_grad():
                 logprobs = response_logprobs(self.lm, episodes[part], 1.0).double().cpu()
-            pieces = logprobs.split([len(episode.response) for episode in episodes[part]])
+            pieces = logprobs.split([len(episode.targets) for episode in episodes[part]])
             values[part] = [-piece.mean().item() for piece in pieces]
         if not np.isfinite(values).all():
             raise JobError(NOT_FINITE)

@@ -12,7 +12,7 @@ from fgrpo.model.compiling import compiled
 from fgrpo.model.devices import upload
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.packing import Packed
-from fgrpo.model.sequences import Episode
+from fgrpo.model.sequences import Episode, drawn_mask
 from fgrpo.objective.regularisers import entropy
 
 MAX_LOGPROB_GAP = {torch.float32: 0.005, torch.bfloat16: 0.1}
@@ -26,8 +26,8 @@ def tempered(logits: Tensor, temperature: float) -> Tensor:
 def response_logprobs(
     lm: LanguageModel, episodes: Sequence[Episode], temperature: float, with_entropy: bool = False
 ) -> Tensor:
-    """One value a response token, with the responses end to end. Entropy is a second column."""
-    targets = upload(np.concatenate([episode.response for episode in episodes]), lm.device).long()
+    """One value for each of the episodes' `targets`, end to end. Entropy is a second column."""
+    targets = upload(np.concatenate([episode.targets for episode in episodes]), lm.device).long()
     pick = compiled(_pick) if lm.compiles else _pick
 
     def score(states: Tensor, ids: Tensor) -> Tensor:
@@ -39,6 +39,8 @@ def response_logprobs(
             return pick(_plain_logits(lm, episodes), targets, temperature, with_entropy)
         row = Packed(episodes, lm.device)
         hidden = lm.hidden_states(row.ids, row.positions, row.layout, row.responses, lm.compiles)
+        if len(targets) < len(hidden):  # observations need no logits
+            hidden = hidden.index_select(0, upload(np.flatnonzero(drawn_mask(episodes)), lm.device))
         if len(targets) <= (rows := max(1, lm.logits_at_once // lm.vocab_size)):
             return score(hidden, targets)
         # The backward pass makes each chunk's logits again, so only one chunk is ever held.
@@ -68,6 +70,7 @@ def _plain_logits(lm: LanguageModel, episodes: Sequence[Episode]) -> Tensor:
     columns = np.arange(padded.shape[1])
     real = columns < np.array([len(row) for row in rows])[:, None]
     predicts = real & (columns >= np.array([len(e.prompt) - 1 for e in episodes])[:, None])
+    predicts[predicts] = drawn_mask(episodes)
     ids, mask, places = (
         upload(x, lm.device).long() for x in (padded, real, np.flatnonzero(predicts))
     )

@@ -9,18 +9,34 @@ from numpy.typing import NDArray
 
 Tokens = NDArray[np.int32]
 Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 
 PASS_TOKENS = 2048
 """Of a micro-batch, unless the settings or a GPU's free memory say otherwise."""
 
 
 class Episode(NamedTuple):
-    """Neighbours in a list that have the same prompt share its computation."""
+    """A prompt and all that follows it. Neighbours with the same prompt share its computation."""
 
     prompt: Tokens
     response: Tokens
+    """The model's turns, with the observations between them."""
     sampled_logp: NDArray[np.float32] | None = None
-    """Of each response token, as the sampler gave it."""
+    """The log-probability that the sampler gave each of `targets`."""
+    drawn: Mask | None = None
+    """Which tokens of the response are the model's own. None stands for all."""
+
+    @property
+    def targets(self) -> Tokens:
+        """The model's own tokens, which alone are scored."""
+        return self.response if self.drawn is None else self.response[self.drawn]
+
+
+def drawn_mask(episodes: Sequence[Episode]) -> Mask:
+    """Which tokens are the model's own, with the responses end to end."""
+    return np.concatenate(
+        [np.ones(len(e.response), np.bool_) if e.drawn is None else e.drawn for e in episodes]
+    )
 
 
 def ranges(starts: Indices, lengths: Indices) -> Indices:

@@ -1,7 +1,8 @@
 """What a sampler is asked for, and what it gives back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from fgrpo.config.rollout import Sampling
 from fgrpo.model.language_model import LanguageModel
-from fgrpo.model.sequences import Indices, Tokens, ranges, runs_within
+from fgrpo.model.sequences import Episode, Indices, Mask, Tokens, ranges, runs_within
 from fgrpo.sampling.stopping import StopCheck, StopStrings
 from fgrpo.seeds import Seeds
 
@@ -35,9 +36,9 @@ def stop_check(requests: Sequence[SampleRequest]) -> StopCheck | None:
 @dataclass(frozen=True)
 class Samples:
     token_ids: Tokens
-    """The responses end to end, each with the token that stopped it."""
+    """The responses end to end, each with its observations and the token that stopped it."""
     token_logprobs: NDArray[np.float32]
-    """Of those tokens, under the distribution that was sampled."""
+    """Of those tokens, under the distribution that was sampled; 0 for an observation's."""
     lengths: Indices
     """This and the rest have one entry a sample."""
     stopped: NDArray[np.bool_]
@@ -46,6 +47,26 @@ class Samples:
     """Summed over the response. Where a sampler shows no distribution, minus `logprob`."""
     texts: list[str] | None = None
     """From a sampler whose text is the original, and whose tokens may be made from it."""
+    drawn: Mask | None = None
+    """For each token, whether the model drew it or an observation holds it. None is all drawn."""
+
+    @property
+    def mask(self) -> Mask:
+        return np.ones(len(self.token_ids), np.bool_) if self.drawn is None else self.drawn
+
+    @cached_property
+    def drawn_lengths(self) -> Indices:
+        """How many tokens of each sample are the model's own."""
+        if self.drawn is None:
+            return self.lengths
+        return _sums(self.drawn.astype(np.float32), self.lengths).astype(np.int64)
+
+    def episode(self, row: int, prompt: Tokens) -> Episode:
+        span = slice(self.starts[row], self.starts[row] + self.lengths[row])
+        response, logp = self.token_ids[span], self.token_logprobs[span]
+        if self.drawn is None:
+            return Episode(prompt, response, logp)
+        return Episode(prompt, response, logp[self.drawn[span]], self.drawn[span])
 
     @cached_property
     def starts(self) -> Indices:
@@ -68,6 +89,7 @@ class Samples:
             *(self.token_ids[tokens], self.token_logprobs[tokens], lengths),
             *(self.stopped[chosen], self.entropy[chosen]),
             self.texts and [self.texts[i] for i in chosen.tolist()],
+            None if self.drawn is None else self.drawn[tokens],
         )
 
     @staticmethod
@@ -86,7 +108,9 @@ class Samples:
         names = ("token_ids", "token_logprobs", "lengths", "stopped", "entropy")
         arrays: list[Any] = [np.concatenate([getattr(p, name) for p in parts]) for name in names]
         texts = [text for part in parts for text in part.texts or ()]
-        return replace(Samples(*arrays), texts=texts or None)
+        masked = any(part.drawn is not None for part in parts)
+        drawn = np.concatenate([part.mask for part in parts]) if masked else None
+        return replace(Samples(*arrays), texts=texts or None, drawn=drawn)
 
 
 def _sums(values: NDArray[np.float32], lengths: Indices) -> NDArray[np.float64]:
@@ -108,6 +132,11 @@ class Finished(NamedTuple):
         return Finished(numbers[order], Samples.join([part.samples for part in parts]).take(order))
 
 
+Reply = Callable[[int, Tokens], Future[Tokens | None]]
+"""Is told a sample's number and the turn that it has just ended, exactly once. The result is the
+ids to append before its next turn, or None where that turn was the last."""
+
+
 class Sampler(ABC):
     batch_rows: int
     """Samples that it works on at once."""
@@ -123,6 +152,29 @@ class Sampler(ABC):
     def sample(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Samples:
         """In the order of the requests."""
         return Finished.in_order(list(self.stream(requests, sampling))).samples
+
+    def converse(
+        self, requests: Sequence[SampleRequest], sampling: Sampling, reply: Reply
+    ) -> Iterator[Finished]:
+        """Samples of many turns, as they finish. `max_new_tokens` bounds the whole of each."""
+        for number, (prompt, seed, stop) in enumerate(split(requests, 1)):
+            parts, room = list[Samples](), sampling.max_new_tokens
+            while True:
+                context = np.concatenate([prompt, *(part.token_ids for part in parts)])
+                rest = sampling.model_copy(update={"max_new_tokens": room})
+                turn = self.sample([SampleRequest(context, seed + len(parts), stop)], rest)
+                parts.append(turn)
+                said = reply(number, turn.token_ids).result() if turn.stopped[0] else None
+                room -= len(turn.token_ids) + (0 if said is None else len(said))
+                if said is None or room <= 0:
+                    break
+                observed = Samples.of([said], [True], [[0.0] * len(said)])
+                parts.append(replace(observed, drawn=np.zeros(len(said), np.bool_)))
+            whole = Samples.join(parts)
+            sums = (whole.lengths.sum(keepdims=True), turn.stopped & (said is None))
+            entropy, mask = whole.entropy.sum(keepdims=True), whole.mask
+            joined = Samples(whole.token_ids, whole.token_logprobs, *sums, entropy, None, mask)
+            yield Finished(np.array([number]), joined)
 
     @abstractmethod
     def describe(self) -> dict[str, object]:

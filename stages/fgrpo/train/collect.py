@@ -11,7 +11,7 @@ from torch import Tensor
 from fgrpo.config.train import Train
 from fgrpo.formats.problems import Problem
 from fgrpo.grading.verdict import Verdict
-from fgrpo.model.sequences import Episode, Tokens
+from fgrpo.model.sequences import Tokens
 from fgrpo.objective.advantages import differential_smoothing, focal_advantages, success_rate
 from fgrpo.objective.aggregation import Totals
 from fgrpo.objective.focal import focal_weight
@@ -71,30 +71,26 @@ class Batch:
 
     @property
     def lengths(self) -> Tensor:
-        return torch.as_tensor(self.samples.lengths).view_as(self.rewards)
+        return torch.as_tensor(self.samples.drawn_lengths).view_as(self.rewards)
 
     @property
     def mean_logp(self) -> Tensor:
-        return torch.as_tensor(self.samples.logprob / self.samples.lengths).view_as(self.rewards)
+        return torch.as_tensor(self.samples.logprob).view_as(self.rewards) / self.lengths
 
     @property
     def tokens(self) -> int:
-        return len(self.samples.token_logprobs)
+        return int(self.samples.drawn_lengths.sum())
 
     def groups(self, own: OwnEstimator | None = None) -> StepGroups:
         train, samples, advantages = self.train, self.samples, self._advantages(own).numpy()
         counted = (samples.stopped | (train.cut_off != "mask")).reshape(advantages.shape)
-        tokens = (samples.lengths.reshape(advantages.shape) * counted).sum(1)
+        tokens = (samples.drawn_lengths.reshape(advantages.shape) * counted).sum(1)
         groups: list[Group] = [[] for _ in self.prompts]
         for row in np.flatnonzero(
             counted & (needs_every_response(train) | (advantages != 0))
         ).tolist():
-            group, start = row // train.group_size, samples.starts[row]
-            span = slice(start, start + samples.lengths[row])
-            response, logp = samples.token_ids[span], samples.token_logprobs[span]
-            groups[group].append(
-                (Episode(self.prompts[group], response, logp), advantages.item(row))
-            )
+            group = row // train.group_size
+            groups[group].append((samples.episode(row, self.prompts[group]), advantages.item(row)))
         totals = list(map(Totals, tokens.tolist(), counted.sum(1).tolist()))
         if train.dynamic_sampling:
             kept = np.flatnonzero(self.active)[: train.prompts]

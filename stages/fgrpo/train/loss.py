@@ -48,7 +48,7 @@ class Loss:
     ) -> tuple[Tensor, Tensor]:
         """These rows' share of the mini-batch's loss, and their `FIGURES`."""
         lm, train, episodes = self.lm, self.train, [row.episode for row in rows]
-        lengths = np.array([len(episode.response) for episode in episodes])
+        lengths = np.array([len(episode.targets) for episode in episodes])
         columns = np.array([(row.advantage, row.copies) for row in rows], dtype=np.float32)
         advantages, copies = upload(columns.T.repeat(lengths, 1), lm.device)
         on_device = upload(lengths, lm.device)

@@ -46,13 +46,13 @@ class MiniBatch:
         """Give `totals` if episodes with no advantage have been left out already."""
         self._loss, self._lm, self._ranks = loss, loss.lm, ranks
         rows = [row for group in groups for row in group]
-        self.totals = totals or Totals(sum(len(e.response) for e, _ in rows), len(rows))
+        self.totals = totals or Totals(sum(len(e.targets) for e, _ in rows), len(rows))
         if not needs_every_response(loss.train):
             rows = [row for row in rows if row[1] != 0]
         # Sorting keeps groups together, and puts prompts of like length in one micro-batch.
         self._rows = _distinct(sorted(rows, key=lambda row: len(row[0].prompt)))
         self._episodes = [row.episode for row in self._rows]
-        self._lengths = np.array([len(e.response) for e in self._episodes], dtype=np.int64)
+        self._lengths = np.array([len(e.targets) for e in self._episodes], dtype=np.int64)
         self._old_logp: Tensor | None = None
         self.sums = torch.zeros(len(FIGURES), dtype=torch.float64, device=loss.lm.device)
 
@@ -93,8 +93,8 @@ def _distinct(rows: Group) -> list[Row]:
     """Short responses often repeat within a group. Each is run once, and weighs as its copies."""
     alike: dict[Hashable, Group] = {}
     for episode, advantage in rows:
-        sampled = None if episode.sampled_logp is None else episode.sampled_logp.tobytes()
-        key = (id(episode.prompt), episode.response.tobytes(), advantage, sampled)
+        parts = (None if part is None else part.tobytes() for part in episode[1:])
+        key = (id(episode.prompt), advantage, *parts)
         alike.setdefault(key, []).append((episode, advantage))
     return [Row(*same[0], len(same)) for same in alike.values()]
 
