@@ -46,6 +46,9 @@ class Model(Settings):
     """A branch, tag or commit on the hub. The commit is pinned on first use."""
     warm_start: WarmStart | None = None
     """A new Llama, trained on maze solutions, in place of `source`."""
+    chat_template: Text | None = None
+    """Replaces the chat template of `source`: a Jinja file, or `tools` for one that comes with
+    fgrpo and shows tools. Trained checkpoints keep it."""
     max_new_tokens: TokenLimit | None = None
     """Caps the responses of this model and its runs, in training and in rollouts."""
 
@@ -58,6 +61,8 @@ class Model(Settings):
     def _one_origin(self) -> Self:
         if (self.source is None) == (self.warm_start is None):
             raise ValueError("give either source (a hub id or a folder) or warm_start")
+        if self.chat_template and not self.source:
+            raise ValueError("chat_template goes with source")
         if self.revision and not self.source:
             raise ValueError("revision goes with a hub id in source")
         return self

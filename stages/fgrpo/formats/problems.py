@@ -5,15 +5,35 @@ import json
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import or_
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 PROMPTS, GOLDS = "prompts.parquet", "golds.parquet"
-_MESSAGES = pl.List(pl.Struct({"role": pl.String, "content": pl.String}))
+_PLAIN = ("role", "content")
+_MESSAGES = pl.List(pl.Struct(dict.fromkeys(_PLAIN, pl.String)))
 
-Chat = list[dict[str, str]]
+Chat = list[dict[str, Any]]
+"""Messages. Each has a `role` and a text as its `content`, and may have more, as `tool_calls`."""
+
+
+class Setup(NamedTuple):
+    """What decides the episodes of a problem that has tools or an environment."""
+
+    environment: str | None = None
+    tools: Sequence[str] = ()
+    max_turns: int | None = None
+    code: Sequence[str] = ()
+    """The checksums of their files, which thus enter the key of every job that reads prompts."""
+    takes_text: bool = False
+    """Whether the environment is in gym style. Otherwise the model acts by calling tools."""
+    seed: int = 0
+    row: dict[str, Any] | None = None
+    """The columns, for the environment's `reset`."""
+    opening: str = ""
+    """What `reset` gave, which the prompt holds already."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +46,8 @@ class Prompt:
     """If false, the model gets `raw_text`. If true, a last assistant message is to be continued."""
     stop: tuple[str, ...] = field(default=(), kw_only=True)
     """Strings that end a response."""
+    setup: Setup | None = field(default=None, kw_only=True)
+    """None where the model has a single turn."""
 
     @property
     def raw_text(self) -> str:
@@ -74,6 +96,11 @@ def write_problems(folder: Path, problems: Sequence[Problem]) -> None:
         prompts["chat"] = [problem.chat for problem in problems]
     if any(problem.stop for problem in problems):
         prompts["stop"] = pl.Series([list(p.stop) for p in problems], dtype=pl.List(pl.String))
+    extras = [[{key: m[key] for key in m if key not in _PLAIN} for m in p.prompt] for p in problems]
+    if any(map(any, extras)):
+        prompts["extras"] = list(map(json.dumps, extras))
+    if any(problem.setup for problem in problems):
+        prompts["setup"] = [json.dumps(p.setup and p.setup._asdict()) for p in problems]
     # Never read. It tells these prompts from version 0.1.0's, which closed a last assistant turn.
     if any(prefill := [problem.prompt[-1]["role"] == "assistant" for problem in problems]):
         prompts["prefill"] = prefill
@@ -109,10 +136,13 @@ def read_prompts(path: Path) -> list[Prompt]:
     return [
         Prompt(
             row["problem_id"],
-            row["prompt"],
+            list(map(or_, row["prompt"], json.loads(row["extras"])))
+            if "extras" in row
+            else row["prompt"],
             template=json.loads(row["template"]),
             chat=row.get("chat", True),
             stop=tuple(row.get("stop", ())),
+            setup=Setup(**json.loads(row["setup"])) if "setup" in row else None,
         )
         for row in read_table(path).iter_rows(named=True)
     ]

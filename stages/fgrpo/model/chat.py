@@ -19,8 +19,12 @@ _TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 _THINK = "<think>"
 _THINKING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 _THINKING_TOKEN = re.compile(r"think|thought|reason", re.IGNORECASE)
-_MARK = "Zq7mark"
+MARK = "Zq7mark"
 """Stands for a message, to find where the template puts it."""
+OTHER_TEMPLATE = (
+    "Give it another with models.NAME.chat_template (--chat-template): a Jinja file, or `tools` "
+    "for the one that comes with fgrpo."
+)
 
 
 def render(tokenizer: Any, prompts: Sequence[Prompt]) -> list[str]:
@@ -28,7 +32,7 @@ def render(tokenizer: Any, prompts: Sequence[Prompt]) -> list[str]:
     texts: list[str] = []
     for options, alike in groupby(prompts, lambda prompt: prompt.template):
         chats, begun = zip(*(_without_prefill(prompt.prompt) for prompt in alike), strict=True)
-        texts += map(_continued, _apply(tokenizer, list(chats), options, reply=True), begun)
+        texts += map(_continued, apply(tokenizer, list(chats), options, reply=True), begun)
     return texts
 
 
@@ -36,9 +40,41 @@ def drops_system_prompt(tokenizer: Any, prompts: Sequence[Prompt]) -> bool:
     """Whether the template leaves the system message out of the first prompt that has one."""
     for prompt in prompts:
         if prompt.chat and prompt.prompt[0]["role"] == "system":
-            chat = [{"role": "system", "content": _MARK}, *prompt.prompt[1:]]
-            return _MARK not in render(tokenizer, [Prompt("", chat, template=prompt.template)])[0]
+            chat = [{"role": "system", "content": MARK}, *prompt.prompt[1:]]
+            return MARK not in render(tokenizer, [Prompt("", chat, template=prompt.template)])[0]
     return False
+
+
+def made_up_reply(tools: Sequence[str] = ()) -> dict[str, Any]:
+    """An assistant's turn that ends in `MARK`: in its text, or in the last call of these tools."""
+    calls = [
+        {
+            "id": f"call{i:05}",  # Mistral's template insists on nine characters
+            "type": "function",
+            "function": {"name": name, "arguments": {"text": MARK if i == len(tools) else ""}},
+        }
+        for i, name in enumerate(tools, 1)
+    ]
+    return {"role": "assistant"} | (
+        {"content": "", "tool_calls": calls} if calls else {"content": MARK}
+    )
+
+
+def require_tools_shown(tokenizer: Any, messages: Chat, options: dict[str, Any]) -> None:
+    """Refuses a template that would drop these tools or tool calls without a word."""
+    text = apply(tokenizer, [messages], options, reply=False)
+    no_calls = [{key: m[key] for key in m if key != "tool_calls"} for m in messages]
+    for what, chat, others in (
+        ("tools", messages, {key: options[key] for key in options if key != "tools"}),
+        ("tool calls", no_calls, options),
+    ):
+        if (chat, others) != (messages, options) and text == apply(
+            tokenizer, [chat], others, False
+        ):
+            raise InputError(
+                f"The model's chat template ignores {what}, so the model would never see them. "
+                + OTHER_TEMPLATE
+            )
 
 
 def end_of_turn(tokenizer: Any) -> int | None:
@@ -46,12 +82,12 @@ def end_of_turn(tokenizer: Any) -> int | None:
 
     A token that comes in only one of those places opens the next turn, or ends a part of a reply.
     """
-    user, reply = {"role": "user", "content": "Hello"}, {"role": "assistant", "content": _MARK}
+    user, reply = {"role": "user", "content": "Hello"}, {"role": "assistant", "content": MARK}
     try:
-        texts = _apply(tokenizer, [[user, reply], [user, reply, user]], {}, reply=False)
+        texts = apply(tokenizer, [[user, reply], [user, reply, user]], {}, reply=False)
     except InputError:
         return None
-    after = [text.partition(_MARK)[2].lstrip() for text in texts]
+    after = [text.partition(MARK)[2].lstrip() for text in texts]
     added: dict[str, int] = tokenizer.get_added_vocab()
     found = [token for token in added if all(text.startswith(token) for text in after)]
     return added[max(found, key=len)] if found else None
@@ -81,12 +117,12 @@ def thinking_marks(tokenizer: Any) -> Thinking:
 
 def _written_marks(tokenizer: Any, added: list[str]) -> tuple[str, str] | None:
     """The added tokens that the template puts around a reply's reasoning, and nowhere else."""
-    reply = {"role": "assistant", "content": "Hi"} | dict.fromkeys(_THINKING_FIELDS, _MARK)
+    reply = {"role": "assistant", "content": "Hi"} | dict.fromkeys(_THINKING_FIELDS, MARK)
     try:
-        (text,) = _apply(tokenizer, [[{"role": "user", "content": "Hello"}, reply]], {}, False)
+        (text,) = apply(tokenizer, [[{"role": "user", "content": "Hello"}, reply]], {}, False)
     except InputError:
         return None
-    before, _, after = map(str.strip, text.partition(_MARK))
+    before, _, after = map(str.strip, text.partition(MARK))
     once = [token for token in added if text.count(token) == 1]
     pairs = product(filter(before.endswith, once), filter(after.startswith, once))
     return next(pairs, None)
@@ -104,7 +140,7 @@ def _named_marks(added: list[str]) -> tuple[str, str] | None:
 
 
 def _without_prefill(chat: Chat) -> tuple[Chat, str]:
-    begun = len(chat) > 1 and chat[-1]["role"] == "assistant"
+    begun = len(chat) > 1 and chat[-1]["role"] == "assistant" and "tool_calls" not in chat[-1]
     return (chat[:-1], chat[-1]["content"]) if begun else (chat, "")
 
 
@@ -115,7 +151,7 @@ def _continued(opened: str, prefill: str) -> str:
     return opened + prefill
 
 
-def _apply(tokenizer: Any, chats: list[Chat], options: dict[str, Any], reply: bool) -> list[str]:
+def apply(tokenizer: Any, chats: list[Chat], options: dict[str, Any], reply: bool) -> list[str]:
     if not tokenizer.chat_template:
         raise InputError(
             f"The model in {tokenizer.name_or_path} has no chat template. To send a base model raw "

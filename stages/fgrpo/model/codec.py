@@ -1,7 +1,9 @@
 """Between text and token ids."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,8 @@ from fgrpo.model.shape import LONGROPE, shape_of
 from fgrpo.tasks.thinking import Thinking
 
 _CHUNK = 4096
+_CUT = "\U0010fffd"
+"""A private character. `encode` keeps a token from spanning the place where it stands."""
 
 
 class Codec:
@@ -34,6 +38,11 @@ class Codec:
         self.stop_ids, self.unlisted_turn_end = frozenset(stop_ids), unlisted_turn_end
 
     def encode_prompts(self, prompts: Sequence[Prompt]) -> list[Tokens]:
+        prompts = [self._observed(p) if p.setup and p.setup.opening else p for p in prompts]
+        with_tools = (p for p in prompts if p.chat and p.template.get("tools"))
+        with_calls = (p for p in prompts if p.chat and any("tool_calls" in m for m in p.prompt))
+        for prompt in filter(None, (next(with_tools, None), next(with_calls, None))):
+            chat.require_tools_shown(self.tokenizer, prompt.prompt, prompt.template)
         chats = iter(chat.render(self.tokenizer, [prompt for prompt in prompts if prompt.chat]))
         encoded = self.encode([next(chats) if p.chat else p.raw_text for p in prompts])
         return [
@@ -54,11 +63,29 @@ class Codec:
     def encode(self, texts: Sequence[str]) -> list[Tokens]:
         """Token ids without added special tokens, since the template has put in any BOS."""
         options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
-        return [
+        parts = [part for text in texts for part in text.split(_CUT)]
+        encoded = (
             np.array(ids, dtype=np.int32)
-            for start in range(0, len(texts), _CHUNK)
-            for ids in self.tokenizer(list(texts[start : start + _CHUNK]), **options).input_ids
-        ]
+            for start in range(0, len(parts), _CHUNK)
+            for ids in self.tokenizer(parts[start : start + _CHUNK], **options).input_ids
+        )
+        return [np.concatenate([next(encoded) for _ in text.split(_CUT)]) for text in texts]
+
+    def as_text(self, text: str) -> str:
+        """Marks a text so that `encode` takes any special token in it for ordinary letters."""
+        return self._added_tokens.sub(lambda found: found[0][0] + _CUT + found[0][1:], text)
+
+    @cached_property
+    def text_end(self) -> str:
+        """The token that ends a raw text, spelled out."""
+        own = self.tokenizer.eos_token_id
+        return self.spell([[min(self.stop_ids) if own is None else own]])[0]
+
+    @cached_property
+    def turn_end(self) -> str:
+        """The token that ends the model's turn in a chat, spelled out."""
+        token = chat.end_of_turn(self.tokenizer)
+        return self.text_end if token is None else self.spell([[token]])[0]
 
     def decode(self, responses: Sequence[Tokens]) -> list[str]:
         """The text without its stop token. Other special tokens are part of what was said."""
@@ -85,6 +112,18 @@ class Codec:
     @cached_property
     def _thinking_marks(self) -> Thinking:
         return chat.thinking_marks(self.tokenizer)
+
+    @cached_property
+    def _added_tokens(self) -> re.Pattern[str]:
+        added = (token for token in self.tokenizer.get_added_vocab() if len(token.strip()) > 1)
+        return re.compile("|".join(map(re.escape, added)) or "(?!)")
+
+    def _observed(self, prompt: Prompt) -> Prompt:
+        """The prompt, with the environment's first observation kept as text."""
+        assert prompt.setup
+        opening, safe = prompt.setup.opening, self.as_text(prompt.setup.opening)
+        messages = [m | {"content": m["content"].replace(opening, safe)} for m in prompt.prompt]
+        return replace(prompt, prompt=messages)
 
     def _opened(self, ids: Tokens) -> Tokens:
         """Puts the tokenizer's start tokens before raw text, unless it spells them out itself."""

@@ -1,15 +1,21 @@
 """Start models that live elsewhere: a pointer to a hub commit or a folder stands for them."""
 
 import json
+import re
+from contextlib import suppress
 from pathlib import Path
+
+from filelock import FileLock
 
 from fgrpo.config.models import Model
 from fgrpo.errors import InputError
-from fgrpo.files import to_json, user_path, write_text
+from fgrpo.files import digest, to_json, update_text, user_path, write_text
 
 POINTER = "source.json"
 SMALL_FILES = ("*.json", "*.txt", "*.model", "*.model.v*", "*.tiktoken", "*.py", "*.jinja")
 """A model's settings, tokenizer, processor and code."""
+OWN_TEMPLATE = "tools"
+_TEMPLATE_FILES = re.compile(r"chat_template\..*|additional_chat_templates")
 
 
 def point_to_folder(weights: Path, folder: str, checksum: str) -> None:
@@ -22,26 +28,63 @@ def point_to_hub(weights: Path, hub_id: str, revision: str | None) -> None:
     write_text(weights / POINTER, to_json({"hub_id": hub_id, "commit": commit}))
 
 
+def add_template(weights: Path, model: Model, root: Path) -> None:
+    """Has a pointer stand for its model with the chat template that the settings name, if any."""
+    if template := _template(model, root):
+        pointer = json.loads((weights / POINTER).read_bytes())
+        write_text(weights / POINTER, to_json(pointer | {"chat_template": template}))
+
+
 def locate(weights: Path, root: Path, with_weights: bool = True) -> Path:
     """The folder that holds the checkpoint for which `weights` stands."""
     if not (weights / POINTER).exists():
         return weights
     pointer = json.loads((weights / POINTER).read_bytes())
     if "folder" in pointer:
-        return root / user_path(pointer["folder"])
-    return _download(pointer["hub_id"], pointer["commit"], with_weights)
+        folder = root / user_path(pointer["folder"])
+    else:
+        folder = _download(pointer["hub_id"], pointer["commit"], with_weights)
+    return _with_template(folder, pointer.get("chat_template"))
 
 
 def locate_model(model: Model, root: Path, with_weights: bool = True) -> Path:
     assert model.source
     folder = root / user_path(model.source)
     if folder.is_dir():
-        return locate(folder, root, with_weights)
-    return _download(model.source, model.revision, with_weights)
+        folder = locate(folder, root, with_weights)
+    else:
+        folder = _download(model.source, model.revision, with_weights)
+    return _with_template(folder, _template(model, root))
 
 
 def locate_tokenizer(model: Model, root: Path) -> Path:
     return locate_model(model, root, with_weights=False)
+
+
+def _template(model: Model, root: Path) -> str | None:
+    if not (name := model.chat_template):
+        return None
+    path = Path(__file__).with_name("tools.jinja") if name == OWN_TEMPLATE else user_path(name)
+    try:
+        return (root / path).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"The chat template {name} cannot be read as UTF-8: {error}") from None
+
+
+def _with_template(folder: Path, template: str | None) -> Path:
+    """A folder of links to the model's files, with another template. Every loader then finds it."""
+    if not template:
+        return folder
+    from huggingface_hub import cached_assets_path
+
+    files = sorted(p for p in folder.resolve().iterdir() if not _TEMPLATE_FILES.fullmatch(p.name))
+    linked = cached_assets_path("fgrpo", "templates", digest(f"{files} {template}")[:16])
+    with FileLock(f"{linked}.lock"):
+        for file in files:
+            with suppress(FileExistsError):
+                (linked / file.name).symlink_to(file)
+        update_text(linked / "chat_template.jinja", template)
+    return linked
 
 
 def _download(hub_id: str, revision: str | None, weights: bool = True) -> Path:

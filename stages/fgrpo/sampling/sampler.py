@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fgrpo.config.rollout import Sampling
+from fgrpo.formats.transcripts import Transcript
 from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.sequences import Episode, Indices, Mask, Tokens, ranges, runs_within
 from fgrpo.sampling.stopping import StopCheck, StopStrings
@@ -49,6 +50,8 @@ class Samples:
     """From a sampler whose text is the original, and whose tokens may be made from it."""
     drawn: Mask | None = None
     """For each token, whether the model drew it or an observation holds it. None is all drawn."""
+    transcripts: list[Transcript] | None = None
+    """The episode loop adds these. `texts` are then the last turns."""
 
     @property
     def mask(self) -> Mask:
@@ -90,6 +93,7 @@ class Samples:
             *(self.stopped[chosen], self.entropy[chosen]),
             self.texts and [self.texts[i] for i in chosen.tolist()],
             None if self.drawn is None else self.drawn[tokens],
+            self.transcripts and [self.transcripts[i] for i in chosen.tolist()],
         )
 
     @staticmethod
@@ -110,7 +114,8 @@ class Samples:
         texts = [text for part in parts for text in part.texts or ()]
         masked = any(part.drawn is not None for part in parts)
         drawn = np.concatenate([part.mask for part in parts]) if masked else None
-        return replace(Samples(*arrays), texts=texts or None, drawn=drawn)
+        told = [transcript for part in parts for transcript in part.transcripts or ()]
+        return replace(Samples(*arrays), texts=texts or None, drawn=drawn, transcripts=told or None)
 
 
 def _sums(values: NDArray[np.float32], lengths: Indices) -> NDArray[np.float64]:

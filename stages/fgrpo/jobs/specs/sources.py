@@ -14,6 +14,7 @@ from fgrpo.config.data import MazeData
 from fgrpo.config.params import Params
 from fgrpo.errors import InputError
 from fgrpo.files import Checksums, digest, files_under, user_path
+from fgrpo.model.source import OWN_TEMPLATE
 from fgrpo.user_inputs import is_sqlite_scratch
 
 BESIDE_A_MODEL = re.compile(
@@ -83,12 +84,14 @@ class UserFiles:
 
     def model_folder(self, name: str) -> dict[str, str]:
         model, setting = self._params.models[name], f"models.{name}.source"
+        own = None if model.chat_template == OWN_TEMPLATE else model.chat_template
+        template = self.checksum(f"models.{name}.chat_template", own)
         if not model.source or not (path := self._resolve(setting, model.source)).is_dir():
-            return {}
+            return template
         if model.revision or not (path / "config.json").is_file():
             cause = "takes no revision" if model.revision else "has no config.json"
             raise InputError(f"{layout.PARAMS}: models.{name}: the folder {path} {cause}")
-        return self.checksum(setting, model.source)
+        return self.checksum(setting, model.source) | template
 
     def _checksum(self, setting: str, path: str | None) -> dict[str, str]:
         if path is None:
