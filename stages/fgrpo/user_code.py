@@ -31,35 +31,49 @@ def checked_reference(reference: str) -> str:
     return reference
 
 
+class UserFile:
+    """A file that has been run afresh, with its own copy of each user's module that it imports."""
+
+    def __init__(self, file: str, root: Path) -> None:
+        self._file, root = file, root.resolve()
+        path = root / user_path(file)
+        path = path.resolve() if path.is_symlink() or ".." in path.parts else path
+        # What lies beside a file that is named relative to the workspace moves along with it.
+        near = Path(os.path.commonpath([root, os.path.normpath(root / file)]))
+        home = root if user_path(file).is_absolute() else near
+        self._module = module = ModuleType(f"fgrpo_user_{path.stem}")
+        module.__file__ = str(path)
+        self._imports = _PrivateImports(module, path.parent, root, home)
+        try:
+            with self._imports.active():
+                exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        except (Exception, SystemExit) as error:
+            cause = without_key(f"{type(error).__name__}: {error}")
+            raise InputError(f"{file} does not load: {cause}") from error
+
+    def find(self, name: str, kind: str = "function") -> Callable[..., Any]:
+        found: dict[str, Callable[..., Any]] = {
+            key: value for key, value in vars(self._module).items() if callable(value)
+        }
+        if name not in found:
+            raise InputError(f"{self._file} has no {kind} called '{name}'. {suggest(name, found)}")
+        return found[name]
+
+    def bound(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A function or method of this file, made to run with the file's modules, and awaited."""
+
+        @wraps(function, updated=())
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self._imports.active():
+                result = function(*args, **kwargs)
+                return asyncio.run(result) if inspect.iscoroutine(result) else result
+
+        return call
+
+
 def load_function(reference: str, root: Path) -> Callable[..., Any]:
-    """Runs the file afresh, with its own copy of each of the user's modules that it imports."""
-    file, _, name = reference.rpartition(":")
-    root = root.resolve()
-    path = root / user_path(file)
-    path = path.resolve() if path.is_symlink() or ".." in path.parts else path
-    # What lies beside a file that is named relative to the workspace moves along with it.
-    near = Path(os.path.commonpath([root, os.path.normpath(root / file)]))
-    home = root if user_path(file).is_absolute() else near
-    module = ModuleType(f"fgrpo_user_{path.stem}")
-    module.__file__ = str(path)
-    imports = _PrivateImports(module, path.parent, root, home)
-    try:
-        with imports.active():
-            exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    except (Exception, SystemExit) as error:
-        cause = without_key(f"{type(error).__name__}: {error}")
-        raise InputError(f"{file} does not load: {cause}") from error
-    functions = {k: v for k, v in vars(module).items() if callable(v)}
-    if name not in functions:
-        raise InputError(f"{file} has no function called '{name}'. {suggest(name, functions)}")
-
-    @wraps(functions[name], updated=())
-    def call(*args: Any, **kwargs: Any) -> Any:
-        with imports.active():
-            result = functions[name](*args, **kwargs)
-            return asyncio.run(result) if inspect.iscoroutine(result) else result
-
-    return call
+    file = UserFile(file_of(reference), root)
+    return file.bound(file.find(reference.rpartition(":")[2]))
 
 
 class _PrivateImports:
