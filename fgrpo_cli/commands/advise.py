@@ -65,9 +65,8 @@ def advise(
 
     overrides = overrides_of(assignments, {"rollout.n": n})
     params = params_with(find_workspace(), [run], overrides)
-    driver, jobs, _ = select(
-        find_workspace(), "eval", [start_of(params, run).run], data, None, overrides
-    )
+    start = start_of(params, run)
+    driver, jobs, _ = select(find_workspace(), "eval", [start.run], data, start.seed, overrides)
     driver.ensure(jobs, dry_run)
     if train := params.all_runs.get(run.partition(":")[0]):  # its own values join the defaults
         keys = (key for key in flags if flags[key] is None)

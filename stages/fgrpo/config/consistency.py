@@ -41,7 +41,8 @@ def _check_training(params: "Params") -> None:
     sections = {"train": params.train} if params.train else {}
     sections |= {f"runs.{name}": run for name, run in params.all_runs.items()}
     for where, run in sections.items():
-        require("model", run.model, params.models, f"{where}.model")
+        for model_name in run.models:
+            require("model", model_name, params.models, f"{where}.model")
         _check_training_data(params, f"{where}.data", run.data)
         for name in run.eval_data:
             require("data set", name, params.data, f"{where}.eval_data")
@@ -88,6 +89,7 @@ def _check_extra(params: "Params") -> None:
         require("run", seed.run, params.all_runs, where)
         planned = seed.run in params.runs and seed.seed in params.seeds
         _check_extra_key(where, key, job_key(seed.run, seed.seed), planned)
+    _check_seeds(params)
     for key, kept in params.extra.steps.items():
         where = f"extra.steps.{key}"
         require("policy", kept.policy, [p.key for p in params.trained], where)
@@ -102,6 +104,16 @@ def _check_extra(params: "Params") -> None:
         _check_extra_key(where, key, job_key(rollout.policy, rollout.data), planned)
 
 
+def _check_seeds(params: "Params") -> None:
+    runs = params.all_runs
+    for run, seed in params.run_seeds:
+        if isinstance(models := runs[run].model, list) and seed >= len(models):
+            raise ValueError(
+                f"seed {seed} of {run} has no start model: its `model` list is for seeds 0 to "
+                f"{len(models) - 1}. Add a model to the list, or change the seeds"
+            )
+
+
 def _check_starts(params: "Params") -> None:
     earlier: set[str] = set()
     for policy in params.trained:
@@ -111,7 +123,7 @@ def _check_starts(params: "Params") -> None:
             run, (parent, step) = params.all_runs[name].resolved(), params.start_of(policy)
             if parent not in earlier:  # `dvc repro` trains in this order
                 raise ValueError(f"{where}: list {name} before it, with seed {policy.seed}")
-            if run.model != policy.model:
+            if run.model != params.all_runs[policy.run].model:
                 raise ValueError(f"{where}: {name} has the model {run.model}; give this one it")
             if not step or (start == name and params.select.best_on):
                 raise ValueError(f"{where}: name one of its steps, as in {name}:200")

@@ -29,7 +29,7 @@ class WarmStart(Settings):
     lr: Positive = 2e-3
     """The learning rate."""
     seed: Seed = 0
-    """Of the weights and the order. All runs and seeds share this one model."""
+    """Of the weights and the order. It is apart from the training seeds."""
 
     @model_validator(mode="after")
     def _head_size(self) -> Self:

@@ -62,19 +62,17 @@ class PolicyId(NamedTuple):
     run: str
     """As users name it: `base`, `grpo` or `grpo:200`."""
     seed: int | None
+    """A start model has one only if it is in a list with a start model for each seed."""
     model: str
     step: int | None = None
-
-    @property
-    def trained(self) -> bool:
-        return self.seed is not None and self.step is None
 
 
 class Params(Settings):
     data: Annotated[dict[Name, Data], Field(min_length=1)]
     """Named data sets."""
     models: Annotated[dict[Name, Model], Field(min_length=1)]
-    """Named start models. As a run, one is called `base`, and each of several `base_<name>`."""
+    """Named start models. As a run, one is called `base`, and each of several `base_<name>`.
+    Those in a `train.model` list count as one, with a seed each."""
     train: Train | None = None
     """The training settings that every run inherits."""
     runs: dict[Name, Train] = Field(default_factory=dict)
@@ -109,29 +107,43 @@ class Params(Settings):
 
     @property
     def default_model(self) -> str:
-        return self.train.model if self.train else next(iter(self.models))
+        return self.train.models[0] if self.train else next(iter(self.models))
+
+    @property
+    def run_seeds(self) -> list[tuple[str, int]]:
+        pairs = [(run, seed) for run in self.runs for seed in self.seeds]
+        return pairs + [(extra.run, extra.seed) for extra in self.extra.seeds.values()]
 
     @property
     def trained(self) -> list[PolicyId]:
         runs = self.all_runs
-        pairs = [(run, seed) for run in self.runs for seed in self.seeds]
-        pairs += [(extra.run, extra.seed) for extra in self.extra.seeds.values()]
-        return [PolicyId(job_key(run, seed), run, seed, runs[run].model) for run, seed in pairs]
+        return [
+            PolicyId(job_key(run, seed), run, seed, runs[run].model_of(seed))
+            for run, seed in self.run_seeds
+        ]
+
+    @property
+    def starts(self) -> list[PolicyId]:
+        """The start models. Those of one list are the seeds of one run, named after the first."""
+        listed: dict[str, tuple[str, int | None]] = {model: (model, None) for model in self.models}
+        for train in filter(None, (self.train, *self.all_runs.values())):
+            if isinstance(train.model, list) and all(listed[m][1] is None for m in train.model):
+                listed |= {model: (train.model[0], seed) for seed, model in enumerate(train.model)}
+        several = len({first for first, _ in listed.values()}) > 1
+        return [
+            PolicyId(job_key(BASE, model), f"{BASE}_{first}" if several else BASE, seed, model)
+            for model, (first, seed) in listed.items()
+        ]
 
     @property
     def policies(self) -> list[PolicyId]:
-        several = len(self.models) > 1
-        starts = [
-            PolicyId(job_key(BASE, model), f"{BASE}_{model}" if several else BASE, None, model)
-            for model in self.models
-        ]
         trained = {policy.key: policy for policy in self.trained}
         steps = [
             policy._replace(key=key, run=f"{policy.run}:{kept.step}", step=kept.step)
             for key, kept in self.extra.steps.items()
             for policy in [trained[kept.policy]]
         ]
-        return [*starts, *trained.values(), *steps]
+        return [*self.starts, *trained.values(), *steps]
 
     @property
     def run_names(self) -> list[str]:

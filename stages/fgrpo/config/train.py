@@ -3,11 +3,11 @@
 import re
 from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeAlias
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from fgrpo.config.base import Count, Distinct, NonNegative, Positive, PositiveInt, Settings
 from fgrpo.config.grading import Function
-from fgrpo.config.names import Name
+from fgrpo.config.names import Name, check_name
 from fgrpo.config.rollout import Sampling, TokenLimit
 from fgrpo.errors import suggest
 from fgrpo.objective.methods import ESTIMATOR_NAMES, METHODS, further_arguments
@@ -38,9 +38,19 @@ def _checked_estimator(name: str) -> str:
     return name
 
 
+def _checked_models(given: object) -> object:
+    names = given if isinstance(given, list) else [given]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise ValueError(f"should be a model's name, or a list of names, not {given!r}")
+    if len(set(map(check_name, names))) < len(names):
+        raise ValueError("a model is listed twice, but each seed needs its own")
+    return given
+
+
 class Train(Settings):
-    model: Name
-    """The start model, a name under `models`."""
+    model: Annotated[str | list[str], BeforeValidator(_checked_models)]
+    """The start model, a name under `models`. With a list, seed 0 starts from the first, seed 1
+    from the second and so on, and runs are compared start model by start model."""
     data: Name
     """The problems to train on, a name under `data`."""
     start_from: Annotated[str, AfterValidator(_run_or_checkpoint)] | None = None
@@ -134,6 +144,13 @@ class Train(Settings):
     """Steps between those evaluations."""
     eval_samples: Count = 64
     """Samples a problem in those evaluations."""
+
+    @property
+    def models(self) -> list[str]:
+        return self.model if isinstance(self.model, list) else [self.model]
+
+    def model_of(self, seed: int) -> str:
+        return self.model[seed] if isinstance(self.model, list) else self.model
 
     @property
     def estimator(self) -> str:

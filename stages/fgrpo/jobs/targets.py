@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from fgrpo import layout
 from fgrpo.analysis.inspection import StoredSamples
-from fgrpo.config.names import BASE, job_key
+from fgrpo.config.names import job_key
 from fgrpo.config.params import Params, PolicyId, require
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError
@@ -182,10 +182,11 @@ def params_with(workspace: Workspace, runs: list[str], overrides: Overrides) -> 
     return params
 
 
-def start_of(params: Params, run: str) -> PolicyId:
-    """The model that a run started from. A start model is its own."""
-    key = job_key(BASE, params.policies_of(run)[0].model)
-    return next(policy for policy in params.policies if policy.key == key)
+def start_of(params: Params, run: str, seed: int | None = None) -> PolicyId:
+    """The model that a run started from, by default with its first seed."""
+    policies = params.policies_of(run)
+    model = next((policy for policy in policies if policy.seed == seed), policies[0]).model
+    return next(start for start in params.starts if start.model == model)
 
 
 def evaluated_sides(
@@ -199,10 +200,13 @@ def evaluated_sides(
 ) -> Sides:
     names = {"run": run} | ({"beside": beside} if beside else {})
     params = params_with(workspace, list(names.values()), overrides)
-    names, data = {"start": start_of(params, run).run} | names, data or params.benchmarks[0]
     if seed is None:
         seeds = [p.seed for name in names.values() for p in params.policies_of(name)]
         seed = next((known for known in seeds if known is not None), None)
+    start = start_of(params, run, seed)
+    if start.seed not in (None, seed) and seed in (p.seed for p in params.policies_of(run)):
+        raise InputError(f"{run} starts from {start.run}'s seed {start.seed}. Give that --seed.")
+    names, data = {"start": start.run} | names, data or params.benchmarks[0]
     driver, jobs, labels = select(workspace, "eval", list(names.values()), [data], seed, overrides)
     driver.ensure(jobs, dry_run)
     root = driver.workspace.root
@@ -212,7 +216,7 @@ def evaluated_sides(
             label["seed"],
             root / job.inputs["rollouts"],
             root / job.outputs["eval"],
-            root / layout.weights(start_of(params, label["run"]).key),
+            root / layout.weights(start_of(params, label["run"], seed).key),
         )
         for label, job in zip(labels, jobs, strict=True)
     }

@@ -74,7 +74,7 @@ def estimate(job: Spec, facts: Facts, machine: Machine) -> Estimate:
 def _trainer(train: Train, shape: Shape, facts: Facts, machine: Machine) -> ModelJob:
     sizes = facts.prompt_tokens(train.data), train.max_new_tokens, train.prompts, train.group_size
     steps = max(facts.checkpoints(train), default=1)
-    return ModelJob(shape, facts.folder(train.model), machine, *sizes, train, steps)
+    return ModelJob(shape, facts.folder(train.models[0]), machine, *sizes, train, steps)
 
 
 def _with_memory(row: Estimate, job: ModelJob) -> Estimate:
@@ -112,7 +112,7 @@ def _start_bytes(job: StartSpec, shape: Shape, facts: Facts) -> int:
 def _bytes_without_model(job: Spec, facts: Facts, machine: Machine) -> int | None:
     if job.stage == "select":  # the cache has these weights already
         train = facts.params.all_runs[job.parts.run]
-        shape = facts.shape(train.model)
+        shape = facts.shape(train.models[0])
         return _checkpoint_bytes(train, _trainer(train, shape, facts, machine)) if shape else None
     if job.stage == "prepare":
         each = _PROBLEM_BYTES if isinstance(facts.params.data[job.key], Dataset) else _PLAIN_BYTES

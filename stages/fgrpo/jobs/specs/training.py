@@ -65,9 +65,10 @@ class TrainSpec(Spec):
     def of(cls, policy: PolicyId, params: Params, sources: UserFiles) -> Self:
         select, key = params.select, policy.key
         train = params.capped(params.all_runs[policy.run].resolved(), policy.model)
+        train = train.model_copy(update={"model": policy.model})
         if select.best_on or policy.run in select.not_after:  # every checkpoint is a candidate
             train = train.model_copy(update={"keep_checkpoints": None})
-        inputs = {"weights": layout.weights(job_key(BASE, train.model))}
+        inputs = {"weights": layout.weights(job_key(BASE, policy.model))}
         inputs |= layout.problem_files(train.data)
         code, shaping = sources.checker_code(train.data), params.data[train.data].shaping
         for name, part in shaping.items():

@@ -114,7 +114,7 @@ def _record(root: Path, keys: Sequence[str], drift: Sequence[Path]) -> RunRecord
             for name, value in train.model_dump(mode="json").items()
         },
         implied=frozenset(filter(lambda name: _implied(train, name), Train.model_fields)),
-        start=job_key(BASE, train.model),
+        start=job_key(BASE, train.models[0]),
         graders=_graders(root, trained),
         outdated=next(filter(None, (outdated_graders(root, policy) for policy in trained)), None),
     )

@@ -1,13 +1,14 @@
-# Eight methods at three learning rates, on the default preset's mazes and model.
+# Eight methods at three learning rates, on the default preset's mazes, from five start models.
 # A method's three runs give its frontier, on which pass@k is read at equal pass@1.
 
 data:
   maze_train: {task: maze, split: train, size: 4, count: 24000}
   maze_test: {task: maze, split: test, size: 4, count: 256}
 
+# Five start models that differ only in their seed.
 models:
-  tiny:
-    warm_start:
+  tiny0:
+    warm_start: &tiny
       data: maze_train
       layers: 2
       width: 64
@@ -16,9 +17,17 @@ models:
       steps: 900
       batch: 32
       lr: 2e-3
+  tiny1:
+    warm_start: {<<: *tiny, seed: 1}
+  tiny2:
+    warm_start: {<<: *tiny, seed: 2}
+  tiny3:
+    warm_start: {<<: *tiny, seed: 3}
+  tiny4:
+    warm_start: {<<: *tiny, seed: 4}
 
 train:
-  model: tiny
+  model: [tiny0, tiny1, tiny2, tiny3, tiny4]  # one for each seed
   data: maze_train
   steps: 200
   prompts: 32
@@ -52,7 +61,7 @@ runs:
   unlikeliness_low: {method: unlikeliness, lr: 3e-5}
   unlikeliness_mid: {method: unlikeliness, lr: 1e-4}
   unlikeliness_high: {method: unlikeliness, lr: 3e-4}
-seeds: [0, 1, 2]
+seeds: [0, 1, 2, 3, 4]
 
 benchmarks: [maze_test]
 rollout:
