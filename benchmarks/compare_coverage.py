@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from fgrpo.compare.load.pairing import Benchmark
 from fgrpo.compare.load.study import Study
-from fgrpo.compare.testing.methods import matched
+from fgrpo.compare.testing.matching import matched
 from fgrpo.compare.testing.power import power_rows
 from fgrpo.compare.testing.significance import changes
 from fgrpo.config.compare import Compare

@@ -38,7 +38,7 @@ def study_runs(methods, rates, seeds=3, steps=(), problems=40, n=64):
     ease = rng.normal(-1, 1.2, problems)
     runs = {"base": run_of(n, x=rng.binomial(n, 1 / (1 + np.exp(-ease))))}
     runs["base"].start_model = True
-    records = {"base": RunRecord(start="base-m")}
+    records = {"base": RunRecord(starts=("base-m",))}
     for (method, loss), (i, lr) in product(methods.items(), enumerate(rates)):
         training = {"method": method, "lr": lr, "prompts": 32}
         luck = rng.normal(0, 1, (seeds, problems))
@@ -47,7 +47,7 @@ def study_runs(methods, rates, seeds=3, steps=(), problems=40, n=64):
             logits = ease + progress * (3 + loss * (luck + ease + 1))
             name = f"{method}_lr{i}" + f":{step}" * (step != 100)
             runs[name] = run_of(n, x=rng.binomial(n, 1 / (1 + np.exp(-logits))))
-            records[name] = RunRecord(training, start="base-m", step=step)
+            records[name] = RunRecord(training, starts=("base-m",), step=step)
     return runs, records
 
 

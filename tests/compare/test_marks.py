@@ -62,8 +62,21 @@ def test_too_few_draws_for_so_many_runs_are_named():
 
 def test_marks_at_equal_pass_at_1_allow_for_the_number_of_methods():
     found = studied(*study_runs({"p": 6, "q": 2, "r": 1}, [1e-4, 1e-3]), resamples=1000)
-    for entry, p in zip(found.matched[1:], (0.03, 0.04), strict=True):
-        entry.seeds = type(entry.seeds)(p, 0, 1)
+    alone = [
+        studied(
+            *study_runs({"p": 6, "q": 2, "r": 1}, [1e-4, 1e-3]),
+            methods={m: [f"{m}_lr0", f"{m}_lr1"] for m in ("p", entry.method)},
+            match=100 * entry.pass_at_1,
+            alpha=0.025,
+            resamples=1000,
+        ).matched[1]
+        for entry in found.matched[1:]
+    ]
+    for entry, own in zip(found.matched[1:], alone, strict=True):
+        corrected = entry.seeds.p_uncorrected, entry.seeds.low, entry.seeds.high
+        assert corrected == pytest.approx((own.seeds.p, own.seeds.low, own.seeds.high))
+    low, high = sorted(own.seeds.p for own in alone)
+    expected = [min(1, 2 * low), min(1, max(2 * low, high))]
+    assert sorted(entry.seeds.p for entry in found.matched[1:]) == pytest.approx(expected)
     (table,) = matched_tables(found)
-    assert not any(line[1][0].underline for line in table.sections[0])
     assert "number of methods" in " ".join(table.notes)

@@ -43,6 +43,8 @@ class Change:
     baseline_errors: float
     disagreement: str | None = None
     significant: bool = False
+    seeds_paired: bool = False
+    """Whether the test over seeds pairs them by their start models."""
     settings: dict[str, Any] = field(default_factory=dict)
     baseline_settings: dict[str, Any] = field(default_factory=dict)
 
@@ -136,14 +138,19 @@ class Matched:
     benchmark: str
     k: int
     pass_at_1: float
+    """Where seeds are paired, each has its own, and this is their mean."""
     value: float | None
     low: float | None
     high: float | None
     delta: float | None
-    seeds: Significance | None
+    seeds: Corrected | None
+    """The test of `delta`. Its p and its interval allow for the number of methods."""
     reach: list[float] | None
-    """The range of pass@1 that every seed's frontier spans."""
+    """The range of pass@1 that every seed's frontier spans. Where seeds are paired, the mean of
+    their ranges."""
     frontiers: dict[str, list[list[float]]]
+    seeds_paired: bool = False
+    pass_at_1_by_seed: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass

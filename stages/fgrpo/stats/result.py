@@ -49,7 +49,7 @@ def holm(ps: Sequence[float]) -> list[float]:
     """The p-values after Holm's correction for their number, in the order given."""
     order = np.argsort(ps)
     adjusted = np.empty(len(ps))
-    adjusted[order] = np.maximum.accumulate(np.take(ps, order) * np.arange(len(ps), 0, -1))
+    adjusted[order] = np.maximum.accumulate(np.asarray(ps)[order] * np.arange(len(ps), 0, -1))
     return [min(1.0, float(p)) for p in adjusted]
 
 

@@ -1,4 +1,4 @@
-"""Would it hold with another training seed? Welch's t-test on each seed's score."""
+"""Would it hold with another training seed? A t-test on each seed's score."""
 
 import math
 from collections.abc import Sequence
@@ -33,8 +33,6 @@ def seed_scores(benchmarks: Sequence[SeedCounts], k: int) -> SeedScores:
 
 def seed_test(baseline: SeedScores, run: SeedScores, alpha: float) -> Significance:
     """Welch's test. One side may be a start model, with one value; the other needs two."""
-    from scipy.special import stdtr, stdtrit  # slow to load, and most files hold one seed
-
     sizes = [len(side.values) for side in (baseline, run)]
     a, b = (
         max(values.var(ddof=1) if len(values) > 1 else 0.0, least) / len(values)
@@ -44,7 +42,20 @@ def seed_test(baseline: SeedScores, run: SeedScores, alpha: float) -> Significan
     freedom: float = min(size for size in sizes if size > 1) - 1
     if min(sizes) > 1:
         freedom *= (a + b) ** 2 / (a**2 + b**2)
-    delta, error = float(run.values.mean() - baseline.values.mean()), math.sqrt(a + b)
+    return _t_test(float(run.values.mean() - baseline.values.mean()), a + b, freedom, alpha)
+
+
+def paired_seed_test(baseline: SeedScores, run: SeedScores, alpha: float) -> Significance:
+    """The paired t-test, for two runs whose seeds have the same start models in the same order."""
+    changes = run.values - baseline.values
+    variance = max(changes.var(ddof=1), baseline.least_variance + run.least_variance)
+    return _t_test(float(changes.mean()), variance / len(changes), len(changes) - 1, alpha)
+
+
+def _t_test(delta: float, variance: float, freedom: float, alpha: float) -> Significance:
+    from scipy.special import stdtr, stdtrit  # slow to load, and most files hold one seed
+
+    error = math.sqrt(variance)
     margin = float(stdtrit(freedom, 1 - alpha / 2)) * error
     p = max(SMALLEST_P, 2 * float(stdtr(freedom, -abs(delta) / error)))
     return Significance(p, max(-1.0, delta - margin), min(1.0, delta + margin))

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,8 +42,8 @@ class RunRecord:
     training: dict[str, Any] = field(default_factory=dict)
     implied: frozenset[str] = frozenset()
     """The training settings whose values follow from the others."""
-    start: str = ""
-    """The start model's key."""
+    starts: tuple[str, ...] = ()
+    """The key of its start model, or of each seed's if every seed has its own."""
     step: int | None = None
     graders: dict[str, str] = field(default_factory=dict)
     """The version or checksum of each grader that it was trained with."""
@@ -95,9 +95,19 @@ class Study:
 
     def start_of(self, run: str) -> str | None:
         """The start model that a run was trained from, if it is in the comparison."""
-        start = self.records[run].start
-        same = (name for name in self.start_models if self.records[name].start == start)
-        return next(same, None) if start and run not in self.start_models else None
+        starts = self.records[run].starts
+        same = (name for name in self.start_models if self.records[name].starts == starts)
+        return next(same, None) if starts and run not in self.start_models else None
+
+    def paired(self, runs: Iterable[str]) -> bool:
+        """Whether each seed has a start model of its own, which is the same in all these runs."""
+        first, *others = runs
+        starts = self.records[first].starts
+        return len(starts) > 1 and all(
+            self.records[run].starts == starts and b.seeds[run] == b.seeds[first]
+            for run in others
+            for b in self.benchmarks
+        )
 
     def columns_with(self, benchmark: Benchmark) -> list[str]:
         return [name for name, members in self.members.items() if benchmark in members]

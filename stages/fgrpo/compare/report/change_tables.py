@@ -6,6 +6,7 @@ from itertools import groupby
 
 from fgrpo.compare.record import Change, ComparisonRecord, CrossingInterval, Forgetting
 from fgrpo.compare.report.tables import (
+    PAIRED,
     QUESTIONS,
     Cell,
     Table,
@@ -118,7 +119,8 @@ def _line(label: str, row: Change, alpha: float, interval: bool = False) -> list
 
 def _limits(comparison: ComparisonRecord) -> list[str]:
     alone = ["Each answer is for its run alone. Only the marks allow for the other runs."]
-    return alone * bool(comparison.correction) + _untested(comparison)
+    paired = [PAIRED] * any(row.seeds_paired for row in comparison.rows)
+    return paired + alone * bool(comparison.correction) + _untested(comparison)
 
 
 def _untested(comparison: ComparisonRecord) -> list[str]:

@@ -1,11 +1,13 @@
 """The tables of scores: pass@k, pass@k at equal pass@1, maj@k, and each run's settings."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from statistics import fmean, stdev
 
 from fgrpo.compare.record import ComparisonRecord, Matched
 from fgrpo.compare.report.tables import (
+    PAIRED,
     TEST_NAMES,
     Cell,
     Span,
@@ -19,7 +21,6 @@ from fgrpo.compare.report.tables import (
 )
 from fgrpo.compare.testing.methods import setting_text, settings_text
 from fgrpo.formats.counts import FAILURES
-from fgrpo.stats.result import holm
 
 MOST_KS = 4
 """With more values of k, each gets a line, and each run a column."""
@@ -94,20 +95,24 @@ def matched_tables(comparison: ComparisonRecord, brief: bool = False) -> Iterato
         targets.append(f"pass@{own[0].k} on {name} at pass@1 = {percent(own[0].pass_at_1)}")
         sections.append([cells(name) * several + _matched_line(e, own, alpha) for e in own])
     score = "pass@k" if several else f"pass@{entries[0].k}"
-    header = ["benchmark"] * several + ["method", score, f"{level(alpha)} interval", "change"]
+    header = ["benchmark"] * several + ["method", score, "change", f"{level(alpha)} interval"]
     baselines = dict.fromkeys(entry.against for entry in entries if entry.against)
+    tested = Counter((e.against, e.benchmark) for e in entries if e.seeds)
     notes = [
         *[f"{'; '.join(targets)}."] * several,
-        "Scores are interpolated on each seed's frontier of learning rates and checkpoints, and "
-        "intervals are over seeds, kept within 0 to 100."
-        + f" Changes are from {', or '.join(baselines)}."
+        "Scores are interpolated on each seed's frontier of learning rates and checkpoints."
+        + f" Changes are from {', or '.join(baselines)}, with intervals over seeds."
         * bool(baselines),
-        *["A mark allows for the number of methods, by Holm's correction."]
-        * any(len(_rivals(entry, entries)) > 1 for entry in entries),
+        *["Each start model is read at its own pass@1, and the one shown is their mean."]
+        * any(len(set(entry.pass_at_1_by_seed.values())) > 1 for entry in entries),
+        *[PAIRED] * entries[0].seeds_paired,
+        *["Intervals (Bonferroni) and p-values (Holm) allow for the number of methods."]
+        * (max(tested.values(), default=0) > 1),
         *["A method has no score where one of its seeds does not span that pass@1."]
         * any(entry.value is None for entry in entries),
     ]
-    header += ["with other seeds?", "pass@1 that all seeds span"]
+    reach = "mean range of pass@1" if entries[0].seeds_paired else "pass@1 that all seeds span"
+    header += ["with other seeds?", reach]
     title = "pass@k at equal pass@1" if several else targets[0]
     yield Table(f"{title}, in %", header, sections, notes, labels=1 + several)
 
@@ -217,24 +222,13 @@ def _settings(comparison: ComparisonRecord) -> dict[str, _Column]:
     return {"differs by": texts}
 
 
-def _rivals(entry: Matched, entries: Sequence[Matched]) -> dict[str, float]:
-    """The p of each method that is tested against this one's baseline, on its benchmark."""
-    same = (e for e in entries if (e.against, e.benchmark) == (entry.against, entry.benchmark))
-    return {e.method: e.seeds.p for e in same if e.seeds}
-
-
 def _matched_line(entry: Matched, entries: Sequence[Matched], alpha: float) -> list[Cell]:
-    ps = _rivals(entry, entries)
-    corrected = dict(zip(ps, holm(list(ps.values())), strict=True)).get(entry.method, 1)
-    best = max(other.value or 0 for other in entries)
-    score = Span(percent(entry.value), entry.value == best, corrected < alpha)
-    tested = answer(entry.seeds, alpha) if entry.seeds else "unknown"
+    best, test = max(other.value or 0 for other in entries), entry.seeds
+    change = ["", "", ""] if entry.delta is None else [points(entry.delta), "", "unknown"]
+    if test:
+        change[1:] = f"{points(test.low)} to {points(test.high)}", answer(test, alpha)
     return [
         *cells(entry.method),
-        [score],
-        *cells(
-            "" if entry.low is None else f"{percent(entry.low)} to {percent(entry.high)}",
-            *(("", "") if entry.delta is None else (points(entry.delta), tested)),
-            " to ".join(map(percent, entry.reach)) if entry.reach else "no range",
-        ),
+        [Span(percent(entry.value), entry.value == best, bool(test and test.p < alpha))],
+        *cells(*change, " to ".join(map(percent, entry.reach)) if entry.reach else "no range"),
     ]

@@ -17,6 +17,7 @@ TEST_NAMES = {
     "problems": "a paired bootstrap over problems",
     "seeds": "a t-test across training seeds",
 }
+PAIRED = "Seeds are paired by their start model."
 
 
 class Span(NamedTuple):

@@ -12,11 +12,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from fgrpo.compare.load.study import checkpoint_of
-from fgrpo.compare.record import ComparisonRecord
+from fgrpo.compare.record import ComparisonRecord, Matched
 from fgrpo.compare.report.panels import BASELINE, Groups, grouped, grouped_runs, label, panels
 from fgrpo.compare.testing.methods import in_order, is_number, setting_text, settings_text
 from fgrpo.formats.figures import GREY
 from fgrpo.stats.frontier import value_at
+from fgrpo.stats.result import Floats
 
 _MOST_BANDS = 4
 """More bands would hide each other."""
@@ -91,9 +92,7 @@ def frontier_figure(comparison: ComparisonRecord) -> Figure | None:
                 marker = markers.get(rates[run], "o")
                 ax.plot(scores[run, name, 1], scores[run, name, k], marker=marker, **_DOT, **style)
             if entry.reach:
-                xs = np.linspace(entry.reach[0], entry.reach[1])
-                hulls = entry.frontiers.values()
-                ys = np.array([[100 * value_at(hull, x) for x in xs] for hull in hulls])
+                xs, ys = np.linspace(entry.reach[0], entry.reach[1]), _on_frontiers(entry)
                 if len(styles) > _MOST_BANDS:
                     ax.plot(100 * xs, ys.mean(axis=0), **style)
                 else:
@@ -109,6 +108,16 @@ def frontier_figure(comparison: ComparisonRecord) -> Figure | None:
         texts = [settings_text({"lr": rate}) for rate in markers]
         figure.legend(dots, texts, loc="outside upper center", ncols=5)
     return figure
+
+
+def _on_frontiers(entry: Matched) -> Floats:
+    """pass@k in % as [seed, point]. A paired seed is read along its own range of pass@1."""
+    assert entry.reach
+    found = []
+    for hull in entry.frontiers.values():
+        low, high = (hull[0][0], hull[-1][0]) if entry.seeds_paired else entry.reach
+        found.append([100 * value_at(hull, x) for x in np.linspace(low, high)])
+    return np.array(found)
 
 
 def _trend(

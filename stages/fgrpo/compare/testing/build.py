@@ -12,7 +12,8 @@ from fgrpo.compare.load.study import Study, by_value, checkpoint_of, some
 from fgrpo.compare.record import ComparisonRecord, RunSummary, Score, Sizes, TestedPair
 from fgrpo.compare.testing.curves import bands
 from fgrpo.compare.testing.forgetting import forgetting
-from fgrpo.compare.testing.methods import differing_settings, matched, methods_of
+from fgrpo.compare.testing.matching import matched
+from fgrpo.compare.testing.methods import differing_settings, methods_of
 from fgrpo.compare.testing.significance import changes
 from fgrpo.progress import Reporter
 from fgrpo.stats.votes import distinct_correct, majority

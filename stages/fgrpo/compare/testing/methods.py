@@ -1,20 +1,13 @@
-"""Which runs are one method, and methods compared at equal pass@1."""
+"""Which runs are one method, and the settings that tell runs apart."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from operator import itemgetter
-from statistics import fmean
 from typing import Any
 
-import numpy as np
-
 from fgrpo.compare.load.study import RunRecord, Study, checkpoint_of
-from fgrpo.compare.record import Matched
 from fgrpo.errors import InputError, suggest
-from fgrpo.stats.frontier import Point, frontier, most_shared, shared_range, value_at
-from fgrpo.stats.result import sampling_variance
-from fgrpo.stats.seeds import SeedScores, seed_interval, seed_test
 
 _PACE = ("lr", "match_gamma", "warmup_steps", "steps", "epochs")
 """These settings change how far a method gets, and not what it is."""
@@ -104,78 +97,3 @@ def _shared_name(runs: list[str]) -> str:
         return runs[0]
     places = zip(*(run.split("_") for run in runs), strict=False)
     return "_".join(words[0] for words in places if len(set(words)) == 1).removesuffix("_lr")
-
-
-def matched(study: Study, methods: Methods) -> Iterator[Matched]:
-    """An entry for each method, on each benchmark or average, at the table's largest k."""
-    if all(len(runs) < 2 for runs in methods.values()):
-        return
-    alpha, against = study.settings.alpha, _baselines(study, methods)
-    for name in study.members:
-        if (k := max(study.ks[name])) == 1:
-            continue
-        hulls = {method: _frontiers(study, name, runs, k) for method, runs in methods.items()}
-        ranges = {
-            method: shared_range([*of.values()]) if of else None for method, of in hulls.items()
-        }
-        if not (spans := [span for span in ranges.values() if span]):
-            continue
-        target = study.settings.match / 100 if study.settings.match else most_shared(spans)
-        found = {
-            method: SeedScores(
-                np.array([value_at(hull, target) for hull in hulls[method].values()]),
-                _least_variance(study, name, methods[method], k),
-            )
-            for method, span in ranges.items()
-            if span and span[0] <= target <= span[1]
-        }
-        for method in methods:
-            own, other = found.get(method), found.get(against[method] or "")
-            several = [side is not None and len(side.values) > 1 for side in (own, other)]
-            low, high = seed_interval(own, alpha) if own and several[0] else (None, None)
-            test = seed_test(other, own, alpha) if own and other and all(several) else None
-            yield Matched(
-                method,
-                against[method],
-                name,
-                k,
-                pass_at_1=target,
-                value=own and float(own.values.mean()),
-                low=low,
-                high=high,
-                delta=own and other and float(own.values.mean() - other.values.mean()),
-                seeds=test,
-                reach=list(span) if (span := ranges[method]) else None,
-                frontiers={seed: list(map(list, hull)) for seed, hull in hulls[method].items()},
-            )
-
-
-def _frontiers(study: Study, name: str, runs: Sequence[str], k: int) -> dict[str, list[Point]]:
-    points: dict[str, list[Point]] = defaultdict(list)
-    for run in runs:
-        first, last = (study.by_seed(name, run, size) for size in (1, k))
-        for seed in first:
-            points[seed].append((first[seed], last[seed]))
-    return {seed: frontier(found) for seed, found in points.items()}
-
-
-def _least_variance(study: Study, name: str, runs: Sequence[str], k: int) -> float:
-    """The variance that sampling alone gives. Seeds that agree better do so by chance."""
-    members = study.members[name]
-    summed = sum(
-        fmean(sampling_variance(b.sides[run], k) for run in runs)
-        + (k / b.n / len(b.problems)) ** 2 / 12
-        for b in members
-    )
-    return summed / len(members) ** 2
-
-
-def _baselines(study: Study, methods: Methods) -> dict[str, str | None]:
-    """Each method is compared with that of its runs' baseline, or else with the first."""
-    method_of = {checkpoint_of(run)[0]: name for name, runs in methods.items() for run in runs}
-    found: dict[str, str] = {}
-    for pair in study.pairs:
-        baseline, run = (method_of.get(checkpoint_of(name)[0]) for name in pair)
-        if run:
-            found.setdefault(run, baseline or next(iter(methods)))
-    return {name: None if found.get(name) == name else found.get(name) for name in methods}

@@ -19,7 +19,7 @@ from fgrpo.formats.counts import FAILURES
 from fgrpo.progress import Reporter
 from fgrpo.stats.bootstrap import problem_test, resample_each
 from fgrpo.stats.result import Floats, Significance, holm
-from fgrpo.stats.seeds import seed_scores, seed_test
+from fgrpo.stats.seeds import paired_seed_test, seed_scores, seed_test
 from fgrpo.stats.subsampling import Spread, average, draw, of_draws, shuffle, subsample
 
 FEW_SAMPLES = 16
@@ -87,6 +87,7 @@ def _change(
             beside[prefix + kind] = fmean(b.failures.get(run, {}).get(kind, 0) for b in members)
     tests = resampled.test, problems, _over_seeds(study, name, pair, k)
     scores = before, after, after - before
+    beside["seeds_paired"] = study.paired(pair)
     return Change(pair[1], name, k, *scores, *tests, pair[0], *resampled[1:], **beside)
 
 
@@ -125,7 +126,8 @@ def _over_seeds(study: Study, name: str, pair: Pair, k: int) -> Significance | N
     if not study.has_seeds(name, pair):
         return None
     before, after = (seed_scores([b.sides[run] for b in study.members[name]], k) for run in pair)
-    return seed_test(before, after, study.settings.alpha)
+    test = paired_seed_test if study.paired(pair) else seed_test
+    return test(before, after, study.settings.alpha)
 
 
 def _over_problems(

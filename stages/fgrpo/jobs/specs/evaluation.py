@@ -118,7 +118,7 @@ class CompareSpec(Spec):
     module, command, key_form = "fgrpo.jobs.run.comparison", "compare", "compare"
 
     stage: str = "compare"
-    version: int = 3
+    version: int = 4
     compare: Compare
     runs: dict[str, list[str]]
     """Each run's evaluations, as keys of `inputs`. The first run is the baseline."""

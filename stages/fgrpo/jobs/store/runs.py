@@ -52,7 +52,7 @@ def load_evaluations(root: Path, keys: Iterable[str]) -> Results:
         results.counts += counts
         for setting, value in _how_made(root, key).items():
             results.settings[counts[0].benchmark, setting].add(str(value))
-    results.start_model = not any(count.seed for count in results.counts)
+        results.start_model = bool(JobKey.parse(key).model)
     return results
 
 
@@ -93,7 +93,10 @@ def _record(root: Path, keys: Sequence[str], drift: Sequence[Path]) -> RunRecord
         for key, part in zip(keys, parts, strict=True)
     ]
     if parts[0].seed is None:
-        return RunRecord(start=parts[0].policy, evaluations=evaluations)
+        seeds = {part.policy: _seed(root, key) for key, part in zip(keys, parts, strict=True)}
+        starts = sorted(seeds, key=seeds.__getitem__)
+        return RunRecord(starts=tuple(starts), evaluations=evaluations)
+    parts.sort(key=lambda part: part.seed or 0)
     trained = list(dict.fromkeys(job_key(part.run, str(part.seed)) for part in parts))
     selected = [_stored(root, "select", part.policy).get("details", {}) for part in parts]
     steps = {details.get("step") for details in selected}
@@ -104,9 +107,11 @@ def _record(root: Path, keys: Sequence[str], drift: Sequence[Path]) -> RunRecord
         steps=[path for policy in policies if (path := root / layout.steps(policy)).exists()],
         drift=mean_drift(path for path in drift if JobKey.parse(path.stem).policy in policies),
     )
-    if not (spec := _stored(root, "train", trained[0]).get("spec")):
+    specs = (_stored(root, "train", policy).get("spec") for policy in trained)
+    if not (by_seed := [Train.model_validate(spec["train"]) for spec in specs if spec]):
         return record
-    train = Train.model_validate(spec["train"])
+    models = list(dict.fromkeys(model for train in by_seed for model in train.models))
+    train = by_seed[0].model_copy(update={"model": ",".join(models)})
     return replace(
         record,
         training={
@@ -114,10 +119,15 @@ def _record(root: Path, keys: Sequence[str], drift: Sequence[Path]) -> RunRecord
             for name, value in train.model_dump(mode="json").items()
         },
         implied=frozenset(filter(lambda name: _implied(train, name), Train.model_fields)),
-        start=job_key(BASE, train.models[0]),
+        starts=tuple(job_key(BASE, model) for model in models),
         graders=_graders(root, trained),
         outdated=next(filter(None, (outdated_graders(root, policy) for policy in trained)), None),
     )
+
+
+def _seed(root: Path, key: str) -> int:
+    """The seed that an evaluated start model stands for."""
+    return int(_stored(root, "eval", key)["spec"].get("seed") or 0)
 
 
 def _graders(root: Path, policies: Iterable[str]) -> dict[str, str]:
