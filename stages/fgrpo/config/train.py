@@ -42,7 +42,7 @@ def _checked_models(given: object) -> object:
     names = given if isinstance(given, list) else [given]
     if not names or not all(isinstance(name, str) for name in names):
         raise ValueError(f"should be a model's name, or a list of names, not {given!r}")
-    if len(set(map(check_name, names))) < len(names):
+    if len({check_name(str(name)) for name in names}) < len(names):
         raise ValueError("a model is listed twice, but each seed needs its own")
     return given
 

@@ -84,7 +84,7 @@ def _within_each_start(hulls: _Frontiers, baseline: str) -> dict[str, float]:
         {seed: shared_range([of[seed], hull]) for seed, hull in hulls[baseline].items()}
         for of in hulls.values()
     ]
-    ranges = defaultdict(list)
+    ranges = defaultdict[str, list[Range]](list)
     for met in filter(lambda met: all(met.values()), meetings):
         for seed, span in met.items():
             ranges[seed] += [span] if span else []
