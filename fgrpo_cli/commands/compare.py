@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -11,29 +12,32 @@ from fgrpo_cli.output import Output
 _MOST_KS = 4096
 
 
-def whole_numbers(text: str) -> list[int]:
+def whole_numbers(text: str, flag: str = "--k") -> list[int]:
     try:
         ends = [[int(end) for end in part.split("-", 1)] for part in text.split(",")]
     except ValueError:
-        raise InputError(f"--k takes whole numbers such as 1,256 or 1-16, not {text!r}.") from None
+        message = f"{flag} takes whole numbers such as 1,256 or 1-16, not {text!r}."
+        raise InputError(message) from None
     if any(part[0] > part[-1] for part in ends):
-        raise InputError(f"--k takes a range from low to high, such as 1-16, not {text!r}.")
+        raise InputError(f"{flag} takes a range from low to high, such as 1-16, not {text!r}.")
     if sum(part[-1] - part[0] + 1 for part in ends) > _MOST_KS:
-        raise InputError(f"--k takes at most {_MOST_KS:,} values.")
+        raise InputError(f"{flag} takes at most {_MOST_KS:,} values.")
     return [k for part in ends for k in range(part[0], part[-1] + 1)]
 
 
-def _groups(name: str, help: str) -> Flag:
-    def parse(texts: list[str]) -> dict[str, list[str]]:
-        groups = {}
-        for text in texts:
-            group, _, members = text.partition("=")
-            if not group or not members or group in groups:
-                raise InputError(f"--{name} takes NAME=A,B, and each name once; not {text!r}.")
-            groups[group] = [member.strip() for member in members.split(",")]
-        return groups
+def _by_name(name: str, help: str, form: str = "NAME=A,B") -> Flag:
+    """A repeated flag that gives each name a text, or a list if `form` shows one."""
 
-    return Flag(f"compare.{name}s", list[str], help, name, "NAME=A,B", parse)
+    def parse(texts: list[str]) -> dict[str, str | list[str]]:
+        found: dict[str, str | list[str]] = {}
+        for text in texts:
+            key, _, value = text.partition("=")
+            if not key or not value or key in found:
+                raise InputError(f"--{name} takes {form}, and each name once; not {text!r}.")
+            found[key] = [part.strip() for part in value.split(",")] if "," in form else value
+        return found
+
+    return Flag(f"compare.{name}s", list[str], help, name, form, parse)
 
 
 PAIRING = (
@@ -51,8 +55,15 @@ SCORING = (
 _TESTING = (
     *PAIRING,
     Flag("compare.m", int, "The subsample's size; by default n / 4."),
-    _groups("average", "An average over benchmarks."),
-    _groups("method", "The runs on one method's frontier."),
+    Flag(
+        "compare.turns",
+        str,
+        "Count successes within so many turns, such as 1,2,4.",
+        parse=partial(whole_numbers, flag="--turns"),
+    ),
+    _by_name("name", "What tables and figures call a run or benchmark.", "NAME=TEXT"),
+    _by_name("average", "An average over benchmarks."),
+    _by_name("method", "The runs on one method's frontier."),
     Flag("compare.match", float, "The pass@1, in %, at which methods are compared."),
     Flag("compare.holm", bool, "Correct p for the number of rows."),
     Flag("compare.monte_carlo", bool, "Subsample literally, 50,000 times."),

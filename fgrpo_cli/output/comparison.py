@@ -15,6 +15,7 @@ from rich.text import Text
 from fgrpo.compare.record import ComparisonRecord
 from fgrpo.compare.report import render
 from fgrpo.compare.report.change_tables import band_tables, summary_table
+from fgrpo.compare.report.names import shown
 from fgrpo.compare.report.score_tables import MOST_KS, matched_tables, paper_table
 from fgrpo.compare.report.tables import Cell, Table, cells
 from fgrpo_cli.output import Output
@@ -50,7 +51,7 @@ def print_comparison(
         case Output.CSV:
             print(render.flat_csv(comparison), end="")
         case Output.TABLE:
-            every = details or forgotten
+            every, comparison = details or forgotten, shown(comparison)
             tables = render.all_tables(comparison, forgotten) if every else _summary(comparison)
             for table in (*_fitted(next(tables), stdout().width), *tables):
                 print_table(table)
@@ -97,26 +98,26 @@ def _fitted(table: Table, width: int) -> Iterator[Table]:
     for part in parts:
         header = [table.header[i] for i in (0, *part)]
         sections = [[[line[i] for i in (0, *part)] for line in lines] for lines in table.sections]
-        shown = Table(table.title, header, sections)
-        yield shown._replace(notes=notes, warnings=table.warnings) if part is parts[-1] else shown
+        piece = Table(table.title, header, sections)
+        yield piece._replace(notes=notes, warnings=table.warnings) if part is parts[-1] else piece
 
 
 def print_table(table: Table) -> None:
     console = stdout()
-    shown = RichTable(box=box.HORIZONTALS, pad_edge=False, collapse_padding=True, show_edge=False)
+    grid = RichTable(box=box.HORIZONTALS, pad_edge=False, collapse_padding=True, show_edge=False)
     for i, (name, column) in enumerate(_columns(table)):
         if i < table.labels:
-            shown.add_column(literal(name), overflow="fold")
+            grid.add_column(literal(name), overflow="fold")
             continue
         # Names and headers give way, and numbers do not.
         heading = min(cell_len(name), _LONGEST_HEADER if " " not in name else _WRAPPED_HEADER)
         width = min(max(heading, *map(_width, column)), console.width // 2)
-        shown.add_column(literal(name), justify="right", width=width, overflow="fold")
+        grid.add_column(literal(name), justify="right", width=width, overflow="fold")
     for section in table.sections:
         for line in section:
-            shown.add_row(*map(_text, line))
-        shown.add_section()
-    console.print(literal(table.title, "bold"), shown, sep="\n")
+            grid.add_row(*map(_text, line))
+        grid.add_section()
+    console.print(literal(table.title, "bold"), grid, sep="\n")
     for note in table.notes:
         console.print(literal(note, "dim"))
     for warning in table.warnings:

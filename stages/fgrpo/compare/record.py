@@ -17,8 +17,18 @@ class Corrected(Significance):
     p_uncorrected: float
 
 
+@dataclass(kw_only=True)
+class WithinTurns:
+    turns: int | None = None
+    """The T of pass@(k, T), if the entry counts only successes within T turns."""
+
+    @property
+    def turns_label(self) -> str:
+        return f" (T={self.turns})" if self.turns else ""
+
+
 @dataclass
-class Change:
+class Change(WithinTurns):
     """A run against its baseline, on a benchmark or an average, at one k."""
 
     run: str
@@ -55,7 +65,7 @@ class Change:
 
 
 @dataclass
-class Score:
+class Score(WithinTurns):
     """A run's own pass@k, and its maj@k where its answers are known."""
 
     run: str
@@ -82,7 +92,7 @@ class CrossingInterval(Crossing):
 
 
 @dataclass
-class Band:
+class Band(WithinTurns):
     """A band around a change that holds at every k, and the ranges of k where it excludes 0."""
 
     run: str
@@ -130,7 +140,7 @@ class Forgetting:
 
 
 @dataclass
-class Matched:
+class Matched(WithinTurns):
     """A method's pass@k at the pass@1 at which all methods are compared."""
 
     method: str
@@ -198,6 +208,8 @@ class ComparisonRecord:
     bands: list[Band]
     methods: dict[str, list[str]]
     matched: list[Matched]
+    names: dict[str, str] = field(default_factory=dict)
+    """What tables and figures call the runs, methods and benchmarks that have display names."""
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -210,9 +222,10 @@ class ComparisonRecord:
     def correction(self) -> str | None:
         """How the marks allow for several runs, where the p-values themselves do not."""
         most = max(map(len, self.groups.values()))
+        where = "benchmark, k and T" if self.scores[0].turns else "benchmark and k"
         runs = f"{most:,} runs" if len(self.groups) == 1 else "each baseline's runs"
         if most > 1 and not self.holm:
-            return f"Holm's correction for {runs} at each benchmark and k"
+            return f"Holm's correction for {runs} at each {where}"
         return None
 
     @cached_property
@@ -234,7 +247,8 @@ class ComparisonRecord:
     @property
     def headlines(self) -> list[str]:
         """The columns of a summary: the averages, and the benchmarks that are in none."""
-        averaged = {name for members in self.averages.values() for name in members}
+        labels = {score.turns_label for score in self.scores}
+        averaged = {name + at for of in self.averages.values() for name in of for at in labels}
         return [name for name in self.columns if name not in averaged]
 
     @property

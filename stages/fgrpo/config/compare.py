@@ -17,6 +17,8 @@ class Compare(Settings):
     """The runs in the table. By default every start model and run."""
     k: Annotated[list[PositiveInt], Field(min_length=1), Distinct] | None = None
     """The values of k in the table. By default 1 and m, where an average takes its smallest m."""
+    turns: Annotated[list[PositiveInt], Field(min_length=1, max_length=100), Distinct] | None = None
+    """Values of T for pass@(k, T), where an episode counts only if it succeeds within T turns."""
     m: PositiveInt | None = None
     """The size of a subsample. By default a quarter of the benchmark's smallest n."""
     alpha: Annotated[float, Field(gt=0, lt=1)] = 0.05
@@ -46,3 +48,6 @@ class Compare(Settings):
     match: Annotated[float, Field(gt=0, lt=100)] | None = None
     """The pass@1, in %, at which methods are compared. By default the middle of the range that
     the most methods reach."""
+    names: dict[Text, Text] = Field(default_factory=dict)
+    """How runs, methods, benchmarks and averages are called in tables and figures, as in
+    `{fgrpo: F-GRPO, aime24: AIME 2024}`. JSON and CSV keep their own names."""

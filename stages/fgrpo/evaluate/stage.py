@@ -8,6 +8,7 @@ from fgrpo import layout
 from fgrpo.errors import InputError
 from fgrpo.files import files_under, remove, to_json, write_text
 from fgrpo.formats.counts import COUNTS
+from fgrpo.formats.graded import scan_graded
 from fgrpo.formats.problems import PROMPTS, Problem, read_problems, read_table
 from fgrpo.grading.grader import BLOCK, Grader
 from fgrpo.grading.tally import (
@@ -18,6 +19,7 @@ from fgrpo.grading.tally import (
     report_failures,
     tally,
     totals,
+    with_turns,
 )
 from fgrpo.grading.verdict import FIELDS, STORED, THINKING, Attempt
 from fgrpo.jobs.specs import EvalSpec
@@ -51,6 +53,8 @@ def run(spec: EvalSpec, job: Job) -> Details:
             job.report.progress(done, len(shards), {})
 
     counts = counts_table(added_up(*tallies)).with_columns(**spec.stopping)
+    if "turns" in pl.scan_parquet(shards[0], glob=False).collect_schema():
+        counts = with_turns(counts, scan_graded(job.input("rollouts"), out))
     counts.write_csv(out / COUNTS)
     scores, total = curve(counts), totals(counts)
     pl.DataFrame({"k": list(scores), "pass_at_k": list(scores.values())}).write_csv(out / PASS_AT_K)

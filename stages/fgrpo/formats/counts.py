@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,7 +20,8 @@ FAILURES = ("cut_off", "timeouts", "errors")
 COUNTED = ("n", "correct", *FAILURES)
 MAX_SAMPLES = 1_000_000
 _NUMBERS = (*FAILURES, "stop_after_correct", "max_n")
-_OPTIONAL = ("seed", "text_hash", *_NUMBERS)
+BY_TURN = "correct_by_turn"
+_OPTIONAL = ("seed", "text_hash", BY_TURN, *_NUMBERS)
 
 
 class ProblemCounts(NamedTuple):
@@ -40,10 +42,19 @@ class ProblemCounts(NamedTuple):
     """Where `correct` equals this, sampling stopped early, and `n` is the draw that stopped it."""
     max_n: int = 0
     """With early stopping, the most samples that a problem could have had."""
+    correct_by_turn: str = ""
+    """How many of the correct episodes took one turn, two turns and so on, as in `3 0 5`."""
+
+    @property
+    def by_turn(self) -> list[int]:
+        return list(map(int, self.correct_by_turn.split()))
 
     def plus(self, more: "ProblemCounts") -> "ProblemCounts":
         """These counts with more samples of the same problem added."""
         totals: dict[str, Any] = {key: getattr(self, key) + getattr(more, key) for key in COUNTED}
+        both = zip_longest(self.by_turn, more.by_turn, fillvalue=0)
+        known = self.by_turn and more.by_turn
+        totals[BY_TURN] = " ".join(str(a + b) for a, b in both) if known else ""
         return self._replace(**totals)
 
 
@@ -94,6 +105,13 @@ def _count(record: Record) -> ProblemCounts:
         )
     if not n <= (max_n := numbers.get("max_n") or n) <= MAX_SAMPLES:
         raise InputError(f"{record.place}: max_n = {max_n} must lie from n to {MAX_SAMPLES:,}.")
+    if by_turn := given.get(BY_TURN, "").split():
+        whole = all(re.fullmatch("[0-9]{1,9}", part) for part in by_turn)
+        if not whole or sum(map(int, by_turn)) != correct:
+            raise InputError(
+                f"{record.place}: {BY_TURN} must be whole numbers, with spaces between, that add "
+                f"up to correct = {correct}; not {given[BY_TURN]!r}."
+            )
     optional: dict[str, Any] = given | numbers
     return ProblemCounts(benchmark, problem, optional.pop("seed", ""), n, correct, **optional)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from fgrpo.formats.counts import COLUMNS, COUNTED, FAILURES
+from fgrpo.formats.counts import BY_TURN, COLUMNS, COUNTED, FAILURES
 from fgrpo.grading.grader import BLOCK, Grader
 from fgrpo.grading.verdict import FIELDS, Attempt
 from fgrpo.progress import Reporter
@@ -56,6 +56,15 @@ def counts_table(tallied: pl.DataFrame) -> pl.DataFrame:
     """The tally as it is stored, without the optional columns that are empty."""
     optional = [name for name in ("seed", "text_hash") if (tallied[name] != "").any()]
     return tallied.select(*COLUMNS, *optional, *FAILURES)
+
+
+def with_turns(counts: pl.DataFrame, graded: pl.LazyFrame) -> pl.DataFrame:
+    """The counts, with how many correct episodes took each number of turns."""
+    turns = pl.col("turns").fill_null(1).clip(lower_bound=1)
+    most = graded.select(turns.max()).collect().item()
+    each = [(pl.col("correct") & (turns == turn)).sum() for turn in range(1, most + 1)]
+    by_turn = graded.group_by("problem_id").agg(pl.concat_str(each, separator=" ").alias(BY_TURN))
+    return counts.join(by_turn.collect(), on="problem_id", maintain_order="left")
 
 
 def totals(counts: pl.DataFrame) -> dict[str, Any]:

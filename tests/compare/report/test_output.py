@@ -131,7 +131,7 @@ def test_curves_hold_each_run_and_the_paired_change(odd):
         assert own.value == pytest.approx(pass_at_k(16, BEFORE, k).mean())
         assert change.value == pytest.approx(pass_at_k(16, AFTER, k).mean() - own.value)
     table = odd.rows[0].problems
-    assert points[ODD, "a", 1][-2:] == pytest.approx((table.low, table.high), abs=0.03)
+    assert points[ODD, "a", 1][-3:-1] == pytest.approx((table.low, table.high), abs=0.03)
 
 
 def write_steps(folder):

@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from fgrpo.config.compare import Compare
 from fgrpo.errors import InputError
-from fgrpo.formats.counts import FAILURES, ProblemCounts
+from fgrpo.formats.counts import BY_TURN, FAILURES, ProblemCounts
 from fgrpo.formats.results import Results
 from fgrpo.stats.result import Counts, Floats, SeedCounts, scores
 
@@ -30,6 +30,8 @@ class Benchmark:
     seeds: dict[str, list[str]]
     failures: dict[str, dict[str, float]] = field(default_factory=dict)
     """For each run, the shares of its responses that were cut off, timed out or failed."""
+    by_turn: dict[str, list[list[list[int]]]] = field(default_factory=dict)
+    """For each run that has them, the correct episodes as [seed][problem][turn]."""
     _scores: dict[tuple[str, int], Floats] = field(default_factory=dict)
 
     def scores(self, run: str, k: int) -> Floats:
@@ -44,6 +46,25 @@ class Benchmark:
 
     def change(self, pair: Pair, k: int) -> Floats:
         return self.by_problem(pair[1], k) - self.by_problem(pair[0], k)
+
+    def within(self, turns: int) -> "Benchmark":
+        """These counts, with only the episodes that succeeded within so many turns as correct."""
+        if not self.by_turn:  # every response is a single turn
+            return self
+        sides: dict[str, SeedCounts] = {}
+        for run, side in self.sides.items():
+            if run not in self.by_turn:
+                raise InputError(f"{run} has no {BY_TURN} on {self.name}, which --turns needs.")
+            if any(seed.stops_early for seed in side):
+                raise InputError(
+                    f"{run} stopped sampling early on {self.name}, which leaves no unbiased "
+                    "pass@(k, T). Sample it without stop_after_correct, or leave out the turns."
+                )
+            sides[run] = [
+                seed._replace(correct=np.array([sum(counts[:turns]) for counts in problems]))
+                for seed, problems in zip(side, self.by_turn[run], strict=True)
+            ]
+        return replace(self, sides=sides, _scores={})
 
     @cached_property
     def n(self) -> int:
@@ -102,7 +123,12 @@ def _pair(
         name: _failures([problems[key] for problems in found.values() for key in keys])
         for name, found in seeds.items()
     }
-    return Benchmark(benchmark, [first[key] for key in keys], sides, labels, failures)
+    by_turn = {
+        name: [[problems[key].by_turn for key in keys] for problems in found.values()]
+        for name, found in seeds.items()
+        if all(problems[key].correct_by_turn for problems in found.values() for key in keys)
+    }
+    return Benchmark(benchmark, [first[key] for key in keys], sides, labels, failures, by_turn)
 
 
 def _failures(rows: list[ProblemCounts]) -> dict[str, float]:

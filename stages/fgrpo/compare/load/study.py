@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from fgrpo.compare.load.pairing import Benchmark, Pair, pair_problems
 from fgrpo.config.catalogue import CATALOGUE
 from fgrpo.config.compare import Compare
 from fgrpo.errors import InputError, suggest
+from fgrpo.formats.counts import BY_TURN
 from fgrpo.formats.results import Results
 from fgrpo.stats.votes import Answers
 
@@ -75,7 +77,10 @@ class Study:
         start_models: Sequence[str],
         settings: Compare,
         records: Mapping[str, RunRecord] | None = None,
+        turns: int | None = None,
     ) -> None:
+        self.turns = turns
+        """If set, only the episodes that succeeded within so many turns are counted correct."""
         self.benchmarks, self.pairs, self.settings = benchmarks, pairs, settings
         self.averages, self.start_models = averages, start_models
         self.runs, self.warnings = list(benchmarks[0].sides), list[str]()
@@ -92,6 +97,22 @@ class Study:
             name: settings.k or sorted({1, min(self.m[b.name] for b in members)})
             for name, members in self.members.items()
         }
+
+    @cached_property
+    def by_turns(self) -> list["Study"]:
+        """A study for each T of pass@(k, T), or else this one alone."""
+        if not self.settings.turns:
+            return [self]
+        if not any(b.by_turn for b in self.benchmarks):
+            raise InputError(
+                f"pass@(k, T) needs counts with the column {BY_TURN}, and these have none. "
+                "`fgrpo eval` writes it for data with tools or an environment."
+            )
+        same = self.averages, self.pairs, self.start_models, self.settings, self.records
+        return [
+            Study([b.within(turns) for b in self.benchmarks], *same, turns)
+            for turns in sorted(self.settings.turns)
+        ]
 
     def start_of(self, run: str) -> str | None:
         """The start model that a run was trained from, if it is in the comparison."""

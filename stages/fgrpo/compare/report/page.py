@@ -13,7 +13,7 @@ from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 
 from fgrpo.compare.load.study import Evaluation, Study
-from fgrpo.compare.record import ComparisonRecord
+from fgrpo.compare.record import ComparisonRecord, WithinTurns
 from fgrpo.compare.report import render
 from fgrpo.compare.report.change_tables import (
     band_tables,
@@ -23,6 +23,7 @@ from fgrpo.compare.report.change_tables import (
     size_table,
     solved_table,
 )
+from fgrpo.compare.report.names import shown, shown_name
 from fgrpo.compare.report.panels import grouped_runs
 from fgrpo.compare.report.plots import (
     EMA,
@@ -36,7 +37,7 @@ from fgrpo.compare.report.tables import (
     TEST_NAMES,
     level,
 )
-from fgrpo.compare.report.trends import frontier_figure, step_figure, sweep_figures
+from fgrpo.compare.report.trends import frontier_figure, step_figure, sweep_figures, turns_figure
 from fgrpo.compare.testing.curves import CurvePoint, curves
 from fgrpo.files import to_json, write_text
 from fgrpo.formats.figures import paper_style, save
@@ -48,23 +49,35 @@ _LONGEST_TEXT = 1500
 
 
 def write_report(study: Study, comparison: ComparisonRecord, folder: Path) -> None:
-    points, images = list(curves(study, comparison.bands)), defaultdict(list)
+    points = [point for part in study.by_turns for point in curves(part, comparison.bands)]
+    display, images = shown(comparison), defaultdict(list)
+    named = [_shown_point(point, comparison.names) for point in points]
     with paper_style():
-        for kind, name, figure in _figures(study, comparison, points):
+        for kind, name, figure in _figures(study, display, named):
             if figure:
                 save(figure, folder / "figures" / name)
                 png = base64.b64encode((folder / "figures" / f"{name}.png").read_bytes()).decode()
                 images[kind].append({"name": name, "png": png, "inches": figure.get_figwidth()})
     texts = {
-        "report.html": _page(study, comparison, images),
+        "report.html": _page(study, display, images),
         "comparison.json": to_json(comparison.as_dict()),
         "comparison.csv": render.flat_csv(comparison),
         "comparison.md": render.markdown(comparison),
         "comparison.tex": render.latex(comparison),
-        "curves.csv": render.to_csv([point._asdict() for point in points]),
+        "curves.csv": render.to_csv(list(map(_curve_row, points))),
     }
     for name, text in texts.items():
         write_text(folder / name, text)
+
+
+def _curve_row(point: CurvePoint) -> dict[str, object]:
+    return {key: value for key, value in point._asdict().items() if key != "turns" or value}
+
+
+def _shown_point(point: CurvePoint, names: Mapping[str, str]) -> CurvePoint:
+    benchmark, run, against = (shown_name(name, names) for name in point[:3])
+    benchmark += WithinTurns(turns=point.turns).turns_label
+    return point._replace(benchmark=benchmark, run=run, against=against)
 
 
 def _figures(
@@ -75,14 +88,16 @@ def _figures(
     for setting, figure in sweep_figures(comparison):
         yield "sweep", f"sweep_{setting}", figure
     yield "by_step", "by_step", step_figure(comparison)
+    records = {shown_name(run, comparison.names): own for run, own in study.records.items()}
     for baseline, runs in comparison.groups.items():
         suffix = _number(baseline, comparison.groups)
         groups = grouped_runs(comparison, [baseline, *runs], baseline)
         names = comparison.headlines if len(groups) > 1 else list(comparison.columns)
         yield "pass_at_k", f"pass_at_k{suffix}", curve_figure(points, names, groups)
+        yield "by_turns", f"by_turns{suffix}", turns_figure(comparison, groups)
         if runs:
             yield "change", f"change{suffix}", curve_figure(points, names, groups, baseline)
-        yield "dynamics", f"dynamics{suffix}", dynamics_figure(study.records, groups)
+        yield "dynamics", f"dynamics{suffix}", dynamics_figure(records, groups)
     forgetting = defaultdict(list)
     for entry in comparison.shown_forgetting:
         forgetting[entry.against].append(entry)
@@ -140,6 +155,7 @@ class Example(NamedTuple):
 
 def examples(study: Study) -> Iterator[Example]:
     """The problems on which the runs differ most, with each run's first sample."""
+    names = study.settings.names
     for b in study.benchmarks:
         stored: dict[str, Evaluation] = {}
         for run in study.tested:
@@ -156,8 +172,11 @@ def examples(study: Study) -> Iterator[Example]:
         texts = {prompt.problem_id: prompt.text for prompt in prompts}
         first = {run: _first_samples(stored[run], list(chosen)) for run in stored}
         for problem, i in chosen.items():
-            responses = [Response(run, rates[run][i], *first[run][problem]) for run in stored]
-            yield Example(b.name, problem, _shortened(texts[problem]), responses)
+            responses = [
+                Response(shown_name(run, names), rates[run][i], *first[run][problem])
+                for run in stored
+            ]
+            yield Example(shown_name(b.name, names), problem, _shortened(texts[problem]), responses)
 
 
 def _first_samples(evaluation: Evaluation, problems: list[str]) -> dict[str, tuple[str, str]]:

@@ -15,6 +15,7 @@ from fgrpo.compare.report.change_tables import (
     size_table,
     solved_table,
 )
+from fgrpo.compare.report.names import shown
 from fgrpo.compare.report.score_tables import matched_tables, paper_table, run_tables, vote_tables
 from fgrpo.compare.report.tables import Cell, Table
 from fgrpo.formats.counts import FAILURES
@@ -55,7 +56,7 @@ def all_tables(comparison: ComparisonRecord, details: bool) -> Iterator[Table]:
 
 def markdown(comparison: ComparisonRecord, details: bool = False) -> str:
     blocks = []
-    for table in all_tables(comparison, details):
+    for table in all_tables(shown(comparison), details):
         rule = [":--" if i < table.labels else "--:" for i in range(len(table.header))]
         lines = [list(map(_markdown, table.header)), rule] + [
             [_marked(cell, _markdown, "**{}**", "<ins>{}</ins>") for cell in line]
@@ -70,6 +71,7 @@ def markdown(comparison: ComparisonRecord, details: bool = False) -> str:
 
 
 def latex(comparison: ComparisonRecord) -> str:
+    comparison = shown(comparison)
     scores = _latex_table(paper_table(comparison, spread=True), "pass-at-k")
     return "\n".join([scores, *(_latex_table(t, "matched") for t in matched_tables(comparison))])
 
@@ -108,6 +110,7 @@ def flat_rows(comparison: ComparisonRecord) -> list[dict[str, object]]:
     settings = dict.fromkeys(name for run in comparison.runs.values() for name in run.settings)
     return [
         {key: getattr(row, key) for key in _PLAIN}
+        | ({"turns": row.turns} if row.turns else {})
         | {f"{t}_{part}": getattr(row.tests.get(t), part, None) for t in TESTS for part in parts}
         | {key: getattr(row, key) for key in ("disagreement", "significant", *beside)}
         | {f"setting_{name}": row.settings.get(name) for name in settings}

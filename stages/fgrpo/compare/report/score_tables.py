@@ -74,6 +74,8 @@ def paper_table(comparison: ComparisonRecord, spread: bool = False, brief: bool 
     )
     notes = [
         *[marks] * bool(comparison.pairs),
+        *["With T, an episode counts only if it succeeds within T turns."]
+        * bool(comparison.scores[0].turns),
         *["± is the standard deviation over seeds."] * any(s.spread for s in spans.values()),
         *(f"{name} is the mean of {', '.join(of)}." for name, of in comparison.averages.items()),
         *["Drift is the rise in NLL of the start model's rare correct solutions."]

@@ -1,4 +1,4 @@
-"""Figures across runs: scores by setting and by step, and each method's frontier."""
+"""Figures across runs: scores by setting, step and turns, and each method's frontier."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from fgrpo.compare.load.study import checkpoint_of
-from fgrpo.compare.record import ComparisonRecord, Matched
+from fgrpo.compare.record import ComparisonRecord, Matched, Score
 from fgrpo.compare.report.panels import BASELINE, Groups, grouped, grouped_runs, label, panels
 from fgrpo.compare.testing.methods import in_order, is_number, setting_text, settings_text
 from fgrpo.formats.figures import GREY
@@ -25,6 +25,8 @@ _MARKERS = "osD^vP<>X*"
 _DOT: dict[str, Any] = {"linestyle": "", "markersize": 5, "alpha": 0.75, "markeredgewidth": 0}
 _Lines = Mapping[str, Mapping[float, str]]
 """For each line, the run at each place on the x axis."""
+_Subjects = Mapping[str, Mapping[str, Mapping[float, Score]]]
+"""By panel and line, the score at each place on the x axis."""
 
 
 def sweep_figures(comparison: ComparisonRecord) -> Iterator[tuple[str, Figure]]:
@@ -68,6 +70,21 @@ def step_figure(comparison: ComparisonRecord) -> Figure | None:
     if not (shown := {run: line for run, line in lines.items() if len(line) > 1}):
         return None
     figure, axes = _trend(comparison, shown, grouped_runs(comparison, list(shown)), "step")
+    for ax in axes:
+        ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    return figure
+
+
+def turns_figure(comparison: ComparisonRecord, groups: Groups) -> Figure | None:
+    """pass@(k, T) against T, at k = 1 and the table's largest k."""
+    subjects: dict[str, dict[str, dict[float, Score]]] = defaultdict(lambda: defaultdict(dict))
+    ks = {name: (1, max(comparison.columns[name])) for name in comparison.headlines}
+    for e in comparison.scores:
+        if e.turns and e.k in ks.get(e.benchmark, ()):
+            subjects[f"pass@{e.k} on {e.benchmark.removesuffix(e.turns_label)}"][e.run][e.turns] = e
+    if not subjects:
+        return None
+    figure, axes = _score_panels(subjects, groups, "turns allowed, T")
     for ax in axes:
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     return figure
@@ -124,17 +141,26 @@ def _trend(
     comparison: ComparisonRecord, lines: _Lines, groups: Groups, x_label: str, joined: bool = True
 ) -> tuple[Figure, list[Axes]]:
     """pass@1 and the table's largest k, on each headline benchmark."""
-    ks = comparison.columns
+    ks, scores = comparison.columns, comparison.score_of
     subjects = {
-        f"pass@{k} on {name}": (name, k)
+        f"pass@{k} on {name}": {
+            line: {x: scores[run, name, k] for x, run in runs.items()}
+            for line, runs in lines.items()
+        }
         for name in comparison.headlines
         for k in sorted({1, max(ks[name])})
     }
+    return _score_panels(subjects, groups, x_label, joined)
+
+
+def _score_panels(
+    subjects: _Subjects, groups: Groups, x_label: str, joined: bool = True
+) -> tuple[Figure, list[Axes]]:
     figure, found = panels(list(subjects), groups)
     for ax, subject, styles in found:
         for i, (line, style) in enumerate(styles.items()):
-            xs = np.array(sorted(lines[line]))
-            entries = [comparison.score_of[lines[line][x], *subjects[subject]] for x in xs.tolist()]
+            xs = np.array(sorted(subjects[subject][line]))
+            entries = [subjects[subject][line][x] for x in xs.tolist()]
             spans = [e.seeds.values() or [e.value] for e in entries]
             value = 100 * np.array([entry.value for entry in entries])
             low, high = (100 * np.array(list(map(end, spans))) for end in (min, max))
@@ -144,7 +170,7 @@ def _trend(
                 xs = xs + 0.5 * (i - (len(styles) - 1) / 2) / len(styles)
                 ax.plot(xs, value, linestyle="", marker="o", **style)
                 ax.vlines(xs, low, high, **style)
-        ax.set(xlabel=x_label, ylabel=f"pass@{subjects[subject][1]} (%)")
+        ax.set(xlabel=x_label, ylabel=f"pass@{entries[0].k} (%)")
     return figure, [panel.ax for panel in found]
 
 

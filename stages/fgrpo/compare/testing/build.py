@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from difflib import get_close_matches
 from functools import cache
 from statistics import fmean
 
@@ -13,8 +14,9 @@ from fgrpo.compare.record import ComparisonRecord, RunSummary, Score, Sizes, Tes
 from fgrpo.compare.testing.curves import bands
 from fgrpo.compare.testing.forgetting import forgetting
 from fgrpo.compare.testing.matching import matched
-from fgrpo.compare.testing.methods import differing_settings, methods_of
+from fgrpo.compare.testing.methods import Methods, differing_settings, methods_of
 from fgrpo.compare.testing.significance import changes
+from fgrpo.errors import InputError
 from fgrpo.progress import Reporter
 from fgrpo.stats.votes import distinct_correct, majority
 
@@ -30,6 +32,7 @@ def compare(study: Study, report: Reporter | None = None) -> ComparisonRecord:
     warnings = [*study.warnings, *_differing_graders(study), *_weak_tests(study, len(rows))]
     if (settings.match or settings.methods) and not at_equal_pass_at_1:
         warnings.append("No method has a frontier, which takes two runs or checkpoints, and k > 1.")
+    names = _display_names(study, methods, warnings)
     return ComparisonRecord(
         baseline=study.runs[0],
         pairs=[TestedPair(*pair) for pair in study.pairs],
@@ -43,11 +46,28 @@ def compare(study: Study, report: Reporter | None = None) -> ComparisonRecord:
         drift={run: record.drift for run, record in study.records.items() if record.drift},
         warnings=warnings,
         runs=_summaries(study),
-        scores=list(_scores(study)),
-        bands=[band for pair in study.pairs for band in bands(study, pair)],
+        scores=[score for part in study.by_turns for score in _scores(part)],
+        bands=[
+            band for pair in study.pairs for part in study.by_turns for band in bands(part, pair)
+        ],
         methods=methods,
         matched=at_equal_pass_at_1,
+        names=names,
     )
+
+
+def _display_names(study: Study, methods: Methods, warnings: list[str]) -> dict[str, str]:
+    """params.yaml may also name runs that this comparison leaves out, so a slip only warns."""
+    names, runs = study.settings.names, [checkpoint_of(run)[0] for run in study.runs]
+    for kind in (runs, study.runs, study.members, methods):
+        for text, times in Counter(names.get(name, name) for name in set(kind)).items():
+            if times > 1:
+                raise InputError(f"compare.names: '{text}' would be the name of {times} things.")
+    known = {*runs, *study.runs, *study.members, *methods}
+    for name in names:
+        if name not in known and (near := get_close_matches(name, known - names.keys(), 1)):
+            warnings.append(f"compare.names: nothing is called '{name}'. Is it '{near[0]}'?")
+    return dict(names)
 
 
 def _sizes(study: Study, b: Benchmark) -> Sizes:
@@ -84,12 +104,13 @@ def _scores(study: Study) -> Iterator[Score]:
         for run in study.runs:
             for k in ks:
                 maj = distinct = None
-                wanted = len(ks) <= _MOST_KS or k.bit_count() == 1
+                wanted = not study.turns and (len(ks) <= _MOST_KS or k.bit_count() == 1)
                 if wanted and all(b.name in study.records[run].answers for b in members):
                     found = zip(*(votes(b, run, k) for b in members), strict=True)
                     maj, distinct = map(fmean, found)
                 value = fmean(b.scores(run, k).mean() for b in members)
-                yield Score(run, name, k, value, study.by_seed(name, run, k), maj, distinct)
+                seeds = study.by_seed(name, run, k)
+                yield Score(run, name, k, value, seeds, maj, distinct, turns=study.turns)
 
 
 def _differing_graders(study: Study) -> Iterator[str]:

@@ -31,16 +31,18 @@ class CurvePoint(NamedTuple):
     band_low: float | None = None
     band_high: float | None = None
     """For a change, the band that holds for all k at once."""
+    turns: int | None = None
 
 
 def curves(study: Study, found: Sequence[Band]) -> Iterator[CurvePoint]:
     """pass@k at k = 1, 2, 4 ... n, with intervals from the bootstrap over problems."""
     alpha, runs = study.settings.alpha, study.tested
     ks = {name: doubling_ks(n) for name, n in study.n.items()}
-    bands = {
-        (e.benchmark, e.run, e.against, k): ends
+    bands: dict[tuple[str, str, str, int], tuple[float | None, float | None]] = {
+        (e.benchmark, e.run, e.against, k): (low, high)
         for e in found
-        for k, *ends in zip(e.k, e.low, e.high, strict=True)
+        if e.turns == study.turns
+        for k, low, high in zip(e.k, e.low, e.high, strict=True)
     }
     lines = [(run, "") for run in runs] + [(run, against) for against, run in study.pairs]
     means, count = {}, max(_DRAWS, round(4 / max(alpha, 1e-4)))
@@ -63,7 +65,8 @@ def curves(study: Study, found: Sequence[Band]) -> Iterator[CurvePoint]:
                 band = problem_test(draws, alpha)
                 low = band.low if against else max(0.0, band.low)
                 at = name, run, against, k
-                yield CurvePoint(*at, value, low, band.high, *bands.get(at, ()))
+                ends = bands.get(at, (None, None))
+                yield CurvePoint(*at, value, low, band.high, *ends, study.turns)
 
 
 def bands(study: Study, pair: Pair) -> Iterator[Band]:
@@ -92,6 +95,7 @@ def bands(study: Study, pair: Pair) -> Iterator[Band]:
             ahead=_stretches(leads, 1),
             behind=_stretches(leads, -1),
             crossings=[_bracketed(crossing, leads) for crossing in crossings(members, pair)],
+            turns=study.turns,
         )
 
 

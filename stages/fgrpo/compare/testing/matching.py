@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from statistics import fmean, mean
 
 import numpy as np
@@ -20,9 +21,9 @@ _Frontiers = Mapping[str, Mapping[str, list[Point]]]
 def matched(study: Study, methods: Methods) -> Iterator[Matched]:
     """An entry for each method, on each benchmark or average, at the table's largest k."""
     if any(len(runs) > 1 for runs in methods.values()):
-        for name in study.members:
+        for name, part in product(study.members, study.by_turns):
             if (k := max(study.ks[name])) > 1:
-                yield from _matched(study, methods, name, k)
+                yield from _matched(part, methods, name, k)
 
 
 def _matched(study: Study, methods: Methods, name: str, k: int) -> Iterator[Matched]:
@@ -62,6 +63,7 @@ def _matched(study: Study, methods: Methods, name: str, k: int) -> Iterator[Matc
             seeds=tests.get(method),
             reach=list(span) if (span := ranges.get(method)) else None,
             frontiers={seed: list(map(list, hull)) for seed, hull in hulls[method].items()},
+            turns=study.turns,
             seeds_paired=paired,
             pass_at_1_by_seed=targets,
         )

@@ -44,7 +44,20 @@ class Resampled(NamedTuple):
 
 
 def changes(study: Study, report: Reporter | None = None) -> list[Change]:
-    """The table's rows: one for each column, pair and k, in that order."""
+    """The table's rows: one for each column, T, pair and k, in that order."""
+    parts = [_columns(part, report) for part in study.by_turns]
+    rows = [row for name in study.members for columns in parts for row in columns[name]]
+    if study.settings.holm:
+        _correct(rows)
+    _mark(rows, study.settings)
+    settings = differing_settings(study.records)
+    for row in rows:
+        row.disagreement = _disagreement(row, study.settings.alpha)
+        row.settings, row.baseline_settings = settings[row.run], settings[row.against]
+    return rows
+
+
+def _columns(study: Study, report: Reporter | None) -> dict[str, list[Change]]:
     steps, total = count(), len(study.pairs) * len(study.benchmarks)
     slow = len(study.pairs) * sum(map(len, study.ks.values())) > _QUICK_ROWS
 
@@ -63,15 +76,7 @@ def changes(study: Study, report: Reporter | None = None) -> list[Change]:
                 tests = resampled.get((name, k), Resampled()), over_problems.get((name, pair, k))
                 columns[name].append(_change(study, name, pair, k, *tests))
     advance()
-    rows = [row for column in columns.values() for row in column]
-    if study.settings.holm:
-        _correct(rows)
-    _mark(rows, study.settings)
-    settings = differing_settings(study.records)
-    for row in rows:
-        row.disagreement = _disagreement(row, study.settings.alpha)
-        row.settings, row.baseline_settings = settings[row.run], settings[row.against]
-    return rows
+    return columns
 
 
 def _change(
@@ -79,7 +84,7 @@ def _change(
 ) -> Change:
     members = study.members[name]
     before, after = (fmean(b.by_problem(run, k).mean() for b in members) for run in pair)
-    beside: dict[str, Any] = {}
+    beside: dict[str, Any] = {"turns": study.turns, "seeds_paired": study.paired(pair)}
     for prefix, run in (("", pair[1]), ("baseline_", pair[0])):
         values = study.by_seed(name, run, k).values()
         beside[f"{prefix}sd"] = stdev(values) if len(values) > 1 else None
@@ -87,7 +92,6 @@ def _change(
             beside[prefix + kind] = fmean(b.failures.get(run, {}).get(kind, 0) for b in members)
     tests = resampled.test, problems, _over_seeds(study, name, pair, k)
     scores = before, after, after - before
-    beside["seeds_paired"] = study.paired(pair)
     return Change(pair[1], name, k, *scores, *tests, pair[0], *resampled[1:], **beside)
 
 
@@ -103,7 +107,7 @@ def _mark(rows: Sequence[Change], settings: Compare) -> None:
     """A baseline's runs are one family at each benchmark and k, or many would earn a lucky mark."""
     families = defaultdict(list)
     for row in rows:
-        families[row.against, row.benchmark, row.k].append(row)
+        families[row.against, row.benchmark, row.k, row.turns].append(row)
     for family in families.values():
         ps = [_deciding_p(row, settings.underline) for row in family]
         for row, p in zip(family, ps if settings.holm else holm(ps), strict=True):
