@@ -1,5 +1,6 @@
 """What `fgrpo inspect` prints."""
 
+import json
 from collections.abc import Iterator
 from decimal import Decimal
 from functools import lru_cache
@@ -11,7 +12,9 @@ import polars as pl
 from fgrpo import layout
 from fgrpo.analysis import inspection
 from fgrpo.errors import InputError
-from fgrpo.formats.problems import GOLDS, PROMPTS, Problem, read_problems
+from fgrpo.formats.problems import GOLDS, PROMPTS, Problem, question_of, read_problems
+from fgrpo.grading.printing import printed_for
+from fgrpo.grading.verdict import DETAILS
 from fgrpo.jobs.targets import Sides
 from fgrpo.tasks.registry import TASKS
 from fgrpo_cli.output import Format
@@ -90,6 +93,8 @@ def print_problem(sides: Sides, problem_id: str, choice: ShownResponses, form: F
         drawing = [draw(problem.text, row["text"])] if draw else []
         for line in "\n".join([row["text"], *drawing]).splitlines():
             _write(f"   {line}")
+        for line in _grading(row):
+            _write(line)
 
 
 def _problems(sides: Sides) -> list[Problem]:
@@ -128,15 +133,31 @@ def _shown(
         side, is_correct = sides.by_role[role], pl.col("verdict") == "correct"
         table = found[role].with_columns(start_nll=pl.lit(None, pl.Float64))
         correct, others = table.filter(is_correct), table.filter(~is_correct)
-        if choice.score and len(correct):
+        if choice.score and correct["token_ids"].list.len().sum():  # a chat server sends none
             correct = correct if choice.rarest else correct.head(choice.limit)
             correct = correct.with_columns(start_nll=scorer(side.start_weights).nll(correct))
             if choice.rarest:
                 correct = correct.sort("start_nll", descending=True, maintain_order=True)
-        columns = ("sample", "verdict", "answer", "count", "tokens", "start_nll", "text")
+        columns = ("sample", "verdict", "reward", "answer", "count", "tokens", "start_nll", "text")
         for part in (correct, others):
-            for row in part.head(choice.limit).select(columns).to_dicts():
-                yield {"run": side.name, "seed": side.seed} | row
+            for row in part.head(choice.limit).to_dicts():
+                said = question_of(problem.prompt), row["text"]
+                yield {"run": side.name, "seed": side.seed} | {
+                    **{name: row[name] for name in columns},
+                    "error": row["extracted"] if row["status"] == "error" else None,
+                    "details": json.loads(row.get(DETAILS) or "{}"),
+                    "printed": printed_for(said, side.log) if side.log else [],
+                }
+
+
+def _grading(row: Row) -> Iterator[str]:
+    """What a user's reward has said of a response, beyond right or wrong."""
+    if row["details"] or row["reward"] not in (0, 1):
+        more = (f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in row["details"].items())
+        yield f"-- Reward {', '.join([format(row['reward'], 'g'), *more])}"
+    if row["error"]:
+        yield f"-- Error: {' '.join(row['error'].splitlines())}"
+    yield from (f"-- Printed: {line}" for line in row["printed"])
 
 
 def _facts(row: Row) -> str:

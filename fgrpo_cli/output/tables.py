@@ -41,10 +41,10 @@ def print_rows(rows: Sequence[Row], form: Format) -> None:
 
 
 def print_status(rows: Sequence[Row], form: Format) -> None:
-    """Prints a row a job. The table shows what a job is doing, or else why it is stale."""
+    """Prints a row a job. The table shows what a job is doing, why it is stale, or its cost."""
 
     def line(row: Row) -> Row:
-        reason = row["reason"] or row["note"] or ""
+        reason = row["reason"] or "; ".join(filter(None, [_cost([row]), row["note"]]))
         if row["step"] is not None:
             count = f"{row['step']:,}" + (f"/{row['total']:,}" if row["total"] else "")
             reason = f"{count}  {describe_figures(row['figures'])}".rstrip()
@@ -59,6 +59,14 @@ def print_status(rows: Sequence[Row], form: Format) -> None:
         print(f"{row['job']:{width}}  {row['state']:11}  {literal(row['reason'])}".rstrip())
     states = Counter(row["state"] for row in lines)
     say(", ".join(f"{count:,} {state}" for state, count in states.items()))
+    if cost := _cost(rows):
+        say(f"The finished jobs took {cost}.")
+
+
+def _cost(rows: Sequence[Row]) -> str:
+    tokens, seconds = (sum(row[key] or 0 for row in rows) for key in ("tokens", "device_seconds"))
+    parts = {f"{tokens:,} tokens": tokens, f"{seconds:,.1f} device-seconds": seconds}
+    return ", ".join(text for text, amount in parts.items() if amount)
 
 
 def print_prepared(rows: Sequence[Row], form: Format) -> None:

@@ -52,6 +52,14 @@ def work(stage: str, key: str) -> str:
     return f"{WORK}/{stage}/{key}"
 
 
+def log(job: str) -> str:
+    return f"{WORK}/logs/{job}.log"
+
+
+def usage(job: str) -> str:
+    return f"{WORK}/usage/{job}.json"
+
+
 def inputs(stage: str, key: str) -> str:
     return f"{INPUTS}/{stage}/{key}.json"
 

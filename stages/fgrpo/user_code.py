@@ -8,10 +8,12 @@ import os
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import wraps
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache, wraps
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, SourceFileLoader
 from pathlib import Path
+from threading import Lock
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -65,8 +67,7 @@ class UserFile:
         @wraps(function, updated=())
         def call(*args: Any, **kwargs: Any) -> Any:
             with self._imports.active():
-                result = function(*args, **kwargs)
-                return asyncio.run(result) if inspect.iscoroutine(result) else result
+                return awaited(function(*args, **kwargs))
 
         return call
 
@@ -74,6 +75,29 @@ class UserFile:
 def load_function(reference: str, root: Path) -> Callable[..., Any]:
     file = UserFile(file_of(reference), root)
     return file.bound(file.find(reference.rpartition(":")[2]))
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    """Whether a function, or one that it wraps, is defined with `async def`."""
+    inner = inspect.unwrap(function, stop=inspect.iscoroutinefunction)
+    return inspect.iscoroutinefunction(inner) or inspect.iscoroutinefunction(type(inner).__call__)
+
+
+@cache
+def _event_loop() -> asyncio.AbstractEventLoop:
+    """The one loop of users' coroutines, since a client that they share belongs to its loop."""
+    loop = asyncio.new_event_loop()
+    loop.set_default_executor(ThreadPoolExecutor(1024))  # `to_thread` has only 4 more than cores
+    return loop
+
+
+def awaited(result: Any) -> Any:
+    """A coroutine's result, or any other value as it is. Another thread may be running the loop."""
+    if not inspect.iscoroutine(result):
+        return result
+    if (loop := _event_loop()).is_running():
+        return asyncio.run_coroutine_threadsafe(result, loop).result()
+    return loop.run_until_complete(result)
 
 
 class _PrivateImports:
@@ -95,9 +119,25 @@ class _PrivateImports:
             for name, loaded in list(sys.modules.items())
             if name.partition(".")[0] in neighbours and _is_users(getattr(loaded, "__spec__", None))
         }
+        self._calls, self._counting, self._entered = 0, Lock(), ExitStack()
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        """Calls may overlap: the first swaps the modules in, and the last swaps them out."""
+        with self._counting:
+            if not self._calls:
+                self._entered.enter_context(self._swapped_in())
+            self._calls += 1
+        try:
+            yield
+        finally:
+            with self._counting:
+                self._calls -= 1
+                if not self._calls:
+                    self._entered.close()
+
+    @contextmanager
+    def _swapped_in(self) -> Iterator[None]:
         hidden = self._take_out()
         outer = sys.path, builtins.__import__
         sys.modules.update(self._modules)

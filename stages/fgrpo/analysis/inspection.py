@@ -19,6 +19,8 @@ class StoredSamples(NamedTuple):
     rollouts: Path
     evaluation: Path
     start_weights: Path
+    log: Path | None = None
+    """What the reward printed as it graded them."""
 
 
 def correct_counts(sides: Mapping[str, StoredSamples]) -> pl.DataFrame:
@@ -50,7 +52,7 @@ def responses(side: StoredSamples, problem_id: str) -> pl.DataFrame:
         .filter(pl.col("problem_id") == problem_id)
         .with_columns(verdict=VERDICT, answer=ANSWER)
         .group_by("text", "verdict", maintain_order=True)
-        .agg(pl.first("problem_id", "sample", "answer", "tokens", "token_ids"), count=pl.len())
+        .agg(pl.all().first(), count=pl.len())
         .sort("count", descending=True, maintain_order=True)
         .collect()
     )

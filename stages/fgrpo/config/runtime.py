@@ -124,6 +124,12 @@ class Runtime(Settings):
     """CPU threads of one job; by default all the cores, or its share of them under `jobs`."""
     grading_workers: PositiveInt | None = None
     """Grader processes; by default one a core, up to 8."""
+    grading_concurrency: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """Calls of your reward or shaping function at once, such as to a judge. By default 64 for an
+    `async` function, and one a grader process for a plain one, which otherwise runs in threads."""
+    grading_retries: Annotated[int, Field(ge=0)] | None = None
+    """How often a call that fails or times out is tried again, after pauses of 0, 1, 2, 4 and up
+    to 60 seconds. By default 4 for a function whose calls overlap, and otherwise 1."""
     max_error_rate: Annotated[float, Field(ge=0, le=1)] = 0.05
     """The share of responses on which the grader may fail before the job does. A job whose
     verdicts are mostly missing always fails."""

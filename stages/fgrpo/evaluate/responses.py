@@ -24,7 +24,7 @@ from fgrpo.formats.samples.scores import Scoring
 from fgrpo.formats.text import Warn, warner
 from fgrpo.grading.grader import Grader, blocks
 from fgrpo.grading.tally import Key, added_up, counts_table, report_failures, tally, totals
-from fgrpo.grading.verdict import FIELDS, Attempt, Verdict
+from fgrpo.grading.verdict import DETAILS, FIELDS, Attempt, Verdict
 from fgrpo.prepare.cleaning import lacks_gold
 from fgrpo.progress import Reporter
 from fgrpo.tasks.registry import KNOWN_COLUMNS, TASKS
@@ -102,6 +102,7 @@ def _write_verdicts(path: Path, waiting: Iterable[str], ids: dict[tuple[str, str
 
 def _verdict_row(attempt: Attempt, verdict: Verdict) -> dict[str, Any]:
     row = {name: getattr(verdict, name) for name in FIELDS}
+    row |= {DETAILS: json.loads(verdict.details)} if verdict.details else {}
     reason = "stop" if attempt.stopped else "length"
     return row | {"finish_reason": reason, "response": attempt.response, "gold": attempt.answer}
 

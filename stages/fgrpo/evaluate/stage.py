@@ -21,7 +21,7 @@ from fgrpo.grading.tally import (
     totals,
     with_turns,
 )
-from fgrpo.grading.verdict import FIELDS, STORED, THINKING, Attempt
+from fgrpo.grading.verdict import DETAILS, STORED, THINKING, Attempt, detail_means
 from fgrpo.jobs.specs import EvalSpec
 from fgrpo.jobs.specs.job import Details, Job
 from fgrpo.model.source import locate
@@ -46,8 +46,7 @@ def run(spec: EvalSpec, job: Job) -> Details:
     with Grader(spec.judging, job.runtime, job.root, spec.eval.cut_off == "grade") as grader:
         for done, shard in enumerate(shards, 1):
             graded = _graded(shard, shards[max(0, done - 2) : done + 1], asked, grader)
-            verdicts = graded.select("problem_id", "sample", *FIELDS)
-            verdicts.write_parquet(out / "verdicts" / shard.name)
+            graded.drop("stopped").write_parquet(out / "verdicts" / shard.name)
             tallies.append(tally(graded.join(keys, on="problem_id", maintain_order="left")))
             grader.require_health(finished=done == len(shards))
             job.report.progress(done, len(shards), {})
@@ -63,6 +62,9 @@ def run(spec: EvalSpec, job: Job) -> Details:
         "grader_timeouts": total["timeouts"],
         "grader_errors": total["errors"],
     }
+    if DETAILS in graded:
+        stored = map(read_table, files_under(out / "verdicts"))
+        metrics |= detail_means(text for table in stored for text in table[DETAILS])
     write_text(job.output("metrics"), to_json(metrics))
     report_failures(total, grader.first_error, job.report)
     return total

@@ -3,17 +3,18 @@
 import hashlib
 import json
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import count, islice
 from pathlib import Path
-from typing import Self
+from time import sleep
+from typing import Any, Self
 
 from fgrpo.config.grading import GraderSettings, Shaping
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError, JobError
 from fgrpo.formats.problems import Problem
-from fgrpo.grading.pool import GradingPool, Item, Reply, Request
+from fgrpo.grading.pool import GradingPool, Item, Reply, Request, Traits
 from fgrpo.grading.verdict import Attempt, Verdict
 from fgrpo.tasks.registry import TASKS
 from fgrpo.tasks.thinking import Thinking, reply_of
@@ -21,7 +22,8 @@ from fgrpo.tasks.thinking import Thinking, reply_of
 BLOCK = 8
 """In evaluation, a reward that takes groups gets a problem's samples 0 to 7, 8 to 15, and so on."""
 _REMEMBERED = 100_000
-_TRIES = 2
+_ASYNC_CALLS, _JUDGE_RETRIES = 64, 4
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60
 _ENOUGH_FAILURES = 10
 _TRIAL_ROWS = 3
 _TRIAL_RESPONSES = ("{}", r"So it is \boxed{{{}}}.", "<think>Hm.</think><answer>{}</answer>", "1")
@@ -48,7 +50,9 @@ class Grader:
         self.settings = settings or GraderSettings()
         self._pool = GradingPool(self.settings, root, runtime.grading_workers)
         self._grade_cut_off, self._max_error_rate = grade_cut_off, runtime.max_error_rate
+        self._concurrency, self._retries = runtime.grading_concurrency, runtime.grading_retries
         self._known: dict[Hashable, Reply] = {}
+        self._answering: set[str] = set()
         self._statuses: Counter[str] = Counter()
         self.first_error: str | None = None
 
@@ -65,7 +69,11 @@ class Grader:
 
     @cached_property
     def _group_takers(self) -> set[str]:
-        return {name for name in self._user_functions() if self._pool.load(name)}
+        return {name for name, traits in self._traits.items() if traits.takes_groups}
+
+    @cached_property
+    def _traits(self) -> dict[str, Traits]:
+        return {name: self._pool.load(name) for name in self._user_functions()}
 
     def _user_functions(self) -> dict[str, str]:
         """Each one's `file.py:name`, by the name that the pool knows it under."""
@@ -93,7 +101,7 @@ class Grader:
                 requests += [items] if name in self._group_takers else [(one,) for one in items]
             causes = []
             for request in requests:
-                (reply,) = self._pool.judge([request])
+                reply = self._pool.judge([request])[0]
                 if not (cause := reply.get("error") or reply.get("refusal")):
                     break
                 causes.append(cause)
@@ -135,12 +143,13 @@ class Grader:
         for i, reply in asked.items():
             verdicts[i] = self._verdict(reply)
         # Cut-off responses are shaped too, or they would escape a penalty. A failure gives 0.
-        for entry in self.shaping.values():
+        for name, entry in self.shaping.items():
             due = {i: _item(entry.reward, a, a.response) for i, a in enumerate(attempts)}
             for i, reply in self._ask(due, attempts, groups).items():
                 verdicts[i] = verdicts[i]._replace(
                     shaping=(*verdicts[i].shaping, float(reply.get("score", 0))),
                     status=verdicts[i].status if "score" in reply else self._verdict(reply).status,
+                    details=_with_details(verdicts[i].details, reply, f"{name}_"),
                 )
         for i in due if self.shaping else asked:
             self._statuses[verdicts[i].status] += copies[i]
@@ -156,18 +165,12 @@ class Grader:
         requests = [(tuple(items[i] for i in members), members) for members in together.values()]
         keys = [_key(request) for request, _ in requests]
         replies = {key: self._known[key] for key in keys if key in self._known}
-        due = {key: asked for key, asked in zip(keys, requests, strict=True) if key not in replies}
-        for tries_left in reversed(range(_TRIES)):
-            answered = self._pool.judge([request for request, _ in due.values()])
-            for key, reply in zip(list(due), answered, strict=False):
-                replies[key], problem = reply, attempts[due[key][1][0]].problem_id
-                if "refusal" in reply:
-                    raise InputError(f"Problem {problem}: {reply['refusal']}")
-                if "each" in reply:
-                    self._known[key] = reply
-                    del due[key]
-                elif "error" in reply and not tries_left:
-                    self.first_error = self.first_error or f"problem {problem}: {reply['error']}"
+        due: dict[str, dict[Hashable, tuple[Request, str]]] = defaultdict(dict)
+        for key, (request, members) in zip(keys, requests, strict=True):
+            if key not in replies:
+                due[request[0][0]][key] = request, attempts[members[0]].problem_id
+        for checker, own in due.items():
+            replies |= self._with_retries(checker, own)
         if (excess := len(self._known) - _REMEMBERED) > 0:
             self._known = dict(islice(self._known.items(), excess + _REMEMBERED // 2, None))
         return {
@@ -175,6 +178,46 @@ class Grader:
             for key, (_, members) in zip(keys, requests, strict=True)
             for place, i in enumerate(members)
         }
+
+    def _with_retries(
+        self, checker: str, due: dict[Hashable, tuple[Request, str]]
+    ) -> dict[Hashable, Reply]:
+        """The last reply to each request, which comes with its problem's id."""
+        replies: dict[Hashable, Reply] = {}
+        for pause, at_once in self._tries(checker):
+            sleep(pause)
+            keys = list(due)
+            for number, reply in self._pool.judge([due[key][0] for key in keys], at_once).items():
+                replies[key := keys[number]] = reply
+                if "refusal" in reply:
+                    raise InputError(f"Problem {due[key][1]}: {reply['refusal']}")
+                if "each" in reply:
+                    self._known[key] = reply
+                    self._answering.add(checker)
+                    del due[key]
+            # A judge that has never met the deadline would be paid again for nothing.
+            late = sum("timeout" in replies[key] for key in due)
+            if not due or (checker not in self._answering and late == len(due) >= _ENOUGH_FAILURES):
+                break
+        for key, (_, problem) in due.items():
+            if "error" in replies[key] and not self.first_error:
+                self.first_error = f"problem {problem}: {replies[key]['error']}"
+        return replies
+
+    def _tries(self, checker: str) -> Iterator[tuple[float, int | None]]:
+        """For each try, the pause before it, which doubles, and the calls at once, which halve.
+
+        The last gives each call a process to itself, so that one that hangs fails no other.
+        """
+        traits = self._traits.get(checker)
+        at_once = traits and (self._concurrency or (_ASYNC_CALLS if traits.is_async else None))
+        retries = (_JUDGE_RETRIES if at_once else 1) if self._retries is None else self._retries
+        pause = 0.0
+        yield pause, at_once
+        for left in reversed(range(retries)):
+            at_once = at_once and max(1, min(at_once // 2, at_once if left else self._pool.size))
+            yield pause, at_once
+            pause = min(2 * pause or _FIRST_PAUSE, _LONGEST_PAUSE)
 
     def require_health(self, finished: bool) -> None:
         """Fails the job if so many responses got no real verdict that its results would mislead."""
@@ -207,7 +250,14 @@ class Grader:
         reward = (right if score else wrong) if isinstance(score, bool) else score
         needed = right if self.settings.threshold is None else self.settings.threshold
         correct = reward >= needed if reply["correct"] is None else reply["correct"]
-        return Verdict(reward, correct, reply["extracted"])
+        return Verdict(reward, correct, reply["extracted"], details=_with_details(None, reply))
+
+
+def _with_details(known: str | None, reply: Reply, prefix: str = "") -> str | None:
+    if not reply.get("details"):
+        return known
+    more: dict[str, Any] = {prefix + key: value for key, value in reply["details"].items()}
+    return json.dumps(json.loads(known or "{}") | more, ensure_ascii=False)
 
 
 def _item(checker: str, a: Attempt, said: str) -> Item:

@@ -5,17 +5,18 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import islice
 from multiprocessing.connection import Pipe
 from pathlib import Path
 from queue import LifoQueue
-from threading import Thread
-from typing import IO, Any
+from typing import Any, NamedTuple
 
 from fgrpo.config.grading import GraderSettings
-from fgrpo.errors import API_KEY_VARIABLE, InputError, JobError, without_key
+from fgrpo.errors import InputError, JobError
+from fgrpo.grading.printing import pass_on
 
 Item = tuple[str, str, str, str, str]
 """A task or a shaping function; the gold's answer and metadata; the response; and as JSON the
@@ -27,11 +28,19 @@ Reply = dict[str, Any]
 
 LOAD_SECONDS = 600
 _BATCH = 64
+_OUTPUT_SECONDS = 5
+
+
+class Traits(NamedTuple):
+    """What a checker's signature says of it."""
+
+    takes_groups: bool
+    is_async: bool
 
 
 class GradingPool:
     def __init__(self, settings: GraderSettings, root: Path, size: int | None = None) -> None:
-        size = size or min(8, os.cpu_count() or 1)
+        self.size = size = size or min(8, os.cpu_count() or 1)
         self._workers = [_Worker(settings, root) for _ in range(size)]
         self._idle: LifoQueue[_Worker] = LifoQueue()
         for worker in self._workers:
@@ -39,18 +48,25 @@ class GradingPool:
         self._threads = ThreadPoolExecutor(size)
         self._closed = False
 
-    def load(self, task: str) -> bool:
-        """Loads a checker in one worker, so that a fault shows now. True if it takes groups."""
+    def load(self, task: str) -> Traits:
+        """Loads a checker in one worker, so that a fault shows now."""
         return self._workers[-1].load(task)
 
-    def judge(self, requests: Sequence[Request]) -> list[Reply]:
-        """A reply for each request. A refusal is the last, and the rest are not judged."""
-        size = max(1, min(_BATCH, len(requests) // (2 * len(self._workers))))
-        batches = [requests[start : start + size] for start in range(0, len(requests), size)]
-        replies = []
-        for batch in self._threads.map(self._judge_batch, batches):
-            replies += batch
-            if "refusal" in batch[-1]:
+    def judge(self, requests: Sequence[Request], at_once: int | None = None) -> dict[int, Reply]:
+        """The replies to one checker's requests, by number. After a refusal, some are missing.
+
+        The workers share `at_once` calls among them. By default each makes one at a time.
+        """
+        size = max(1, min(_BATCH, len(requests) // (2 * self.size)))
+        if at_once:
+            size = max(1, -(-len(requests) // min(at_once, self.size)))
+        starts = range(0, len(requests), size)
+        batches = [dict(enumerate(requests[start : start + size], start)) for start in starts]
+        widths = [(at_once + i) // len(starts) if at_once else 1 for i in range(len(starts))]
+        replies: dict[int, Reply] = {}
+        for answered in self._threads.map(self._judge_batch, batches, widths):
+            replies |= answered
+            if _refused(answered):
                 break
         return replies
 
@@ -63,17 +79,19 @@ class GradingPool:
         for worker in self._workers:
             worker.stop()
 
-    def _judge_batch(self, requests: Sequence[Request]) -> list[Reply]:
+    def _judge_batch(self, requests: dict[int, Request], width: int) -> dict[int, Reply]:
         worker = self._idle.get()
-        replies: list[Reply] = []
+        replies: dict[int, Reply] = {}
         try:
-            while len(replies) < len(requests) and not self._closed:
-                replies += worker.judge(requests[len(replies) :])
-                if "refusal" in replies[-1]:
-                    break
+            while requests and not self._closed and not _refused(replies):
+                replies |= worker.judge(requests, width)
             return replies
         finally:
             self._idle.put(worker)
+
+
+def _refused(replies: dict[int, Reply]) -> bool:
+    return any("refusal" in reply for reply in replies.values())
 
 
 class _Worker:
@@ -83,26 +101,24 @@ class _Worker:
         self._command = [*python, settings.model_dump_json(), str(root)]
         self._timeout = settings.timeout
         self._process: subprocess.Popen[bytes] | None = None
-        self._takes_groups: dict[str, bool] = {}
-        """The checkers that are loaded, and whether each takes groups."""
+        self._loaded: dict[str, Traits] = {}
 
-    def judge(self, requests: Sequence[Request]) -> list[Reply]:
-        """Gives fewer replies than requests if the last one ended this worker."""
-        for task in {request[0][0] for request in requests}:
-            self.load(task)
-        return list(self._exchange(requests))
+    def judge(self, requests: dict[int, Request], width: int) -> dict[int, Reply]:
+        """Takes the requests that it answers out of `requests`. Some stay if this worker ends."""
+        self.load(next(iter(requests.values()))[0][0])
+        return self._exchange(requests, width, self._timeout * max(map(len, requests.values())))
 
-    def load(self, task: str) -> bool:
+    def load(self, task: str) -> Traits:
         if self._process is None or self._process.poll() is not None:
             self._start()
-        if task not in self._takes_groups:
-            (reply,) = self._exchange([task])
+        if task not in self._loaded:
+            reply = self._exchange({0: task}, 1, LOAD_SECONDS)[0]
             if "refusal" in reply:
                 raise InputError(reply["refusal"])
-            if "takes_groups" not in reply:
+            if "traits" not in reply:
                 raise JobError(f"The {task} grader did not start: {reply.get('error', 'timeout')}")
-            self._takes_groups[task] = reply["takes_groups"]
-        return self._takes_groups[task]
+            self._loaded[task] = Traits(*reply["traits"])
+        return self._loaded[task]
 
     def kill(self) -> None:
         """Kills the worker, and any process that a reward function started."""
@@ -116,11 +132,12 @@ class _Worker:
         if process is None:
             return None
         self._pipe.close()
+        self._output.join(_OUTPUT_SECONDS)  # a process that escaped the kill may hold it open
         return process.wait()
 
     def _start(self) -> None:
         self.stop()
-        self._takes_groups.clear()
+        self._loaded.clear()
         # Numerical libraries reserve memory for each thread, and sets are ordered by hash.
         env = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
         self._pipe, theirs = Pipe()
@@ -128,34 +145,36 @@ class _Worker:
             self._process = subprocess.Popen(
                 [*self._command, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,  # checkers print, and may read
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.PIPE if os.environ.get(API_KEY_VARIABLE) else None,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
                 pass_fds=[theirs.fileno()],
                 env=os.environ | env,
                 start_new_session=True,
             )
-        if self._process.stderr:
-            Thread(target=_pass_on_without_key, args=[self._process.stderr], daemon=True).start()
+        assert self._process.stdout
+        self._output = pass_on(self._process.stdout)
 
-    def _exchange(self, requests: Sequence[Request | str]) -> Iterator[Reply]:
-        """Requests go out together, which saves waiting; each has its own deadline."""
+    def _exchange(self, waiting: dict[int, Any], width: int, seconds: float) -> dict[int, Reply]:
+        """Requests go out together, which saves waiting. The worker runs `width` of them at once.
+
+        The deadline starts anew with each reply, so calls that queue inside a function meet it.
+        """
+        replies: dict[int, Reply] = {}
+        failure: Reply = {"timeout": True}
         try:
-            self._pipe.send_bytes(json.dumps(requests).encode())
-            for request in requests:
-                seconds = LOAD_SECONDS if isinstance(request, str) else self._timeout * len(request)
-                message = b""
-                while not message and self._pipe.poll(seconds):
-                    message = self._pipe.recv_bytes()
-                reply = json.loads(message) if message else {"timeout": True}
-                yield reply
-                if "timeout" in reply or "refusal" in reply:
-                    self.stop()
-                    return
+            self._pipe.send_bytes(json.dumps([list(waiting.items()), width, seconds]).encode())
+            while waiting and self._pipe.poll(seconds):
+                if message := self._pipe.recv_bytes():
+                    number, replies[number] = json.loads(message)
+                    del waiting[number]
+                    if "refusal" in replies[number]:
+                        self.stop()
+                        return replies
+            if waiting:
+                self.stop()
         except (EOFError, OSError):
-            yield {"error": f"the grading process died with status {self.stop()}"}
-
-
-def _pass_on_without_key(stderr: IO[bytes]) -> None:
-    with stderr:
-        for line in stderr:
-            os.write(2, without_key(line.decode(errors="replace")).encode())
+            failure = {"error": f"the grading process died with status {self.stop()}"}
+        for number in list(islice(waiting, width)):  # those that were running
+            replies[number] = failure
+            del waiting[number]
+        return replies

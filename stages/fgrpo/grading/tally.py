@@ -8,7 +8,7 @@ import polars as pl
 
 from fgrpo.formats.counts import BY_TURN, COLUMNS, COUNTED, FAILURES
 from fgrpo.grading.grader import BLOCK, Grader
-from fgrpo.grading.verdict import FIELDS, Attempt
+from fgrpo.grading.verdict import DETAILS, FIELDS, Attempt
 from fgrpo.progress import Reporter
 from fgrpo.stats.passk import doubling_ks
 from fgrpo.stats.result import Counts, scores
@@ -24,7 +24,7 @@ class Key(NamedTuple):
 def grade_samples(
     samples: pl.DataFrame, asked: Mapping[str, Attempt], grader: Grader
 ) -> pl.DataFrame:
-    """The `FIELDS` of each stored sample's verdict. `asked` has an attempt for each problem.
+    """The stored fields of each sample's verdict. `asked` has an attempt for each problem.
 
     If the grader takes groups, the samples must be whole blocks, in the order of their numbers.
     """
@@ -36,8 +36,9 @@ def grade_samples(
     attempts = [asked[key].answered(text, end) for key, text, end, *_ in distinct.iter_rows()]
     groups = rows.select("problem_id", pl.col("sample") // BLOCK).rows() if "sample" in rows else ()
     verdicts = grader.grade_counted(attempts, distinct["len"].to_list(), groups)
-    found = pl.DataFrame([v[: len(FIELDS)] for v in verdicts], schema=FIELDS, orient="row")
-    return rows.join(distinct.hstack(found), on=rows.columns, maintain_order="left").select(*FIELDS)
+    fields = FIELDS | ({DETAILS: str} if grader.settings.reward else {})
+    found = pl.DataFrame([v[: len(fields)] for v in verdicts], schema=fields, orient="row")
+    return rows.join(distinct.hstack(found), on=rows.columns, maintain_order="left").select(*fields)
 
 
 def tally(graded: pl.DataFrame) -> pl.DataFrame:

@@ -1,6 +1,9 @@
 """What is graded, and what comes of it."""
 
 import json
+from collections import defaultdict
+from collections.abc import Iterable
+from statistics import fmean
 from typing import Literal, NamedTuple
 
 from fgrpo.formats.problems import Problem, question_of
@@ -8,6 +11,8 @@ from fgrpo.tasks.thinking import UNOPENED, Thinking
 
 FIELDS = {"reward": float, "correct": bool, "extracted": str, "status": str}
 """The fields of a verdict that are stored, with their types."""
+DETAILS = "details"
+"""The further field that is stored under a user's reward."""
 STORED = "stored_verdict"
 """The column in which samples that stopped early keep the verdicts that made them stop."""
 THINKING = "thinking"
@@ -46,5 +51,17 @@ class Verdict(NamedTuple):
     extracted: str | None = None
     """The answer that was found in the response; for an error, its message."""
     status: Literal["graded", "timeout", "error"] = "graded"
+    details: str | None = None
+    """As JSON, the other keys of the dicts that a user's functions returned."""
     shaping: tuple[float, ...] = ()
     """Each shaping function's unweighted value, in order. They are not part of `reward`."""
+
+
+def detail_means(details: Iterable[str | None]) -> dict[str, float]:
+    """Each number among verdicts' details, as `reward_<key>`: its mean over those that have it."""
+    found = defaultdict(list)
+    for text in filter(None, details):
+        for key, value in json.loads(text).items():
+            if isinstance(value, int | float):
+                found[f"reward_{key}"].append(value)
+    return {name: fmean(found[name]) for name in sorted(found)}

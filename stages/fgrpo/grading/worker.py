@@ -1,10 +1,12 @@
-"""A grading process. It receives lists of requests as JSON, and sends a reply to each.
+"""A grading process. It receives lists of numbered requests as JSON, and sends a reply to each.
 
 A request is the name of a checker to load, or a `pool.Request` for one that is loaded.
-An empty message before a reply says that a sandbox is still at work.
+An empty message says that a sandbox is still at work.
 """
 
+import asyncio
 import faulthandler
+import io
 import json
 import logging
 import os
@@ -13,20 +15,25 @@ import signal
 import sys
 import time
 import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 from fgrpo.config.grading import GraderSettings
 from fgrpo.errors import InputError, without_key
-from fgrpo.grading.pool import LOAD_SECONDS
+from fgrpo.grading.pool import LOAD_SECONDS, Traits
+from fgrpo.grading.printing import LabelledOutput, labelled
 from fgrpo.tasks.code import running
 from fgrpo.tasks.code.sandbox import Sandbox
 from fgrpo.tasks.custom import UserChecker
 from fgrpo.tasks.registry import TASKS
 from fgrpo.tasks.task import Checker, Gold
 from fgrpo.tasks.thinking import Thinking
+from fgrpo.user_code import awaited
 
 MAX_EXTRACTED = 2000
 _GRACE_SECONDS = 2
@@ -34,31 +41,61 @@ _GRACE_SECONDS = 2
 
 def serve(settings: GraderSettings, root: Path, pool: Connection) -> None:
     os.set_inheritable(pool.fileno(), False)
-    logging.disable()
     with suppress(ValueError, OSError):  # macOS refuses this limit
         resource.setrlimit(resource.RLIMIT_DATA, (int(settings.memory_gb * 2**30),) * 2)
     checkers: dict[str, Checker] = {}
-    running.defaults, Sandbox.on_wait = settings, _Waiting(pool, settings.timeout)
+    sender, output = _Sender(pool, settings.timeout), LabelledOutput()
+    running.defaults, Sandbox.on_wait, sys.stderr = settings, sender.still_working, output
+
+    def answer(numbered: tuple[int, Any]) -> None:
+        number, request = numbered
+        sender.send([number, _reply(request, checkers, settings, root)], seconds)
+
     with suppress(EOFError, OSError):
         while True:
-            for request in json.loads(pool.recv_bytes()):
-                pool.send_bytes(json.dumps(_reply(request, checkers, settings, root)).encode())
+            requests, width, seconds = json.loads(pool.recv_bytes())
+            name = first if isinstance(first := requests[0][1], str) else first[0][0]
+            built_in = name in TASKS and name != "custom"  # their libraries chatter
+            sys.stdout = io.StringIO() if built_in else output
+            logging.disable(logging.CRITICAL if built_in else logging.NOTSET)
+            _give_up_after(seconds)
+            _for_each(answer, requests, width)
+            faulthandler.cancel_dump_traceback_later()
     # The pool is gone, and cannot end what a reward function has started.
     with suppress(ProcessLookupError):
         os.killpg(os.getpid(), signal.SIGKILL)
 
 
-class _Waiting:
-    """A sandbox keeps its own time, so the deadline starts anew while one is at work."""
+def _for_each(answer: Callable[[Any], None], requests: list[Any], width: int) -> None:
+    """Calls overlap in threads. Async functions still run in this one, where signals work."""
+    if width == 1:
+        for request in requests:
+            answer(request)
+        return
+    with ThreadPoolExecutor(width) as threads:
+        try:
+            awaited(asyncio.to_thread(lambda: list(threads.map(answer, requests))))
+        except BaseException:  # the threads would wait for the loop for ever
+            os.killpg(os.getpid(), signal.SIGKILL)
+
+
+class _Sender:
+    """Sends the pool messages from any thread. Each starts the deadline anew."""
 
     def __init__(self, pool: Connection, timeout: float) -> None:
         self._pool, self._pause, self._last = pool, min(timeout / 10, 0.1), 0.0
+        self._lock = Lock()
 
-    def __call__(self) -> None:
+    def send(self, message: object, seconds: float) -> None:
+        with self._lock:
+            _give_up_after(seconds)
+            self._pool.send_bytes(json.dumps(message).encode() if message else b"")
+
+    def still_working(self) -> None:
+        """A sandbox keeps its own time."""
         if time.monotonic() - self._last > self._pause:
             self._last = time.monotonic()
-            _give_up_after(LOAD_SECONDS)
-            self._pool.send_bytes(b"")
+            self.send(None, LOAD_SECONDS)
 
 
 def _give_up_after(seconds: float) -> None:
@@ -76,8 +113,8 @@ def _reply(
             checker = checkers[request] = (
                 make(settings, root) if make else UserChecker(request, root)
             )
-            return {"takes_groups": isinstance(checker, UserChecker) and checker.takes_groups}
-        _give_up_after(settings.timeout * len(request))
+            own = isinstance(checker, UserChecker) and checker.reward
+            return {"traits": Traits(own.takes_groups, own.is_async) if own else (False, False)}
         return {"each": _judge(checkers[request[0][0]], request)}
     except InputError as error:
         return {"refusal": without_key(str(error))}
@@ -85,8 +122,6 @@ def _reply(
         frame = traceback.extract_tb(error.__traceback__)[-1]
         cause = _printable(without_key(f"{type(error).__name__}: {error}"))
         return {"error": f"{cause} ({Path(frame.filename).name}:{frame.lineno})"}
-    finally:
-        faulthandler.cancel_dump_traceback_later()
 
 
 def _judge(checker: Checker, items: list[list[str]]) -> list[dict[str, Any]]:
@@ -94,7 +129,11 @@ def _judge(checker: Checker, items: list[list[str]]) -> list[dict[str, Any]]:
     for _, answer, metadata, response, context in items:
         question, thinking = json.loads(context)
         group.append((response, Gold(answer, json.loads(metadata), question, Thinking(*thinking))))
-    found = checker.judge(group) if isinstance(checker, UserChecker) else [checker(*group[0])]
+    if isinstance(checker, UserChecker):
+        with labelled([(gold.question, response) for response, gold in group]):
+            found = checker.judge(group)
+    else:
+        found = [checker(*group[0])]
     return [j._asdict() | {"extracted": j.extracted and _printable(j.extracted)} for j in found]
 
 

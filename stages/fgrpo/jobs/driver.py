@@ -19,6 +19,7 @@ from fgrpo.jobs.check.needs import missing
 from fgrpo.jobs.listing import listing_edits
 from fgrpo.jobs.params_file import Overrides
 from fgrpo.jobs.plan import Plan
+from fgrpo.jobs.run.records import device_seconds
 from fgrpo.jobs.run.watch import progress_of
 from fgrpo.jobs.scheduler.slurm import in_flight
 from fgrpo.jobs.specs import KINDS, Spec
@@ -62,7 +63,7 @@ class Driver:
         return reasons | dict.fromkeys(unrecorded, "not in dvc.lock")
 
     def status(self) -> list[dict[str, Any]]:
-        """A row for each job: whether it is done, why not, and how far it has got."""
+        """A row for each job: whether it is done, why not, how far it has got, and its cost."""
         with self._display.waiting("Finding what is up to date"):
             reasons, queued = self.stale(self.plan.jobs), {}
             with suppress(InputError, JobError):  # a cluster's workspace can be read away from it
@@ -75,9 +76,10 @@ class Driver:
             reason, note = reasons.get(job.name), None
             progress = progress_of(job, self.root) if reason else None
             activity = progress and ("running" if progress.running else "interrupted")
-            if not reason and job.stage == "train":
+            made = {} if reason else self.plan.store.manifest(job.manifest)
+            if made and job.stage == "train":
                 note = outdated_graders(self.root, job.key)
-            elif not reason and self.plan.store.manifest(job.manifest)["format"] < FORMAT:
+            elif made and made["format"] < FORMAT:
                 note = notes.get(job.name)
             rows.append(
                 {
@@ -89,6 +91,8 @@ class Driver:
                     "total": progress and progress.total,
                     "figures": progress.figures if progress else {},
                     "note": note,
+                    "tokens": made["details"].get("tokens") if made else None,
+                    "device_seconds": device_seconds(job, made, self.root) if made else None,
                 }
             )
         return rows

@@ -16,6 +16,7 @@ from fgrpo.jobs.driver import Driver
 from fgrpo.jobs.listing import extra_rollout, extra_seed, extra_step, find_or_define_run
 from fgrpo.jobs.params_file import Overrides
 from fgrpo.jobs.plan import Plan
+from fgrpo.jobs.run.records import log_of
 from fgrpo.jobs.specs import Spec, TrainSpec
 from fgrpo.jobs.store.results import no_checkpoint
 from fgrpo.jobs.workspace import Workspace
@@ -217,6 +218,7 @@ def evaluated_sides(
             root / job.inputs["rollouts"],
             root / job.outputs["eval"],
             root / layout.weights(start_of(params, label["run"], seed).key),
+            log_of(job, root),
         )
         for label, job in zip(labels, jobs, strict=True)
     }

@@ -13,7 +13,7 @@ import polars as pl
 from fgrpo.formats.pieces import ROW, Pieces
 from fgrpo.grading.grader import BLOCK, Grader
 from fgrpo.grading.tally import grade_samples
-from fgrpo.grading.verdict import FIELDS, STORED, Attempt
+from fgrpo.grading.verdict import STORED, Attempt
 from fgrpo.model.sequences import Indices, ranges
 from fgrpo.ranks import Ranks
 from fgrpo.rollout.loop import Round
@@ -57,7 +57,7 @@ class EarlyStopping:
         """`ROW` and `STORED` of the samples that count."""
         before = (pl.col("correct").cum_sum() - pl.col("correct")).over(pl.col(ROW) // self._n)
         table = pl.concat(self._verdicts).sort(ROW).filter(before < self._r)
-        return table.select(ROW, pl.struct(*FIELDS).alias(STORED))
+        return table.select(ROW, pl.struct(pl.exclude(ROW)).alias(STORED))
 
     def _grade(self, pieces: Pieces, rows: Indices) -> pl.DataFrame:
         """The ranks divide the pieces, or the problems if blocks must be whole. Each gets all."""

@@ -42,13 +42,14 @@ class UserChecker:
 
     def __init__(self, reference: str, root: Path, reward_range: Sequence[float] = ()) -> None:
         self._reference, self._range = reference, reward_range
-        self._reward, self.takes_groups = load_reward(reference, root)
+        self.reward = load_reward(reference, root)
 
     def __call__(self, response: str, gold: Gold) -> Judgement:
         return self.judge([(response, gold)])[0]
 
     def judge(self, group: Group) -> list[Judgement]:
-        return list(map(self._as_reward if self._range else self._as_shaping, self._reward(group)))
+        read = self._as_reward if self._range else self._as_shaping
+        return [read(one)._replace(details=_details(one)) for one in self.reward.call(group)]
 
     def _as_reward(self, result: Any) -> Judgement:
         (low, high), score, correct = self._range, _number(result), _number(result, "acc")
@@ -82,6 +83,22 @@ def _number(result: Any, key: str = "score") -> bool | float | None:
     if isinstance(value, bool):
         return value
     return float(value) if isinstance(value, numbers.Real) and math.isfinite(value) else None
+
+
+def _details(result: Any) -> dict[str, Any] | None:
+    rest = {k: v for k, v in result.items() if k != "score"} if isinstance(result, dict) else {}
+    return _storable(rest) or None
+
+
+def _storable(value: Any) -> Any:
+    """A value as JSON can hold it, without the API key."""
+    value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's and torch's
+    if isinstance(value, dict):
+        return {_storable(str(key)): _storable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_storable, value))
+    value = plain(value)
+    return without_key(value).encode(errors="replace").decode() if isinstance(value, str) else value
 
 
 TASK = Task(

@@ -4,14 +4,14 @@ import inspect
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import Chat
 from fgrpo.formats.record import column_key, unpacked
 from fgrpo.tasks.task import Gold
 from fgrpo.tasks.thinking import reply_of
-from fgrpo.user_code import load_function
+from fgrpo.user_code import is_async, load_function
 
 Arguments = dict[str, Any]
 Group = Sequence[tuple[str, Gold]]
@@ -19,8 +19,15 @@ Group = Sequence[tuple[str, Gold]]
 _OURS = ("response", "reply", "answer", "prompt", "metadata")
 
 
-def load_reward(reference: str, root: Path) -> tuple[Callable[[Group], list[Any]], bool]:
-    """A function from a group to its results, and whether that group may have several responses."""
+class Reward(NamedTuple):
+    call: Callable[[Group], list[Any]]
+    """Gives a result for each response."""
+    takes_groups: bool
+    """Whether it may be given several responses."""
+    is_async: bool
+
+
+def load_reward(reference: str, root: Path) -> Reward:
     function = load_function(reference, root)
     parameters = inspect.signature(function).parameters
     named = {n: p for n, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
@@ -58,7 +65,7 @@ def load_reward(reference: str, root: Path) -> tuple[Callable[[Group], list[Any]
             raise InputError(f"{reference} must return a list with one reward a completion.")
         return list(result)
 
-    return reward, takes_groups
+    return Reward(reward, takes_groups, is_async(function))
 
 
 def _ours(response: str, gold: Gold) -> Arguments:

@@ -31,6 +31,8 @@ class Judgement(NamedTuple):
     """The answer that was found in the response."""
     correct: bool | None = None
     """Where the score does not decide it."""
+    details: dict[str, Any] | None = None
+    """The other keys of the dict that a user's function returned."""
 
 
 Checker = Callable[[str, Gold], Judgement]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fgrpo.config.train import Train
 from fgrpo.formats.problems import Problem
-from fgrpo.grading.verdict import Verdict
+from fgrpo.grading.verdict import Verdict, detail_means
 from fgrpo.model.sequences import Tokens
 from fgrpo.objective.advantages import differential_smoothing, focal_advantages, success_rate
 from fgrpo.objective.aggregation import Totals
@@ -115,6 +115,8 @@ class Batch:
         rewards, tokens = self.rewards, self.tokens
         mu = success_rate(rewards, *self.reward_range)
         statuses = [verdict.status for verdict in self.verdicts]
+        parts = {f"shaping_{name}": part.mean().item() for name, part in self.shaping.items()}
+        parts |= detail_means(verdict.details for verdict in self.verdicts)
         return {
             "reward": rewards.mean().item(),
             "entropy": float(self.samples.entropy.sum() / tokens),
@@ -124,7 +126,7 @@ class Batch:
             "cut_off_rate": float(np.mean(~self.samples.stopped)),
             "grader_timeouts": statuses.count("timeout"),
             "grader_errors": statuses.count("error"),
-        } | {f"shaping_{name}": part.mean().item() for name, part in self.shaping.items()}
+        } | parts
 
 
 def collect(graded: GradedSampler, train: Train, seed: int, step: int) -> Batch:

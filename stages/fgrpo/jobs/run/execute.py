@@ -16,6 +16,7 @@ from fgrpo.errors import InputError, JobError, describe, explained, full_traceba
 from fgrpo.files import Checksums, digest, flush, link, remove, to_json, update_text, write_text
 from fgrpo.jobs.migrate import migrate
 from fgrpo.jobs.run.launch import run_stage
+from fgrpo.jobs.run.records import collecting_output
 from fgrpo.jobs.run.resume import take_over
 from fgrpo.jobs.run.watch import Watch
 from fgrpo.jobs.specs import Spec, read_spec
@@ -82,7 +83,8 @@ def execute(
             record = _record(spec, job, store, begun) | ({"grading": limits} if limits else {})
             if ungraded := keys.read_key(spec_path)["asked"].get("ungraded"):
                 record["asked"]["ungraded"] = ungraded
-            _work(job, record, store, forced)
+            with collecting_output(job, record):
+                _work(job, record, store, forced)
         remove(work / "scratch")
         # DVC files these results under whatever key it finds afterwards.
         if not spec_path.exists() or read_spec(spec_path) != planned:
@@ -144,7 +146,7 @@ def _work(job: Job, record: Manifest, store: Store, forced: bool) -> None:
 @contextmanager
 def logged(root: Path, job: str) -> Iterator[None]:
     """Turns any failure into an InputError or a JobError that names a file with its traceback."""
-    log = root.resolve() / layout.WORK / "logs" / f"{job}.log"
+    log = root.resolve() / layout.log(job)
     log.unlink(missing_ok=True)
     try:
         with explained():
@@ -153,7 +155,8 @@ def logged(root: Path, job: str) -> Iterator[None]:
         message = describe(error)
         with suppress(OSError):  # the disk may be full
             log.parent.mkdir(parents=True, exist_ok=True)
-            log.write_text(full_traceback(error), errors="backslashreplace")
+            with log.open("a", errors="backslashreplace") as file:  # after what the grader printed
+                file.write(full_traceback(error))
             message += f"\nThe traceback is in {log}"
         raise (InputError if isinstance(error, InputError) else JobError)(message) from error
 

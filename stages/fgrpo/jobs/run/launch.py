@@ -79,17 +79,28 @@ def run_here(job: Job) -> Details:
     return details
 
 
-def run_stage(job: Job) -> Details:
+def count_ranks(job: Job) -> int:
+    """The processes that do a job, on all nodes."""
     runtime = job.runtime
-    served = getattr(job.spec, "policy", None) in runtime.servers
-    if not job.spec.distributed or served:
-        return run_here(job)
-    processes = runtime.processes or _gpus(runtime) or 1
-    if processes * runtime.nodes == 1:
+    if not job.spec.distributed or getattr(job.spec, "policy", None) in runtime.servers:
+        return 1
+    return (runtime.processes or _gpus(runtime) or 1) * runtime.nodes
+
+
+def count_devices(job: Job) -> int:
+    """Each rank has a GPU, or counts as one CPU. A lone one may spread vLLM over several GPUs."""
+    runtime = job.runtime
+    local = job.spec.samples and getattr(job.spec, "policy", None) not in runtime.servers
+    spreads = local and runtime.sampler in ("auto", "vllm")
+    return max(count_ranks(job), runtime.vllm_gpus if spreads else 1)
+
+
+def run_stage(job: Job) -> Details:
+    if (ranks := count_ranks(job)) == 1:
         return run_here(job)
     while True:
         try:
-            return _run_ranks(job, processes)
+            return _run_ranks(job, ranks // job.runtime.nodes)
         except RestartRanks as advice:
             job.report.note(str(advice))
 

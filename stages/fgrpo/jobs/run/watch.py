@@ -13,6 +13,8 @@ from filelock import Timeout
 from fgrpo import layout
 from fgrpo.errors import InputError, JobError
 from fgrpo.files import Checksums, remove, to_json, user_path, write_text
+from fgrpo.jobs.run.launch import count_devices
+from fgrpo.jobs.run.records import Meter
 from fgrpo.jobs.specs import Spec
 from fgrpo.jobs.specs.base import written
 from fgrpo.jobs.specs.job import Job
@@ -71,6 +73,7 @@ class Watch:
         self._job, self._next_look = job, 0.0
         self.note, self.phase = job.report.note, job.report.phase
         self._last: object = None
+        self._meter = Meter(job, count_devices(job))
         self._sources = dict(job.spec.sources)
         for given in job.spec.inputs.values():  # a start model's weights may point to a folder
             with suppress(OSError, KeyError):
@@ -150,6 +153,7 @@ class Watch:
 
     def _write_progress(self) -> None:
         """The file appears whole, and is not forced to disk: losing it costs nothing."""
+        self._meter.save()
         if self._last:
             with suppress(OSError):
                 (partial := self._job.work / "progress.partial").write_text(to_json(self._last))
