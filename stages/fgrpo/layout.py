@@ -1,5 +1,6 @@
 """Where a workspace keeps things, relative to its root. dvc.yaml names the same paths."""
 
+import zlib
 from pathlib import Path
 
 PRESETS = Path(__file__).parent / "presets"
@@ -81,6 +82,12 @@ def problem_files(data: str) -> dict[str, str]:
     from fgrpo.formats.problems import GOLDS, PROMPTS
 
     return {"prompts": f"{problems(data)}/{PROMPTS}", "golds": f"{problems(data)}/{GOLDS}"}
+
+
+def demonstrations(data: str, column: str) -> str:
+    """A column's name may hold any character, so a number stands for it."""
+    suffix = f"-{zlib.crc32(column.encode()):08x}" if column else ""
+    return f"{problems(data)}/demonstrations{suffix}.jsonl"
 
 
 def weights(policy: str) -> str:

@@ -3,6 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from transformers import get_scheduler
 
 from fgrpo.config.train import Train
 from fgrpo.formats.problems import Problem
@@ -14,6 +15,7 @@ from fgrpo.train.log import RunLog
 from fgrpo.train.optimizer import Optimizer
 from fgrpo.train.schedule import batch_indices, learning_rate
 from groups import take_step
+from job_runs import steps, worked
 from tiny_models import count_tokens, tiny
 
 TRAIN = Train(model="m", data="d")
@@ -34,9 +36,22 @@ def test_every_epoch_holds_every_problem_once():
     assert Counter(batch_indices(2, 6, seed=0, step=1)) == {0: 3, 1: 3}
 
 
-def test_warm_up_is_linear_and_then_constant():
-    assert [learning_rate(8.0, 4, step) for step in (1, 2, 4, 5)] == [2, 4, 8, 8]
-    assert learning_rate(8.0, 0, 1) == 8
+@pytest.mark.parametrize("schedule", ["constant", "linear", "cosine"])
+def test_after_its_warm_up_a_schedule_is_that_of_transformers(schedule):
+    train = Train(model="m", data="d", warmup_steps=4, lr_schedule=schedule)
+    ours = [learning_rate(8.0, train, step, last=12) for step in range(1, 13)]
+    (share,) = get_scheduler(schedule, torch.optim.SGD([torch.zeros(1)]), 4, 12).lr_lambdas
+    assert ours[:4] == [2, 4, 6, 8]
+    assert ours[4:] == pytest.approx([8 * share(done) for done in range(4, 12)])
+    assert learning_rate(8.0, train.model_copy(update={"warmup_steps": 0}), 1, last=1) == 8
+
+
+def test_a_run_whose_learning_rate_falls_is_not_continued(lab):
+    folder, job = lab(), "train@fgrpo-0"
+    assert worked(folder, job, {"train.steps": 2, "train.lr_schedule": "linear"}) == 2
+    assert worked(folder, job, {"train.steps": 4}) == 4
+    assert steps(folder)["lr"].to_list() == pytest.approx([1e-4, 0.75e-4, 0.5e-4, 0.25e-4])
+    assert worked(folder, job, {"train.steps": 2}) == 0  # the first run was kept
 
 
 def test_an_idle_batch_takes_its_optimiser_step_without_a_forward_pass():

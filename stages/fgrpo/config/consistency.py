@@ -32,10 +32,10 @@ def require(kind: str, name: str, known: Collection[str], where: str = "") -> No
 def _check_training(params: "Params") -> None:
     for name, model in params.models.items():
         if model.warm_start:
-            where = f"models.{name}.warm_start.data"
-            _check_training_data(params, where, model.warm_start.data)
-            if not isinstance(params.data[model.warm_start.data], MazeData):
-                raise ValueError(f"{where}: a warm start needs maze data")
+            where, data = f"models.{name}.warm_start", model.warm_start.data
+            _check_training_data(params, f"{where}.data", data)
+            if model.warm_start.column and isinstance(params.data[data], MazeData):
+                raise ValueError(f"{where}.column: mazes have no columns; delete this setting")
     if len(params.runs) * len(params.seeds) > MAX_TRAINED:
         raise ValueError(f"runs × seeds is over the limit of {MAX_TRAINED:,}")
     sections = {"train": params.train} if params.train else {}
@@ -61,8 +61,7 @@ def _check_training_data(params: "Params", where: str, name: str) -> None:
 def _check_data(params: "Params") -> None:
     for name in params.drift:
         require("data set", name, params.data, "drift")
-    graded = {*params.benchmarks, *params.select.best_on, *params.drift}
-    graded |= {name for run in params.all_runs.values() for name in (run.data, *run.eval_data)}
+    graded = params.graded
     for name, data in params.data.items():
         if data.reward_inputs and not (data.shaping or getattr(data, "reward", None)):
             raise ValueError(f"data.{name}.reward_inputs: this goes with reward or shaping")
@@ -73,7 +72,7 @@ def _check_data(params: "Params") -> None:
         if data.max_prompt_tokens:
             model = data.tokenizer or params.default_model
             require("model", model, params.models, f"data.{name}.tokenizer")
-            if params.models[model].warm_start:
+            if not params.models[model].source:
                 raise ValueError(
                     f"data.{name}.tokenizer: name a pretrained model to count tokens with, "
                     "or set max_prompt_tokens to null"

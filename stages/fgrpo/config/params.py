@@ -115,6 +115,13 @@ class Params(Settings):
         return pairs + [(extra.run, extra.seed) for extra in self.extra.seeds.values()]
 
     @property
+    def graded(self) -> set[str]:
+        """The data sets whose problems some job answers."""
+        names = {*self.benchmarks, *self.select.best_on, *self.drift}
+        names |= {rollout.data for rollout in self.extra.rollouts.values()}
+        return names.union(*((run.data, *run.eval_data) for run in self.all_runs.values()))
+
+    @property
     def trained(self) -> list[PolicyId]:
         runs = self.all_runs
         return [

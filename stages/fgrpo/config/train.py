@@ -14,6 +14,8 @@ from fgrpo.objective.methods import ESTIMATOR_NAMES, METHODS, further_arguments
 from fgrpo.user_code import checked_reference
 
 Decay = Annotated[float, Field(ge=0, lt=1)]
+LoraRank = Annotated[int, Field(ge=1, le=8192)]
+Schedule = Literal["constant", "linear", "cosine"]
 if TYPE_CHECKING:
     MethodName: TypeAlias = str
 else:
@@ -115,7 +117,10 @@ class Train(Settings):
     match_gamma: NonNegative = 0.0
     """Lowers lr by as much as the focal weight with this exponent shrinks the update."""
     warmup_steps: Annotated[int, Field(ge=0)] = 15
-    """The learning rate rises linearly over these steps, and is constant afterwards."""
+    """The learning rate rises linearly over these steps."""
+    lr_schedule: Schedule = "constant"
+    """After the warm-up, the learning rate stays, or falls towards 0 at the end of the run. If it
+    falls, changing the run's length trains it again from the start."""
     beta1: Decay = 0.9
     """The decay of AdamW's first moment."""
     beta2: Decay = 0.999
@@ -124,7 +129,7 @@ class Train(Settings):
     """AdamW's weight decay."""
     max_grad_norm: Positive = 1.0
     """The gradient is clipped to this norm."""
-    lora_rank: Annotated[int, Field(ge=1, le=8192)] | None = None
+    lora_rank: LoraRank | None = None
     """Train LoRA adapters of this rank, and not the weights themselves."""
     lora_alpha: Positive = 32.0
     """The adapters are scaled by this over `lora_rank`."""

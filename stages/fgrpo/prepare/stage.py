@@ -1,12 +1,16 @@
 """The prepare stage: a data set's settings in, prompts and golds out."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from fgrpo import layout
 from fgrpo.config.data import MazeData, ProblemSettings
 from fgrpo.config.models import Model
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError
 from fgrpo.files import remove, write_jsonl
+from fgrpo.formats.demonstrations import Demonstration, write_demonstrations
 from fgrpo.formats.problems import Problem, Prompt, write_plain_problems, write_problems
 from fgrpo.formats.text import warner
 from fgrpo.grading.grader import Grader
@@ -21,7 +25,8 @@ from fgrpo.prepare.cleaning import (
     describe,
     require_problems,
 )
-from fgrpo.prepare.reading import read_problems_from
+from fgrpo.prepare.demonstrations import ADVICE, demonstrated
+from fgrpo.prepare.reading import Row, read_problems_from
 from fgrpo.prepare.sources import read_rows
 from fgrpo.progress import Reporter
 from fgrpo.tasks.registry import TASKS
@@ -38,11 +43,37 @@ def run(spec: PrepareSpec, job: Job) -> Details:
         write_plain_problems(out, spec.data.task, *make(spec.data))
         job.report.note(f"{spec.data.count:,} problems.")
         return Cleaned([]).summary() | {"rows": spec.data.count, "problems": spec.data.count}
+    asked = [row for column in spec.demonstrations for row in _demonstrate(spec, column, job)]
+    if spec.ungraded:  # its prompts are still shown, and compared with the benchmarks'
+        distinct = {row.content: replace(row.problem, metadata={}) for row in asked}
+        write_problems(out, list(distinct.values()))
+        return Cleaned([]).summary() | {"rows": len(asked), "problems": len(distinct)}
     result = _prepare(spec.data, spec.tokenizer, job.root, job.runtime, job.report)
     write_problems(out, result.problems)
     _write_rejects(result, out / DROPPED, out / FLAGGED)
     _report(result, published / DROPPED, published / FLAGGED, job.report)
     return dict(result.summary())
+
+
+def _demonstrate(spec: PrepareSpec, column: str, job: Job) -> list[Row]:
+    """Writes the demonstrations in one column, and gives their rows."""
+    settings = spec.data
+    assert isinstance(settings, ProblemSettings)
+    records = list(read_rows(settings, job.root, warner(job.report)))
+    found = demonstrated(records, settings, column)
+    long = _too_long([row for row, _ in found], settings, spec.tokenizer, job.root, job.runtime)
+    gone = set(map(id, long))
+    found = [(row, turns) for row, turns in found if id(row) not in gone]
+    lost = f"{len(records) - len(found):,} of {len(records):,} rows lack a prompt or a reply"
+    lost += ", or exceed max_prompt_tokens" * bool(long)
+    if not found:
+        raise InputError(f"data.{spec.key} holds no demonstrations: {lost}. {ADVICE}")
+    job.report.note(f"{len(found):,} demonstrations.")
+    if len(found) < len(records):
+        job.report.note(f"Warning: {lost}, and are left out of the warm start.")
+    path = job.output("problems") / Path(layout.demonstrations(spec.key, column)).name
+    write_demonstrations(path, (Demonstration(row.problem, turns) for row, turns in found))
+    return [row for row, _ in found]
 
 
 def convert(
@@ -82,18 +113,28 @@ def _prepare(
     source = str(settings.file or settings.source or settings.task)
     warn = warner(report)
     result = clean(read_problems_from(read_rows(settings, root, warn), settings, warn), source)
-    if settings.max_prompt_tokens and tokenizer:
-        from fgrpo.model.codec import Codec, load_tokenizer
-        from fgrpo.model.source import locate_tokenizer
-
-        codec = Codec(load_tokenizer(locate_tokenizer(tokenizer, root), runtime.trust_remote_code))
-        encoded = zip(result.kept, codec.encode_prompts(result.problems), strict=True)
-        too_long = [row for row, tokens in encoded if len(tokens) > settings.max_prompt_tokens]
-        result.drop("too_long", too_long)
-        require_problems(result, source)
+    result.drop("too_long", _too_long(result.kept, settings, tokenizer, root, runtime))
+    require_problems(result, source)
     with Grader(None, runtime, root) as grader:
         check_golds(result, grader)
     return result
+
+
+def _too_long(
+    rows: Sequence[Row],
+    settings: ProblemSettings,
+    model: Model | None,
+    root: Path,
+    runtime: Runtime,
+) -> list[Row]:
+    if not (settings.max_prompt_tokens and model):
+        return []
+    from fgrpo.model.codec import Codec, load_tokenizer
+    from fgrpo.model.source import locate_tokenizer
+
+    codec = Codec(load_tokenizer(locate_tokenizer(model, root), runtime.trust_remote_code))
+    encoded = zip(rows, codec.encode_prompts([row.problem for row in rows]), strict=True)
+    return [row for row, tokens in encoded if len(tokens) > settings.max_prompt_tokens]
 
 
 def _write_rejects(result: Cleaned, dropped: Path, flagged: Path) -> None:

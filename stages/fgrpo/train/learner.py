@@ -32,73 +32,35 @@ from fgrpo.train.passes import PassPlanner, repays_compiling
 from fgrpo.train.update import StepGroups, update
 
 
-def shards_weights(train: Train, ranks: int, sampler: str) -> bool:
+def shards_weights(train: Train, ranks: int, sampler: str = "") -> bool:
     """LoRA's frozen weights stay whole on each rank, so that its sampler can read them too."""
     return ranks > 1 and (not train.lora_rank or sampler == "vllm")
 
 
-class Learner:
-    def __init__(self, folder: Path, train: Train, seed: int, job: Job, steps: int = 0) -> None:
-        """`steps` is the job's length, where `train` gives it in epochs."""
+class Trainer:
+    """The weights on their ranks, with any adapters, and the optimiser."""
+
+    def __init__(self, folder: Path, train: Train, seed: int, job: Job, sharded: bool) -> None:
         if read_shape(folder).quantized:
             raise InputError(f"{folder}: {QUANTIZED}")
         release_engines()
         job.report.phase("Loading the model")
-        self._folder, self._train, self._job, runtime = folder, train, job, job.runtime
-        steps, ranks, lora = steps or train.steps or 1, job.ranks, bool(train.lora_rank)
-        samples = steps * train.prompts * train.group_size
-        fixed = (folder, runtime, job.report, train.sampling, samples, job.root, ranks)
-        work = Workload(*fixed, reloading=True, adapters=lora)
-        self._sharded = shards_weights(
-            train, ranks.size, ranks.once(lambda: candidates(work.demand)[0])
-        )
+        self._folder, self._train, self._job, self._sharded = folder, train, job, sharded
         # At a learning rate of 1e-6, bfloat16 weights would round the update away. LoRA's frozen
         # weights need no such care, unless FSDP puts them in one buffer with the adapters.
-        module = load_module(folder, runtime, None if lora and not self._sharded else torch.float32)
+        dtype = None if train.lora_rank and not sharded else torch.float32
+        module, several = load_module(folder, job.runtime, dtype), job.ranks.size > 1
         self._adapters = None
         if train.lora_rank:
             lora_seed = derive_seed("lora", seed)
             self._adapters = Adapters(module, train.lora_rank, train.lora_alpha, lora_seed)
         self.lm = self._place(module)
-        if ranks.size > 1:  # NCCL takes its memory at its first exchange, and later none is free
+        if several:  # NCCL takes its memory at its first exchange, and later none is free
             average_over_ranks([torch.zeros(1, device=self.lm.device)])
-        self._start = None
-        if train.kl_penalty and not train.lora_rank:
-            self._start = self._place(load_module(folder, runtime).requires_grad_(False))
-        betas, replicated = (train.beta1, train.beta2), ranks.size > 1 and not self._sharded
+        betas, replicated = (train.beta1, train.beta2), several and not sharded
         self.optimizer = Optimizer(
             module, betas, train.weight_decay, train.max_grad_norm, replicated
         )
-        # Ranks decode unequally long, so they cannot sample from weights that they share.
-        self.engine = open_sampler(replace(work, trained=None if self._sharded else self.lm))
-        worth_it = work.on_gpu and repays_compiling(work.shape, train, steps, ranks.size)
-        compile_it = worth_it if runtime.compile is None else runtime.compile
-        self.passes = PassPlanner(
-            self.lm, job, compile_it, self._sharded, self.engine.sampler.sleep
-        )
-
-    def update(
-        self, step: StepGroups, lr: float, own: OwnSurrogate | None = None
-    ) -> dict[str, float]:
-        runtime, train, ranks = self._job.runtime, self._train, self._job.ranks
-        lengths = (len(e.prompt) + len(e.response) for group in step.groups for e, _ in group)
-        self.passes.plan(max(lengths, default=0))
-        loss = Loss(self.lm, train, self._start_logprobs if train.kl_penalty else None, own)
-        metrics = update(loss, self.optimizer, step, lr, self.passes.retrying, ranks)
-        limit = runtime.max_logprob_gap or MAX_LOGPROB_GAP[self.lm.dtype]
-        if (gap := metrics["logprob_gap"]) > limit:
-            raise JobError(
-                f"The sampler's log-probabilities are {gap:.3g} nats a token from the trainer's, "
-                f"over the limit of {limit:g}. Its weights are probably stale. This step was not "
-                "saved. Set runtime.sampler to torch, or, if the gap has been steady since step 1 "
-                "and so is rounding, raise runtime.max_logprob_gap."
-            )
-        self.refresh_sampler()
-        return metrics
-
-    def refresh_sampler(self) -> None:
-        if not self.engine.sampler.follows(self.lm):
-            self.engine.sampler.load_weights(self._weights())
 
     def save(self, folder: Path) -> None:
         """The start model with new weights. Adapters are merged, and also stored in `adapter/`."""
@@ -130,6 +92,50 @@ class Learner:
         if self._sharded:
             shard(lm, device, job.ranks.size)
         return lm
+
+
+class Learner(Trainer):
+    """A trainer for RL, which keeps a sampler up to date."""
+
+    def __init__(self, folder: Path, train: Train, seed: int, job: Job, steps: int = 0) -> None:
+        """`steps` is the job's length, where `train` gives it in epochs."""
+        steps, ranks, runtime = steps or train.steps or 1, job.ranks, job.runtime
+        samples = steps * train.prompts * train.group_size
+        fixed = (folder, runtime, job.report, train.sampling, samples, job.root, ranks)
+        work = Workload(*fixed, reloading=True, adapters=bool(train.lora_rank))
+        sharded = shards_weights(train, ranks.size, ranks.once(lambda: candidates(work.demand)[0]))
+        super().__init__(folder, train, seed, job, sharded)
+        self._start = None
+        if train.kl_penalty and not train.lora_rank:
+            self._start = self._place(load_module(folder, runtime).requires_grad_(False))
+        # Ranks decode unequally long, so they cannot sample from weights that they share.
+        self.engine = open_sampler(replace(work, trained=None if sharded else self.lm))
+        worth_it = work.on_gpu and repays_compiling(work.shape, train, steps, ranks.size)
+        compile_it = worth_it if runtime.compile is None else runtime.compile
+        self.passes = PassPlanner(self.lm, job, compile_it, sharded, self.engine.sampler.sleep)
+
+    def update(
+        self, step: StepGroups, lr: float, own: OwnSurrogate | None = None
+    ) -> dict[str, float]:
+        runtime, train, ranks = self._job.runtime, self._train, self._job.ranks
+        lengths = (len(e.prompt) + len(e.response) for group in step.groups for e, _ in group)
+        self.passes.plan(max(lengths, default=0))
+        loss = Loss(self.lm, train, self._start_logprobs if train.kl_penalty else None, own)
+        metrics = update(loss, self.optimizer, step, lr, self.passes.retrying, ranks)
+        limit = runtime.max_logprob_gap or MAX_LOGPROB_GAP[self.lm.dtype]
+        if (gap := metrics["logprob_gap"]) > limit:
+            raise JobError(
+                f"The sampler's log-probabilities are {gap:.3g} nats a token from the trainer's, "
+                f"over the limit of {limit:g}. Its weights are probably stale. This step was not "
+                "saved. Set runtime.sampler to torch, or, if the gap has been steady since step 1 "
+                "and so is rounding, raise runtime.max_logprob_gap."
+            )
+        self.refresh_sampler()
+        return metrics
+
+    def refresh_sampler(self) -> None:
+        if not self.engine.sampler.follows(self.lm):
+            self.engine.sampler.load_weights(self._weights())
 
     def _start_logprobs(self, episodes: Sequence[Episode]) -> Tensor:
         if self._start:

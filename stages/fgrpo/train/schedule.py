@@ -1,5 +1,6 @@
 """The problems, learning rate and checkpoints of each step. Steps count from 1."""
 
+import math
 from functools import lru_cache
 
 import numpy as np
@@ -15,8 +16,13 @@ def batch_indices(problems: int, size: int, seed: int, step: int) -> list[int]:
     return [int(_epoch_order(problems, seed, epoch)[index]) for epoch, index in places]
 
 
-def learning_rate(peak: float, warmup_steps: int, step: int) -> float:
-    return peak * min(1.0, step / max(1, warmup_steps))
+def learning_rate(peak: float, train: Train, step: int, last: int) -> float:
+    """A falling rate is at its peak just after the warm-up, and would reach 0 after `last`."""
+    if step <= train.warmup_steps:
+        return peak * (step / train.warmup_steps)
+    gone = (step - 1 - train.warmup_steps) / (last - train.warmup_steps)
+    shares = {"constant": 1.0, "linear": 1 - gone, "cosine": (1 + math.cos(math.pi * gone)) / 2}
+    return peak * shares[train.lr_schedule]
 
 
 def total_steps(train: Train, problems: int) -> int:

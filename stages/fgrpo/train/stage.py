@@ -73,7 +73,7 @@ def _train(
     for step in range(done + 1, last + 1):
         began = time.perf_counter()
         batch = collect(graded, train, spec.seed, step)
-        lr = learning_rate(peak_lr, train.warmup_steps, step)
+        lr = learning_rate(peak_lr, train, step, last)
         metrics = batch.metrics() | learner.update(batch.groups(own.estimator), lr, own.surrogate)
         speed = batch.tokens / (time.perf_counter() - began)
         if due := step % train.eval_steps == 0 and bool(tests):

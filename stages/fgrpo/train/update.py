@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fgrpo.model.devices import upload
+from fgrpo.model.language_model import LanguageModel
 from fgrpo.model.scoring import response_logprobs
 from fgrpo.model.sequences import Episode, Indices, ranges
 from fgrpo.objective.aggregation import Totals
@@ -23,7 +24,7 @@ Group = list[tuple[Episode, float]]
 Retrying = Callable[[Callable[[int], None]], None]
 """Calls its argument with the tokens of a pass, until that gets through."""
 
-_FILLER = Episode(np.zeros(2, dtype=np.int32), np.zeros(1, dtype=np.int32))
+FILLER = Episode(np.zeros(2, dtype=np.int32), np.zeros(1, dtype=np.int32))
 """What a rank with no work runs, since FSDP needs as many passes on every rank."""
 
 
@@ -60,7 +61,7 @@ class MiniBatch:
         """Call before the weights move. Without it, the ratio is taken to start at 1."""
         self._old_logp = torch.zeros(int(self._lengths.sum()), device=self._lm.device)
         for part in self._parts(tokens):
-            episodes = [self._episodes[i] for i in part] or [_FILLER]
+            episodes = [self._episodes[i] for i in part] or [FILLER]
             with torch.no_grad():
                 logp = response_logprobs(self._lm, episodes, self._loss.train.temperature)
             if part:
@@ -73,20 +74,25 @@ class MiniBatch:
             rows, known = [self._rows[i] for i in part], self._old_logp
             old = known[self._places(part)] if part and known is not None else None
             totals = self.totals if part else Totals(1, 1)
-            loss, sums = self._loss(rows or [Row(_FILLER, 0.0, copies=0)], old, totals)
+            loss, sums = self._loss(rows or [Row(FILLER, 0.0, copies=0)], old, totals)
             (loss * self._ranks.size).backward()  # the ranks' gradients are averaged
             self.sums += sums
 
     def _parts(self, tokens: int) -> list[list[int]]:
-        """The rows of each of this rank's passes."""
-        lm, ranks = self._lm, self._ranks
-        passes = balanced_passes(self._episodes, tokens, lm.shares_prompt, lm.shape, ranks.size)
-        return passes[ranks.rank :: ranks.size]
+        return own_passes(self._episodes, tokens, self._lm, self._ranks)
 
     def _places(self, part: list[int]) -> Tensor:
         """Where these rows' tokens lie among those of all rows."""
         starts: Indices = self._lengths.cumsum() - self._lengths
         return upload(ranges(starts[part], self._lengths[part]), self._lm.device)
+
+
+def own_passes(
+    episodes: Sequence[Episode], tokens: int, lm: LanguageModel, ranks: Ranks
+) -> list[list[int]]:
+    """The rows of each of this rank's passes."""
+    passes = balanced_passes(episodes, tokens, lm.shares_prompt, lm.shape, ranks.size)
+    return passes[ranks.rank :: ranks.size]
 
 
 def _distinct(rows: Group) -> list[Row]:

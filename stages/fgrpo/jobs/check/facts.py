@@ -87,7 +87,8 @@ class Facts:
         )
 
     def untrainable(self, jobs: Iterable[Spec]) -> list[Finding]:
-        trained = {self.model_of(job) for job in jobs if job.stage == "train"}
+        warm = {f"start@{name}" for name, model in self.params.models.items() if model.warm_start}
+        trained = {self.model_of(job) for job in jobs if job.stage == "train" or job.name in warm}
         return [
             Finding("error", f"models.{name}", QUANTIZED)
             for name in self.params.models
@@ -110,15 +111,17 @@ class Facts:
         """Where the model's files are. One from the hub may have no weights there yet."""
         model, weights = self.params.models[name], self.root / layout.weights(job_key(BASE, name))
         started = self.finished("start", name) is not None
+        if model.warm_start and started:
+            return weights
         if not model.source:
-            return weights if started else None
+            return None
         if self.is_local(name):
             return self.root / user_path(model.source)
         pinned = json.loads((weights / POINTER).read_bytes())["commit"] if started else None
         return cached_snapshot(model.source, pinned or model.revision)
 
     def is_local(self, name: str) -> bool:
-        return bool(self.plan.job("start", name).sources)
+        return self.params.models[name].source in self.plan.job("start", name).sources
 
     def prompt_tokens(self, name: str) -> int:
         """The longest prompt, for estimates of memory."""
@@ -129,7 +132,7 @@ class Facts:
 
     def _shape(self, name: str) -> Shape | None:
         model = self.params.models[name]
-        if new := model.warm_start:
+        if (new := model.warm_start) and not model.source:
             sizes = (new.layers, new.width, new.mlp, new.heads, new.heads, new.width // new.heads)
             return Shape(*sizes, vocabulary=len(maze.MOVES) + 4)
         try:
@@ -157,7 +160,7 @@ class Facts:
             return [Prompt(key, [{"role": "user", "content": text}])]
         if self.finished("prepare", name):
             return read_prompts(self.root / layout.problems(name) / PROMPTS)
-        if not data.file:
+        if not data.file or getattr(self.plan.job("prepare", name), "ungraded", False):
             return None
         from fgrpo.prepare.cleaning import clean
         from fgrpo.prepare.reading import read_problems_from

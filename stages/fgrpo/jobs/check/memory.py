@@ -33,7 +33,7 @@ class Memory(NamedTuple):
 
 @dataclass(frozen=True)
 class ModelJob:
-    """A job that samples from a model, and perhaps trains it."""
+    """A job that samples from a model, trains it, or both."""
 
     shape: Shape
     folder: Path | None
@@ -45,9 +45,12 @@ class ModelJob:
     """This and `problems` are those of one step, or of a whole rollout."""
     train: Train | None = None
     steps: int = 1
+    samples: bool = True
 
     @cached_property
     def sampler(self) -> str:
+        if not self.samples:
+            return "torch"
         machine, train = self.machine, self.train
         sizes = self.max_new_tokens, self.steps * self._rows
         where = self.shape, self.folder, machine.runtime, machine.gpu
@@ -128,8 +131,8 @@ class ModelJob:
         shared = shards == 1 and (
             self.sampler == "torch" or (self.sampler == "triton" and not mixed)
         )
-        own = 0 if shared else copy
-        sampling = self._sampling(held + own)
+        own = copy if self.samples and not shared else 0
+        sampling = self._sampling(held + own) if self.samples else Memory(0, 0)
 
         # vLLM sleeps during the update; the other samplers keep their weights.
         updating = held + own * (self.sampler != "vllm" or not machine.gpu)

@@ -70,12 +70,14 @@ def _for_grading(subject: str, data: Dataset, grading: Grading, root: Path) -> I
 
 def _for_job(job: Spec, params: Params) -> Iterator[Finding]:
     runtime = params.runtime
-    if isinstance(job, StartSpec) and not job.sources:
+    if isinstance(job, StartSpec) and job.model.source not in job.sources:
         yield from _login(f"models.{job.key}", job.model.source, "model")
     if isinstance(job, PrepareSpec) and isinstance(job.data, ProblemSettings) and not job.data.file:
         yield from _login(f"data.{job.key}", job.data.source, "dataset")
     if isinstance(job, PrepareSpec) and job.data.task and TASKS[job.data.task].generate:
         yield from _extra(f"data.{job.key}", TASKS[job.data.task].extra)
+    if isinstance(job, StartSpec) and job.model.warm_start and job.model.warm_start.lora_rank:
+        yield from _extra(f"models.{job.key}.warm_start.lora_rank", "lora")
     if isinstance(job, TrainSpec) and job.train.lora_rank:
         yield from _extra("train.lora_rank", "lora")
     if isinstance(job, TrainSpec) and runtime.wandb:

@@ -51,7 +51,7 @@ def estimate(job: Spec, facts: Facts, machine: Machine) -> Estimate:
     if not (shape := facts.shape(model)):
         return row._replace(memory=None, disk=None)
     if isinstance(job, StartSpec):
-        return row._replace(disk=_start_bytes(job, shape, facts))
+        return _start(row, job, shape, facts, machine)
     if isinstance(job, TrainSpec):
         return _training(row, job.train, _trainer(job.train, shape, facts, machine), facts)
     if isinstance(job, RolloutSpec):
@@ -102,11 +102,18 @@ def _checkpoint_bytes(train: Train, trainer: ModelJob) -> int:
     return each * (trainer.shape.parameters + trainer.shape.untrained)
 
 
-def _start_bytes(job: StartSpec, shape: Shape, facts: Facts) -> int:
-    if job.model.warm_start:
-        return COPIES * 4 * shape.parameters
-    folder = facts.folder(job.key)
-    return 0 if folder and not missing_weights(folder) else 2 * shape.parameters  # the download
+def _start(row: Estimate, job: StartSpec, shape: Shape, facts: Facts, machine: Machine) -> Estimate:
+    folder, start = facts.folder(job.key), job.model.warm_start
+    absent = job.model.source and (not folder or missing_weights(folder))
+    download, trained = 2 * shape.parameters * bool(absent), 4 * shape.parameters * bool(start)
+    if start and job.model.source:
+        sizes = facts.prompt_tokens(start.data), 1, start.batch, 1
+        row = _with_memory(
+            row, ModelJob(shape, folder, machine, *sizes, start.train, samples=False)
+        )
+        remedy = row.remedy and row.remedy.replace("train.", f"models.{job.key}.warm_start.")
+        row = row._replace(sampler=None, remedy=remedy)
+    return row._replace(disk=download + COPIES * trained)
 
 
 def _bytes_without_model(job: Spec, facts: Facts, machine: Machine) -> int | None:
@@ -234,7 +241,7 @@ def _check_model(name: str, jobs: list[Spec], facts: Facts, vllm: bool) -> Itera
         warnings = {text for data in sampled for text in codec.warnings(facts.prompts(data) or [])}
         yield from (Finding("warning", subject, text) for text in sorted(warnings))
     else:
-        state = "built" if facts.params.models[name].warm_start else "downloaded"
+        state = "downloaded" if facts.params.models[name].source else "built"
         text = f"{described}; not {state} yet, so its files and the prompts' lengths are not read"
         yield Finding("unchecked", subject, text)
     context = codec.context_length if codec else shape and shape.context

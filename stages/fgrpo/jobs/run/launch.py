@@ -31,7 +31,7 @@ from fgrpo.progress import Reporter
 from fgrpo.user_inputs import LOG_VARIABLE
 
 _TO_SAVE_MEMORY = {
-    "start": "Lower the model's warm_start.batch.",
+    "start": "Lower runtime.micro_batch_tokens, or set the model's warm_start.lora_rank.",
     "train": "Lower runtime.micro_batch_tokens or runtime.sample_batch, or set "
     "runtime.activation_checkpointing or train.lora_rank.",
     "drift": "Lower runtime.micro_batch_tokens.",

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Self
 
+from pydantic import Field
+
 from fgrpo import layout
 from fgrpo.config.data import MazeData, ProblemSettings
 from fgrpo.config.models import Model
@@ -21,9 +23,14 @@ class PrepareSpec(Spec):
     tokenizer: Model | None = None
     prefill: bool = False
     """Set by the migration, so that the job runs again."""
+    demonstrations: list[str] = Field(default_factory=list)
+    """The columns that warm starts learn. An empty name stands for the usual ones."""
+    ungraded: bool = False
+    """Only warm starts read the data, so it needs no golds."""
 
     @classmethod
     def planned(cls, params: Params, sources: UserFiles) -> Iterator[Self]:
+        starts = [model.warm_start for model in params.models.values() if model.warm_start]
         for name, data in params.data.items():
             outputs = {"problems": layout.problems(name)}
             if isinstance(data, MazeData):
@@ -34,12 +41,16 @@ class PrepareSpec(Spec):
             read, tokenizer = sources.checksum(f"data.{name}.file", data.file), None
             if data.max_prompt_tokens:
                 model = data.tokenizer or params.default_model
-                read, tokenizer = read | sources.model_folder(model), params.models[model].origin
+                read |= sources.model_folder(model)
+                tokenizer = params.models[model].origin.with_defaults("warm_start")
+            learnt = sorted({start.column or "" for start in starts if start.data == name})
             yield cls(
                 key=name,
                 data=data.problem_settings,
                 tokenizer=tokenizer,
                 prefill=f"prepare@{name}" in sources.upgrade.corrected,
+                demonstrations=learnt,
+                ungraded=bool(learnt) and name not in params.graded,
                 sources=read,
                 outputs=outputs,
             )
@@ -56,7 +67,9 @@ class OverlapSpec(Spec):
 
     @classmethod
     def planned(cls, params: Params, sources: UserFiles) -> Iterator[Self]:
-        training = sorted({run.data for run in params.all_runs.values()})
+        starts = (m.warm_start for m in params.models.values() if m.source and m.warm_start)
+        names = {run.data for run in params.all_runs.values()}
+        training = sorted(names | {start.data for start in starts})
         benchmarks = sorted(params.benchmarks)
         yield cls(
             key="overlap",

@@ -7,12 +7,14 @@ from typing import Self
 from pydantic import Field
 
 from fgrpo import layout
+from fgrpo.config.data import MazeData
 from fgrpo.config.grading import GraderSettings, Shaping
 from fgrpo.config.models import Model
 from fgrpo.config.names import BASE, job_key, step_key
 from fgrpo.config.params import Params, PolicyId
 from fgrpo.config.rollout import Eval, Rollout
 from fgrpo.config.train import Train
+from fgrpo.files import digest
 from fgrpo.jobs.specs.base import PARENT, Checkpoint, KnownSizes, SampleCount, Spec
 from fgrpo.jobs.specs.sources import UserFiles
 from fgrpo.user_code import file_of
@@ -31,14 +33,24 @@ class StartSpec(Spec):
     @classmethod
     def planned(cls, params: Params, sources: UserFiles) -> Iterator[Self]:
         for name, model in params.models.items():
+            inputs = {}
+            if (start := model.warm_start) and isinstance(params.data[start.data], MazeData):
+                inputs = layout.problem_files(start.data)
+            elif start:
+                inputs = {"demonstrations": layout.demonstrations(start.data, start.column or "")}
             yield cls(
                 key=name,
                 model=model.origin,
                 turn_end=bool(model.source) and f"start@{name}" in sources.upgrade.corrected,
                 sources=sources.model_folder(name),
-                inputs=layout.problem_files(model.warm_start.data) if model.warm_start else {},
+                inputs=inputs,
                 outputs={"weights": layout.weights(job_key(BASE, name))},
             )
+
+    @property
+    def distributed(self) -> bool:  # type: ignore[override]
+        """A new Llama is too small to gain from ranks."""
+        return bool(self.model.source and self.model.warm_start)
 
 
 class TrainSpec(Spec):
@@ -110,6 +122,12 @@ class TrainSpec(Spec):
         if judging and not (self.train.reads_correctness or self.shaping):
             judging = judging.with_defaults("threshold")
         return spec.model_copy(update={"train": self.train.effective(), "judging": judging})
+
+    def recipe(self) -> str:
+        """Where the learning rate falls, every step depends on the run's length."""
+        recipe, train = super().recipe(), self.train
+        fixed = train.lr_schedule == "constant"
+        return recipe if fixed else digest(f"{recipe} {train.steps} {train.epochs}")
 
     def at(self, step: int) -> tuple[Checkpoint, dict[str, str]]:
         """One of this run's checkpoints, and the inputs that a job which reads it takes on."""

@@ -1,0 +1,57 @@
+"""A data set's rows as demonstrations: a prompt, and the turns that a warm start imitates."""
+
+from collections.abc import Sequence
+
+from fgrpo.config.data import ProblemSettings
+from fgrpo.errors import InputError
+from fgrpo.formats.problems import Chat
+from fgrpo.formats.record import Record
+from fgrpo.prepare.reading import Row, read_row, refuse_left_out
+from fgrpo.tasks import columns
+from fgrpo.tasks.registry import detect_task
+
+_USUAL_COLUMNS = (columns.MESSAGES, "completion")
+ADVICE = "Name the column that holds the replies to learn from with warm_start.column."
+
+
+def demonstrated(
+    records: Sequence[Record], settings: ProblemSettings, column: str
+) -> list[tuple[Row, Chat]]:
+    """Each row that has a prompt and a reply, with its turns. Repeated prompts all stay."""
+    found = []
+    for record in records:
+        name = record.require([column] if column else _USUAL_COLUMNS, ADVICE)[0]
+        chat = _messages(record, name, settings)
+        if own := [i for i, m in enumerate(chat) if m["role"] == "assistant"]:
+            before, turns = chat[: own[0]], chat[own[0] : own[-1] + 1]
+            if (row := _asked(record, before, turns, settings)).problem.prompt:
+                found.append((row, turns))
+    return found
+
+
+def _messages(record: Record, name: str, settings: ProblemSettings) -> Chat:
+    """A column as messages. Plain text is one reply."""
+    as_it_stands = {"problem_column": name, "prompt_template": None, "task": "custom"}
+    chat = columns.read_prompt(record, settings.model_copy(update=as_it_stands))
+    if isinstance(record.get(name), list) or len(chat) != 1:
+        return chat
+    is_text = chat[0]["content"].strip() == record.text(name)
+    return [chat[0] | {"role": "assistant"}] if is_text else chat
+
+
+def _asked(record: Record, before: Chat, turns: Chat, settings: ProblemSettings) -> Row:
+    """A row with a task or a gold is prompted as a problem is. Any other stands as it is."""
+    golds = (*columns.ANSWER_COLUMNS, columns.SOLUTION)
+    known = settings.task or settings.answer_column or record.first_of(golds)
+    if not known and detect_task(record) == "math":  # which is only the default
+        settings = settings.model_copy(update={"task": "custom"})
+    fields = {columns.SOLUTION: turns[-1]["content"]} | record.fields
+    if before:
+        fields["prompt"] = before
+        settings = settings.model_copy(update={"problem_column": "prompt"})
+    elif record.has(columns.MESSAGES) and not columns.has_prompt(record, settings):
+        raise InputError(f"{record.place}: no message comes before the assistant's first.")
+    row = read_row(record._replace(fields=fields), settings)
+    if row.problem.prompt and not (before or settings.prompt_template):
+        refuse_left_out(record, row.problem)
+    return row
