@@ -35,9 +35,9 @@ def signed(seeds: Seeds) -> list[int]:
     return [seed >> 2 for seed in seeds.tolist()]
 
 
-def uniforms(seeds: Seeds, position: int) -> NDArray[np.float64]:
-    """Each seed's number in [0, 1) for one token position."""
-    bits = _mix(seeds + np.uint64((position + 1) * GOLDEN % 2**64))
+def uniforms(seeds: Seeds, positions: int | NDArray[np.int64]) -> NDArray[np.float64]:
+    """Each seed's number in [0, 1) for the token at its position."""
+    bits = _mix(seeds + np.array(positions + 1, np.uint64, ndmin=1) * np.uint64(GOLDEN))
     return (bits >> np.uint64(11)).astype(np.float64) / 2**53
 
 

@@ -22,7 +22,8 @@ from fgrpo.sampling.server_sampler import ServerSampler
 from fgrpo.sampling.stopping import StopStrings
 from fgrpo.seeds import sample_seeds
 from job_runs import details, do, last_checkpoint
-from model_folders import byte_tokenizer
+from model_folders import byte_tokenizer, checkpoint
+from scripted_replies import Script, assert_stock_logprobs, converse
 from tiny_models import Notes
 
 TOKENIZER = byte_tokenizer()
@@ -255,6 +256,21 @@ def test_a_response_is_cut_where_the_other_samplers_stop(server, ids, text, kept
     assert (found.lengths.tolist(), found.stopped.all()) == ([length] * 2, True)
     # Only a server that has sent token ids is asked to stop: text would come without the string.
     assert [body.get("stop") for body in server.bodies] == [None, ["</b>", "Next"] if ids else None]
+
+
+def test_each_turn_is_a_request_with_its_own_seed_and_room(server, tmp_path):
+    server.answer = serving(folder := checkpoint(tmp_path), torch.float32)
+    address = Server(**server.settings["runtime.servers.base-tiny"])
+    sampler = ServerSampler(address, load_codec(folder, False), 4, Notes())
+    requests = [SampleRequest(np.array([1, 2], np.int32), sample_seeds(range(6), 0))]
+    samples = converse(sampler, requests, Sampling(max_new_tokens=30), Script(delay=0.01))
+    assert_stock_logprobs(AutoModelForCausalLM.from_pretrained(folder), requests, samples, 1.0)
+    assert len({body["seed"] for body in server.bodies}) == len(server.bodies) > 6
+    assert {len(body["prompt"]) + body["max_tokens"] for body in server.bodies} == {32}
+
+    server.answer = replying("7", ids=False)
+    with pytest.raises(InputError, match="sends no token ids, which tools and environments need"):
+        converse(sampler, requests, Sampling(max_new_tokens=30), Script())
 
 
 def test_the_pause_that_a_server_asks_for_is_kept_up_to_a_limit(server, monkeypatch):

@@ -19,6 +19,7 @@ from fgrpo.sampling.gpu.sampler import TritonSampler
 from fgrpo.sampling.sampler import SampleRequest
 from fgrpo.sampling.torch_sampler import TorchSampler
 from fgrpo.seeds import sample_seeds
+from scripted_replies import Script, assert_stock_logprobs, converse
 from tiny_models import assert_same_samples, tokens, varied
 
 STOPS = (0, 5)
@@ -151,6 +152,22 @@ def test_windows_and_soft_caps_through_the_models_own_forward_pass(architecture,
     assert_same_samples(ours, TorchSampler(lm, (), 64).sample(requests, sampling))
 
 
+@pytest.mark.parametrize("architecture", ["llama", pytest.param("gemma2", marks=pytest.mark.full)])
+def test_a_later_turn_reads_the_earlier_ones_from_its_pages(architecture, rounds, monkeypatch):
+    monkeypatch.setattr("fgrpo.sampling.gpu.runner.STEPS", 2)  # the interpreter is slow
+    shape = TWO_KINDS_OF_LAYER if architecture == "gemma2" else SMALL | {"num_hidden_layers": 2}
+    lm, stock = fast_and_stock(architecture, **shape)
+    requests, sampling, stops = requests_of((70, 1), 1), Sampling(max_new_tokens=150), range(8)
+    ours, theirs = (
+        converse(sampler, requests, sampling, Script(3, sizes=(2, 66)))
+        for sampler in (TritonSampler(stock, stops, rows=2), TorchSampler(lm, stops, 64))
+    )
+    assert_same_samples(ours, theirs)
+    assert_stock_logprobs(stock, requests, ours, 1.0)
+    prefilled = sum(len(p.tokens) for r in rounds for p in r.prefills)
+    assert prefilled == 69 + (~ours.drawn).sum()
+
+
 def test_it_takes_new_weights_after_giving_its_cache_back():
     lm, stock = varied(**SMALL)
     sampler, requests = TritonSampler(stock, STOPS), requests_of((4,), 2)
@@ -179,7 +196,7 @@ def test_a_draw_from_many_blocks_of_logits(options):
     truncate(logits, sampling)
     positions = torch.zeros(4, dtype=torch.long)
     drawn = draw(logits, torch.as_tensor(seeds.view(np.int64)), positions, sampling.temperature)
-    expected = plain.finish()
+    expected = plain.take(rows)
     assert drawn[0].tolist() == expected.token_ids.tolist()
     np.testing.assert_allclose(drawn[1:], [expected.logprob, expected.entropy], atol=1e-4)
 

@@ -33,6 +33,7 @@ from fgrpo.train.learner import Learner
 from fgrpo.train.update import StepGroups
 from job_runs import assert_same_training, details, do, planned, steps
 from model_folders import assert_cut_at_strings, checkpoint
+from scripted_replies import Script, assert_stock_logprobs, converse
 from start_models import start_model
 from tiny_models import Notes, plain_logprobs, tiny, tokens
 
@@ -149,6 +150,30 @@ def test_it_stops_at_strings(learner):
     ]
     hot = Sampling(temperature=2.0, max_new_tokens=12)
     assert_cut_at_strings(learner.engine.sampler, requests, hot, codec.tokenizer)
+
+
+@ONE_ENGINE
+def test_a_later_turn_finds_its_context_in_the_prefix_cache(learner, tmp_path, monkeypatch):
+    sampler, script, turns = learner.engine.sampler, Script(sizes=(3, 130), delay=0.02), []
+    requests, finished = (
+        [SampleRequest(PROMPT[:5], sample_seeds(range(8), "turns"))],
+        sampler._finished,
+    )
+    with pytest.raises(ZeroDivisionError):  # which leaves requests in the engine
+        list(sampler.converse(requests, WARM, lambda *_: 1 / 0))
+    monkeypatch.setattr(sampler, "_finished", lambda done: turns.extend(done) or finished(done))
+    samples = converse(sampler, requests, Sampling(temperature=2.0, max_new_tokens=330), script)
+    learner.save(tmp_path / "now")
+    stock = AutoModelForCausalLM.from_pretrained(tmp_path / "now")
+    assert_stock_logprobs(stock, requests, samples, 2.0)
+
+    block, ends, reused = sampler._llm.llm_engine.vllm_config.cache_config.block_size, {}, 0
+    for turn in turns:
+        known = ends.get(turn.request_id, 0) // block * block
+        assert turn.num_cached_tokens >= known
+        ends[turn.request_id] = len(turn.prompt_token_ids) + len(turn.outputs[0].token_ids) - 1
+        reused += known
+    assert reused
 
 
 def test_a_tekken_tokenizer_works_where_mistral_common_is_installed(tmp_path):

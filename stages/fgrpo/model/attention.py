@@ -15,6 +15,8 @@ from fgrpo.model.devices import upload
 
 HIDDEN = -1e30
 """The score of a key that may not be read. It is finite, so that hiding all gives no NaN."""
+PADDING = 2**30
+"""A position after every query, so that none reads it."""
 _QUERIES_AT_ONCE = 256
 
 
@@ -88,6 +90,19 @@ def _block(q: Tensor, k: Tensor, v: Tensor, rule: Rule, first: int) -> Tensor:
     distances = places[first - oldest :, None] - places
     mask = rule.within_window(distances, distances >= 0)
     return causal_attention(q[:, first:end], k[:, oldest:end], v[:, oldest:end], rule, mask)
+
+
+def trailing_attention(q: Tensor, k: Tensor, v: Tensor, rule: Rule, positions: Tensor) -> Tensor:
+    """Causal attention for the last tokens of each row.
+
+    `positions`, [rows, keys], are the keys' in their sequences. A key of padding has `PADDING`.
+    """
+    outs, last = [], positions[:, -q.shape[1] :]
+    for queries, own in zip(*(x.split(_QUERIES_AT_ONCE, 1) for x in (q, last)), strict=True):
+        distances = own[:, None, :, None] - positions[:, None, None]
+        mask = rule.within_window(distances, distances >= 0)
+        outs.append(causal_attention(queries, k, v, rule, mask))
+    return torch.cat(outs, 1)
 
 
 def recomputed(function: Callable[..., Any], *args: Any) -> Any:

@@ -4,10 +4,12 @@ Gated DeltaNet, Mamba and short convolutions would run across the sequences of a
 hands them each prompt apart, and then each response with a copy of its prompt's state.
 """
 
+from collections.abc import Sequence
 from copy import copy
 from inspect import signature
 from typing import Any
 
+import torch
 from torch import Tensor
 from transformers import DynamicCache
 
@@ -44,13 +46,29 @@ class Mixer:
 
     def fork(self, state: Any, rows: Tensor, once: bool = False) -> Any:
         """A copy of these rows. One for use `once` is not overwritten: the gradient needs it."""
-        state, own = copy(state), copy(state.layers[self.layer])
-        vars(own).update({name: copy(v) for name, v in vars(own).items() if isinstance(v, dict)})
+        state, own = self._copy(state)
         own.reorder_cache(rows)
         if once:
             own.update_recurrent_state = lambda new, *_, **__: new
-        state.layers = [*state.layers[: self.layer], own]
         return state
+
+    def join(self, states: Sequence[Any]) -> Any:
+        """One state with the rows of all these."""
+        state, own = self._copy(states[0])
+        for name in ("conv_states", "recurrent_states"):
+            parts, joined = (
+                [getattr(s.layers[self.layer], name) for s in states],
+                getattr(own, name),
+            )
+            joined |= {i: torch.cat([p[i] for p in parts]) for i in joined if joined[i] is not None}
+        return state
+
+    def _copy(self, state: Any) -> tuple[Any, Any]:
+        """A copy that shares only tensors with `state`, and this layer's part of it."""
+        state, own = copy(state), copy(state.layers[self.layer])
+        vars(own).update({name: copy(v) for name, v in vars(own).items() if isinstance(v, dict)})
+        state.layers = [*state.layers[: self.layer], own]
+        return state, own
 
 
 def install(module: Any) -> bool:

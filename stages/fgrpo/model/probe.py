@@ -45,8 +45,7 @@ def difference(module: Any, logits: Logits) -> str | None:
     cache = SharedCache(_PROMPTS, 4, _RESPONSE, device)
     logits(tensor(np.concatenate(prompts)), cache.prompt_positions, cache.prefilling)
     order = np.argsort(cache.branch(np.array([0, 0, 1, 1])))
-    positions = tensor(np.array(_PROMPTS)[cache.owners])
-    sampled = logits(tensor(responses[order, 0]), positions, cache.decoding)
+    sampled = logits(tensor(responses[order, 0]), tensor(cache.positions), cache.decoding)
 
     for ours, theirs in ((trained, stock), (sampled, stock[tensor(order), 1])):
         errors = (ours.float() - theirs).std(-1) / (theirs.float().std(-1) + 1e-9)

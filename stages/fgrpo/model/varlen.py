@@ -10,15 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fgrpo.model.attention import Rule, causal_attention
+from fgrpo.model.attention import Rule, causal_attention, trailing_attention
 from fgrpo.model.devices import upload
 
 _LARGEST_HEAD = 256
 
 
 class Varlen:
-    def __init__(self, queries: Sequence[int], keys: Sequence[int], device: torch.device) -> None:
-        """Each sequence's number of queries and of keys."""
+    def __init__(
+        self, queries: Sequence[int], keys: Sequence[int], device: torch.device, few: bool = False
+    ) -> None:
+        """Each sequence's number of queries and of keys. `few` queries take no gradient."""
+        self._few = few
         self._queries, self._keys = list(queries), list(keys)
         self._starts = [upload(np.cumsum([0, *n], dtype=np.int32), device) for n in (queries, keys)]
         self._longest = max(queries), max(keys)
@@ -37,13 +40,17 @@ class Varlen:
         return out
 
     def _one_by_one(self, q: Tensor, k: Tensor, v: Tensor, rule: Rule) -> Tensor:
-        """Blank queries stand in front, because a mask would be quadratic in memory."""
+        """Blank queries stand in front, because a gradient would keep a quadratic mask."""
         outs = []
         sequences = q.split(self._queries), k.split(self._keys), v.split(self._keys)
         for queries, keys, values in zip(*sequences, strict=True):
-            blanks = len(keys) - len(queries)
-            queries = torch.cat([queries.new_zeros(blanks, *queries.shape[1:]), queries])
-            outs.append(causal_attention(queries[None], keys[None], values[None], rule)[0, blanks:])
+            if (blanks := len(keys) - len(queries)) and self._few:
+                positions = torch.arange(len(keys), device=q.device)[None]
+                out = trailing_attention(queries[None], keys[None], values[None], rule, positions)
+            else:
+                queries = torch.cat([queries.new_zeros(blanks, *queries.shape[1:]), queries])
+                out = causal_attention(queries[None], keys[None], values[None], rule)[:, blanks:]
+            outs.append(out[0])
         return torch.cat(outs)
 
 

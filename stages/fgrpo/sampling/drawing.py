@@ -11,13 +11,14 @@ from fgrpo.config.rollout import Sampling
 from fgrpo.errors import JobError
 from fgrpo.model.scoring import tempered
 from fgrpo.model.sequences import Indices
-from fgrpo.sampling.sampler import NOT_FINITE, Samples
+from fgrpo.sampling.sampler import NOT_FINITE, Reply
 from fgrpo.sampling.stopping import StopCheck
+from fgrpo.sampling.streams import Streams
 from fgrpo.seeds import Seeds, uniforms
 
 
-class Drawing:
-    """A batch of responses in the making."""
+class Drawing(Streams):
+    """A batch of samples, whose tokens are drawn from logits."""
 
     def __init__(
         self,
@@ -25,18 +26,17 @@ class Drawing:
         sampling: Sampling,
         stop_ids: Collection[int],
         strings: StopCheck | None = None,
+        reply: Reply | None = None,
     ) -> None:
+        super().__init__(len(seeds), sampling.max_new_tokens, reply)
         self._strings = strings
         self._seeds, self._sampling, self._stop_ids = seeds, sampling, np.array([*stop_ids])
-        self._tokens = np.zeros((len(seeds), sampling.max_new_tokens), dtype=np.int32)
-        self._lengths = np.zeros(len(seeds), dtype=np.int64)
-        self._logprobs = np.zeros(self._tokens.shape, dtype=np.float32)
-        self._entropy = np.zeros(len(seeds))
-        self.stopped = np.zeros(len(seeds), dtype=np.bool_)
+        self.going = np.ones(len(seeds), dtype=np.bool_)
+        """Whether a sample is within a turn."""
 
     def extend(self, samples: Indices, logits: Tensor, rows: Indices) -> Indices:
-        """Draw a token for `samples`, which are equally long, from their `rows` of `logits`."""
-        position, sampling = int(self._lengths[samples[0]]), self._sampling
+        """Draws a token for each of `samples`, from its entry in `rows` of `logits`."""
+        positions, sampling = self.lengths[samples], self._sampling
         logp = _truncate(tempered(logits, sampling.temperature), sampling).log_softmax(-1)
         p = logp.exp()
         # Inverse CDF, in float64 so that the rarest tokens keep their share.
@@ -45,28 +45,29 @@ class Drawing:
         if not math.isfinite(cumulative[:, -1].sum()):
             raise JobError(NOT_FINITE)
         index = torch.as_tensor(rows, device=logits.device)
-        u = torch.as_tensor(uniforms(self._seeds[samples], position), device=logits.device)
+        u = torch.as_tensor(uniforms(self._seeds[samples], positions), device=logits.device)
         cumulative = cumulative[index]
         drawn = torch.searchsorted(cumulative, u[:, None] * cumulative[:, -1:], right=True)[:, 0]
 
-        tokens = drawn.cpu().numpy()
-        self._tokens[samples, position] = tokens
-        self._lengths[samples] += 1
-        self._logprobs[samples, position] = logp[index, drawn].cpu().numpy()
-        self._entropy[samples] -= entropy[rows]
-        self.stopped[samples] = (tokens[:, None] == self._stop_ids).any(1)
+        # Nothing is written until the device is done, since it may run out of memory.
+        tokens, logprobs = drawn.cpu().numpy(), logp[index, drawn].cpu().numpy()
+        self.tokens[samples, positions], self.logprobs[samples, positions] = tokens, logprobs
+        self.lengths[samples] = ends = positions + 1
+        self.entropy[samples] -= entropy[rows]
+        stopped = (tokens[:, None] == self._stop_ids).any(1)
         if self._strings:
-            self.stopped[samples] |= self._strings.completed(
-                samples, tokens, lambda place: self._tokens[samples[place], : position + 1]
+            stopped |= self._strings.completed(
+                samples, tokens, lambda place: self.turn(samples[place], ends[place])
             )
+        self.stopped[samples], self.going[samples] = stopped, ~stopped & (ends < self.limit)
+        self.ask(samples[stopped])
         return tokens
 
-    def finish(self) -> Samples:
-        lengths = self._lengths
-        drawn = np.nonzero(np.arange(lengths.max()) < lengths[:, None])
-        return Samples(
-            self._tokens[drawn], self._logprobs[drawn], lengths, self.stopped, self._entropy
-        )
+    def going_on(self, samples: Indices) -> Indices:
+        """Waits for every reply that is due, and gives those of `samples` that have not ended."""
+        for sample in list(self.replies):
+            self.going[sample] = self.hear(sample)
+        return samples[self.going[samples]]
 
 
 def _truncate(logits: Tensor, sampling: Sampling) -> Tensor:

@@ -162,24 +162,7 @@ class Sampler(ABC):
         self, requests: Sequence[SampleRequest], sampling: Sampling, reply: Reply
     ) -> Iterator[Finished]:
         """Samples of many turns, as they finish. `max_new_tokens` bounds the whole of each."""
-        for number, (prompt, seed, stop) in enumerate(split(requests, 1)):
-            parts, room = list[Samples](), sampling.max_new_tokens
-            while True:
-                context = np.concatenate([prompt, *(part.token_ids for part in parts)])
-                rest = sampling.model_copy(update={"max_new_tokens": room})
-                turn = self.sample([SampleRequest(context, seed + len(parts), stop)], rest)
-                parts.append(turn)
-                said = reply(number, turn.token_ids).result() if turn.stopped[0] else None
-                room -= len(turn.token_ids) + (0 if said is None else len(said))
-                if said is None or room <= 0:
-                    break
-                observed = Samples.of([said], [True], [[0.0] * len(said)])
-                parts.append(replace(observed, drawn=np.zeros(len(said), np.bool_)))
-            whole = Samples.join(parts)
-            sums = (whole.lengths.sum(keepdims=True), turn.stopped & (said is None))
-            entropy, mask = whole.entropy.sum(keepdims=True), whole.mask
-            joined = Samples(whole.token_ids, whole.token_logprobs, *sums, entropy, None, mask)
-            yield Finished(np.array([number]), joined)
+        raise NotImplementedError
 
     @abstractmethod
     def describe(self) -> dict[str, object]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from multiprocessing.pool import ThreadPool
 
 import numpy as np
@@ -13,7 +14,16 @@ from fgrpo.model.codec import Codec
 from fgrpo.model.sequences import Tokens
 from fgrpo.progress import Reporter
 from fgrpo.sampling.completions import Choice, Completions
-from fgrpo.sampling.sampler import Finished, Sampler, SampleRequest, Samples, in_batches, split
+from fgrpo.sampling.dialogues import Dialogues
+from fgrpo.sampling.sampler import (
+    Finished,
+    Reply,
+    Sampler,
+    SampleRequest,
+    Samples,
+    in_batches,
+    split,
+)
 from fgrpo.sampling.stopping import StopStrings
 from fgrpo.sampling.workload import Workload
 from fgrpo.seeds import signed
@@ -39,6 +49,22 @@ class ServerSampler(Sampler):
         for numbers, batch in in_batches(requests, self.batch_rows):
             yield Finished(numbers, self._sample(batch, sampling))
 
+    def converse(
+        self, requests: Sequence[SampleRequest], sampling: Sampling, reply: Reply
+    ) -> Iterator[Finished]:
+        """Each turn is a request. A sample that waits for its reply holds no connection."""
+        dialogues = Dialogues(requests, sampling, reply, self.batch_rows)
+        drawing: dict[Future[Samples], int] = {}
+        with ThreadPool(self._server.concurrency) as pool:
+            while dialogues.left:
+                dialogues.wait(drawing)
+                for turn in [turn for turn in drawing if turn.done()]:
+                    dialogues.add(drawing.pop(turn), turn.result())
+                for row, *asked in dialogues.turns():
+                    drawing[turn := Future()] = row
+                    pool.apply_async(self._turn, asked, {}, turn.set_result, turn.set_exception)
+                yield from dialogues.finished()
+
     def describe(self) -> dict[str, object]:
         unknown = {"device": "server", "dtype": "unknown"}
         return unknown | {"sampler": "server", "served": self._api.source}
@@ -58,6 +84,17 @@ class ServerSampler(Sampler):
             ]
         tokens, stopped, logprobs, texts = zip(*rows, strict=True)
         return Samples.of(tokens, stopped, logprobs, list(texts))
+
+    def _turn(self, request: SampleRequest, sampling: Sampling) -> Samples:
+        (choice,) = self._complete(request, sampling)
+        if choice.tokens is None:
+            raise InputError(
+                f"The server at {self._server.url} sends no token ids, which tools and "
+                "environments need: text does not say which tokens the next turn must follow. Use "
+                "a server that answers `return_token_ids`, as vLLM does, or sample without one."
+            )
+        tokens, stopped, logprobs, _ = self._response(choice, request.stop, sampling.max_new_tokens)
+        return Samples.of([tokens], [stopped], [logprobs])
 
     def _complete(self, request: SampleRequest, sampling: Sampling) -> list[Choice]:
         """All of a request's samples. It asks again for those that a short reply lacks."""

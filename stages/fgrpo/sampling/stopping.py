@@ -50,7 +50,7 @@ class StopCheck:
     def completed(
         self, samples: Indices, tokens: Indices, response: Callable[[int], Tokens]
     ) -> NDArray[np.bool_]:
-        """For each new token. `response` gives the response up to the token at a place."""
+        """For each new token. `response` gives the present turn up to the token at a place."""
         found = np.zeros(len(tokens), dtype=np.bool_)
         places = np.flatnonzero(self._may_complete.take(tokens, mode="clip"))
         owners: Iterable[int] = self._ends.searchsorted(samples[places], side="right").tolist()

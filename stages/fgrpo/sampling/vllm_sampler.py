@@ -16,8 +16,8 @@ from fgrpo.errors import InputError, import_extra
 from fgrpo.model.codec import Codec
 from fgrpo.model.devices import choose_device, choose_dtype, free_memory
 from fgrpo.model.saving import StoredForm
-from fgrpo.sampling.sampler import Finished, Sampler, SampleRequest, Samples
-from fgrpo.sampling.stopping import StopStrings
+from fgrpo.sampling.dialogues import Dialogues
+from fgrpo.sampling.sampler import Finished, Reply, Sampler, SampleRequest, Samples
 from fgrpo.sampling.vllm_options import engine_options, set_environment
 from fgrpo.sampling.workload import Demand, Fit, SamplerError, Workload
 from fgrpo.seeds import signed
@@ -58,7 +58,9 @@ class VllmSampler(Sampler):
         options, ranks = engine_options(work), work.ranks
         self._device, self._dtype = choose_device(work.runtime), choose_dtype(work.runtime)
         self._sleeps, self._asleep = options["enable_sleep_mode"], False
-        self._shared, self._stop_ids = ranks.size > 1, sorted(stop_ids)
+        self._rank, self._shared, self._stop_ids = ranks.rank, ranks.size > 1, sorted(stop_ids)
+        self._open: set[str] = set()
+        """The ids of the requests that have not finished."""
         self.batch_rows = self.piece_rows = work.runtime.sample_batch or BATCH_ROWS
         if self._shared:
             self.ranks = options.get("tensor_parallel_size", 1)
@@ -77,27 +79,42 @@ class VllmSampler(Sampler):
                 segment.unlink(missing_ok=True)
 
     def stream(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Iterator[Finished]:
-        engine = self._llm.llm_engine
-        limit = engine.model_config.max_model_len
-        if (needed := max(len(r.prompt) for r in requests) + sampling.max_new_tokens) > limit:
-            raise InputError(  # vLLM would cut the response off without a word
-                f"A prompt and its response need {needed:,} tokens, and vLLM holds {limit:,}. "
-                "Lower max_new_tokens, or raise max_model_len under runtime.vllm."
-            )
         # One request a sample: vLLM seeds the samples of a request by their place in it.
         waiting = enumerate((r, seed) for r in requests for seed in signed(r.seeds))
-        room = self.batch_rows
+        engine, room = self._engine_for(requests, sampling), self.batch_rows
         while True:
-            with self._explained("failed"):
-                for number, (request, seed) in islice(waiting, room):
-                    prompt = {"type": "token", "prompt_token_ids": request.prompt.tolist()}
-                    params = self._params(sampling, seed, request.stop)
-                    engine.add_request(str(number), prompt, params)
-                if not engine.has_unfinished_requests():
-                    return
-                done = [output for output in engine.step() if output.finished]
+            done = self._step(self._request(i, *one, sampling) for i, one in islice(waiting, room))
             if room := len(done):
                 yield self._finished(done)
+            elif not engine.has_unfinished_requests():
+                return
+
+    def converse(
+        self, requests: Sequence[SampleRequest], sampling: Sampling, reply: Reply
+    ) -> Iterator[Finished]:
+        """Each turn is a request, whose context vLLM finds in its prefix cache.
+
+        The ranks of one engine must take the same requests at the same step. So only the first
+        asks for replies and gives samples, and it tells the others what to take.
+        """
+        tell = self._vllm.distributed.get_tp_group().broadcast_object if self.ranks > 1 else None
+        engine = self._engine_for(requests, sampling)
+        if tell and self._rank % self.ranks:
+            while (new := tell(None)) is not None:
+                self._step(new)
+            return
+        dialogues = Dialogues(requests, sampling, reply, self.batch_rows)
+        while dialogues.left:
+            if not engine.has_unfinished_requests():
+                dialogues.wait()
+            new = [self._request(i, r, signed(r.seeds)[0], s) for i, r, s in dialogues.turns()]
+            if tell:
+                tell(new)
+            for output in self._step(new):
+                dialogues.add(int(output.request_id), self._finished([output]).samples)
+            yield from dialogues.finished()
+        if tell:
+            tell(None)
 
     def describe(self) -> dict[str, object]:
         used = {"device": str(self._device), "dtype": str(self._dtype).removeprefix("torch.")}
@@ -129,6 +146,32 @@ class VllmSampler(Sampler):
         del self._llm
         free_memory()
 
+    def _engine_for(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Any:
+        """The engine, without what a failed call left in it, whose ids this call would use."""
+        engine = self._llm.llm_engine
+        limit = engine.model_config.max_model_len
+        if (needed := max(len(r.prompt) for r in requests) + sampling.max_new_tokens) > limit:
+            raise InputError(  # vLLM would cut the response off without a word
+                f"A prompt and its response need {needed:,} tokens, and vLLM holds {limit:,}. "
+                "Lower max_new_tokens, or raise max_model_len under runtime.vllm."
+            )
+        if self._open:
+            engine.abort_request(list(self._open))
+            self._open.clear()
+        return engine
+
+    def _step(self, new: Iterable[tuple[str, Any, Any]]) -> list[Any]:
+        """Adds these requests and takes a step. Gives the outputs of those that it finished."""
+        engine = self._llm.llm_engine
+        with self._explained("failed"):
+            for request in new:
+                self._open.add(request[0])
+                engine.add_request(*request)
+            outputs = engine.step() if engine.has_unfinished_requests() else ()
+        done = [output for output in outputs if output.finished]
+        self._open.difference_update(output.request_id for output in done)
+        return done
+
     @contextmanager
     def _explained(self, what: str) -> Iterator[None]:
         """vLLM fails with errors of its own, and with bare assertions."""
@@ -149,8 +192,11 @@ class VllmSampler(Sampler):
         )
         return Finished(np.array([int(request.request_id) for request in done]), samples)
 
-    def _params(self, sampling: Sampling, seed: int, stop: StopStrings | None) -> Any:
-        return self._vllm.SamplingParams(
+    def _request(
+        self, number: int, request: SampleRequest, seed: int, sampling: Sampling
+    ) -> tuple[str, Any, Any]:
+        prompt, stop = {"type": "token", "prompt_token_ids": request.prompt.tolist()}, request.stop
+        params = self._vllm.SamplingParams(
             seed=seed,
             temperature=sampling.temperature,
             top_p=sampling.top_p,
@@ -165,3 +211,4 @@ class VllmSampler(Sampler):
             spaces_between_special_tokens=False,
             output_kind=self._vllm.sampling_params.RequestOutputKind.FINAL_ONLY,
         )
+        return str(number), prompt, params

@@ -45,20 +45,23 @@ class Forward:
 
     def prefill(self, prefills: Sequence[Prefill], cache: Tensor) -> None:
         device = cache.device
-        lengths, firsts = np.array([(len(p.tokens), p.first) for p in prefills]).T
-        counts, zeros = lengths - firsts, np.zeros_like(firsts)
-        pages = [p.pages.repeat(PAGE)[:n] for p, n in zip(prefills, counts.tolist(), strict=True)]
-        stored = ranges(lengths.cumsum() - counts, counts)
-        places = np.stack([stored, np.concatenate(pages), ranges(zeros, counts) % PAGE])
-        tokens, page, slot = upload(places, device)
-        varlen = Varlen(lengths.tolist(), lengths.tolist(), device)
+        counts, firsts = np.array([(len(p.tokens), p.first) for p in prefills]).T
+        lengths, slots = firsts + counts, np.concatenate([p.slots for p in prefills])
+        page, slot = upload(np.stack(np.divmod(slots, PAGE)), device)
+        new = upload(ranges(lengths.cumsum() - counts, counts), device)
+        new_page, new_slot = page[new], slot[new]
+        varlen = Varlen(counts.tolist(), lengths.tolist(), device, few=True)
 
         def store_and_attend(layer: int, q: Tensor, k: Tensor, v: Tensor, rule: Rule) -> Tensor:
-            cache[page, layer, :, :, slot] = torch.stack([k, v], 1)[tokens]
-            return varlen.attend(q, k, v, rule) if len(q) else q
+            cache[new_page, layer, :, :, new_slot] = torch.stack([k, v], 1)
+            if not len(q):
+                return q
+            if len(k) < len(slots):
+                k, v = (cache[page, layer, half, :, slot] for half in range(2))
+            return varlen.attend(q, k, v, rule)
 
         ids = upload(np.concatenate([p.tokens for p in prefills]), device)
-        positions = upload(ranges(zeros, lengths), device)
+        positions = upload(ranges(firsts, counts), device)
         self._lm.hidden_states(ids.long(), positions, Layout(store_and_attend), wanted=slice(0))
 
     def logits(self, tokens: Tensor, at: Rows) -> Tensor:

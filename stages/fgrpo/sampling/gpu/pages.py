@@ -45,6 +45,12 @@ class PageTable:
         self.pages[sequences.repeat(more), ranges(held, more)] = self._pool.take(more.sum())
         self.held[sequences] = counts
 
+    def slots(self, sequence: int, tokens: int) -> Indices:
+        """Where the sequence's first tokens lie, with the slots of all pages counted in order."""
+        page, slot = np.divmod(np.arange(tokens), PAGE)
+        slots: Indices = self.pages[sequence, page].astype(np.int64) * PAGE + slot
+        return slots
+
     def hand_over(self, givers: Indices, takers: Indices) -> None:
         """The takers hold no pages, and are not among the givers."""
         self.pages[takers], self.held[takers] = self.pages[givers], self.held[givers]

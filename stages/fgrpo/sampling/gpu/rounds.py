@@ -19,11 +19,16 @@ Table = NDArray[np.int32]
 
 
 class Prefill(NamedTuple):
-    """Tokens to run through the model, of which those from `first` on are stored in `pages`."""
+    """Tokens to run through the model, after those of their sequence that the cache holds."""
 
     tokens: Tokens
-    first: int
-    pages: Table
+    slots: Indices
+    """The cache's slot for each token of the sequence, with these new ones last."""
+
+    @property
+    def first(self) -> int:
+        """The position of the first new token."""
+        return len(self.slots) - len(self.tokens)
 
 
 class Round(NamedTuple):

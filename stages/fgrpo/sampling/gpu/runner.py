@@ -65,7 +65,10 @@ class Runner:
         if (rows, sampling) not in self._steps:
             self._seat(samples[:, :0], 0)  # capturing runs the step, which must find no work
             self._steps[rows, sampling] = self._graphs.capture(partial(self._step, rows, sampling))
-        for part in runs_within(prefill, [len(one.tokens) for one in round_.prefills]):
+        # A token that is read from the cache takes the room of one layer's keys and values.
+        read = self._shape.cached_values / self._shape.layers / self._shape.forward_bytes(1)
+        costs = [len(one.tokens) + int(read * one.first) for one in round_.prefills]
+        for part in runs_within(prefill, costs):
             self._forward.prefill(round_.prefills[part], cache)
 
         self._seat(samples, round_.rows)

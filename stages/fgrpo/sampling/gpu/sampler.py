@@ -17,7 +17,7 @@ from fgrpo.sampling.gpu.budget import ROWS, Budget, fit_sampling, least_pages
 from fgrpo.sampling.gpu.pages import PAGE
 from fgrpo.sampling.gpu.runner import Runner
 from fgrpo.sampling.gpu.scheduler import Scheduler
-from fgrpo.sampling.sampler import NOT_FINITE, Finished, Sampler, SampleRequest, copy_weights
+from fgrpo.sampling.sampler import NOT_FINITE, Finished, Reply, Sampler, SampleRequest, copy_weights
 
 _CPU_BYTES = 2**30
 _SHRINK_TO = 0.7
@@ -51,11 +51,16 @@ class TritonSampler(Sampler):
         """Of the free memory. It falls whenever memory runs out."""
 
     def stream(self, requests: Sequence[SampleRequest], sampling: Sampling) -> Iterator[Finished]:
+        return self.converse(requests, sampling, None)
+
+    def converse(
+        self, requests: Sequence[SampleRequest], sampling: Sampling, reply: Reply | None
+    ) -> Iterator[Finished]:
         prompts, limit = np.array([len(r.prompt) for r in requests]), sampling.max_new_tokens
         rows = min(self.batch_rows, sum(len(request.seeds) for request in requests))
         fit = partial(fit_sampling, self._shape, self.module.dtype.itemsize, prompts, limit)
         budget, least = fit(rows, self._share * self._free_bytes()), least_pages(prompts, limit)
-        scheduler = Scheduler(requests, limit, self._stop_ids, budget.rows, least)
+        scheduler = Scheduler(requests, limit, self._stop_ids, budget.rows, least, reply)
         while True:
             try:
                 yield from self._rounds(scheduler, sampling, budget, least)
@@ -101,22 +106,24 @@ class TritonSampler(Sampler):
             cache = self._cache_of(min(budget.pages, self._most_pages or budget.pages), least)
             self.runner.read_adapters()
         scheduler.use_empty_cache(budget.rows, len(cache))
-        finished = None
-        while round_ := scheduler.plan():
-            try:
-                with self._on_its_device:
-                    log = self.runner.start(round_, sampling, cache, budget.prefill_tokens)
-            except torch.OutOfMemoryError:
-                yield from [finished] if finished else []
-                raise
-            if finished:  # now, so that the caller works while the device does
-                yield finished
-            drawn, successors = self.runner.finish(log)
-            if not np.isfinite(drawn.logprobs[drawn.samples >= 0]).all():
-                raise JobError(NOT_FINITE)
-            finished = scheduler.absorb(drawn, successors)
-        if finished:
-            yield finished
+        finished: list[Finished | None] = []
+        while not scheduler.done:
+            if round_ := scheduler.plan():
+                try:
+                    with self._on_its_device:
+                        log = self.runner.start(round_, sampling, cache, budget.prefill_tokens)
+                except torch.OutOfMemoryError:
+                    yield from filter(None, finished)
+                    raise
+            yield from filter(None, finished)  # now, so that the caller works while the device does
+            finished = []
+            if round_:
+                drawn, successors = self.runner.finish(log)
+                if not np.isfinite(drawn.logprobs[drawn.samples >= 0]).all():
+                    raise JobError(NOT_FINITE)
+                finished.append(scheduler.absorb(drawn, successors))
+            finished.append(scheduler.take_replies(idle=not round_))
+        yield from filter(None, finished)
 
     def _cache_of(self, pages: int, least: int) -> Tensor:
         """The cache, which is kept if it has nearly so many pages."""
