@@ -4,7 +4,7 @@ import io
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, groupby
+from itertools import groupby
 from typing import Any
 
 from rich import box
@@ -17,14 +17,13 @@ from fgrpo.compare.report import render
 from fgrpo.compare.report.change_tables import band_tables, summary_table
 from fgrpo.compare.report.names import shown
 from fgrpo.compare.report.score_tables import MOST_KS, matched_tables, paper_table
-from fgrpo.compare.report.tables import Cell, Table, cells
+from fgrpo.compare.report.tables import Cell, Table, cells, columns_of, split
 from fgrpo_cli.output import Output
 from fgrpo_cli.output.console import literal, say
 from fgrpo_cli.output.tables import print_json, stdout
 
-_LONGEST_HEADER = 20
 _WRAPPED_HEADER = 14
-_LONGEST_WORDS = 30
+_WRAPPED_TEXT = 40
 _FEW_PAIRS = 3
 _LEVERS = ("problems", "samples", "seeds")
 
@@ -53,7 +52,7 @@ def print_comparison(
         case Output.TABLE:
             every, comparison = details or forgotten, shown(comparison)
             tables = render.all_tables(comparison, forgotten) if every else _summary(comparison)
-            for table in (*_fitted(next(tables), stdout().width), *tables):
+            for table in (_starred(next(tables)), *tables):
                 print_table(table)
             if _is_backwards(comparison):
                 say("The baseline is the trained run. Name base first, or set compare.baseline.")
@@ -81,59 +80,46 @@ def _summary(comparison: ComparisonRecord) -> Iterator[Table]:
         yield from matched_tables(comparison, brief=True)
 
 
-def _fitted(table: Table, width: int) -> Iterator[Table]:
-    """The table split by columns, so that no score is broken over two lines."""
-    needs = [
-        2 + max(min(cell_len(name), _LONGEST_HEADER), *(_width(cell) for cell in column))
-        for name, column in _columns(table)
-    ]
-    room = width - min(needs[0], width // 3) - 2
-    parts: list[list[int]] = [[]]
-    for i, need in enumerate(needs[1:], 1):
-        if parts[-1] and sum(needs[j] for j in parts[-1]) + need > room:
-            parts.append([])
-        parts[-1].append(i)
-    starred = (note.replace("Bold is best. Underlined", "Starred", 1) for note in table.notes)
-    notes = [note.removeprefix("Bold is best. ") for note in starred]
-    for part in parts:
-        header = [table.header[i] for i in (0, *part)]
-        sections = [[[line[i] for i in (0, *part)] for line in lines] for lines in table.sections]
-        piece = Table(table.title, header, sections)
-        yield piece._replace(notes=notes, warnings=table.warnings) if part is parts[-1] else piece
+def _starred(table: Table) -> Table:
+    notes = (note.replace("Bold is best. Underlined", "Starred", 1) for note in table.notes)
+    return table._replace(notes=[note.removeprefix("Bold is best. ") for note in notes])
 
 
 def print_table(table: Table) -> None:
+    """Prints the table in parts if it is too wide, so that no name or score is broken."""
     console = stdout()
-    grid = RichTable(box=box.HORIZONTALS, pad_edge=False, collapse_padding=True, show_edge=False)
-    for i, (name, column) in enumerate(_columns(table)):
-        if i < table.labels:
-            grid.add_column(literal(name), overflow="fold")
-            continue
-        # Names and headers give way, and numbers do not.
-        heading = min(cell_len(name), _LONGEST_HEADER if " " not in name else _WRAPPED_HEADER)
-        width = min(max(heading, *map(_width, column)), console.width // 2)
-        grid.add_column(literal(name), justify="right", width=width, overflow="fold")
-    for section in table.sections:
-        for line in section:
-            grid.add_row(*map(_text, line))
-        grid.add_section()
-    console.print(literal(table.title, "bold"), grid, sep="\n")
-    for note in table.notes:
-        console.print(literal(note, "dim"))
-    for warning in table.warnings:
-        console.print(literal(warning, "yellow"))
-    console.print()
+    widths = [2 + _width(name, column) for name, column in columns_of(table)]
+    for part in split(table, widths, console.width + 2):
+        grid = RichTable(
+            box=box.HORIZONTALS, pad_edge=False, collapse_padding=True, show_edge=False
+        )
+        for i, (name, column) in enumerate(columns_of(part)):
+            if i < part.labels:  # where one number leaves too little room, the labels give way
+                grid.add_column(literal(name), overflow="fold")
+            else:
+                width = min(_width(name, column), console.width // 2)
+                grid.add_column(literal(name), justify="right", width=width, overflow="fold")
+        for section in part.sections:
+            for line in section:
+                grid.add_row(*map(_text, line))
+            grid.add_section()
+        console.print(literal(part.title, "bold"), grid, sep="\n")
+        for note in part.notes:
+            console.print(literal(note, "dim"))
+        for warning in part.warnings:
+            console.print(literal(warning, "yellow"))
+        console.print()
 
 
-def _columns(table: Table) -> Iterator[tuple[str, tuple[Cell, ...]]]:
-    return zip(table.header, zip(*chain(*table.sections), strict=True), strict=True)
-
-
-def _width(cell: Cell) -> int:
-    """Lists of settings wrap, and scores do not."""
-    text = _text(cell).plain
-    longest = max(map(cell_len, text.split("\n")))
-    return min(longest, _LONGEST_WORDS) if len(cell) == 1 else longest
+def _width(header: str, column: Sequence[Cell]) -> int:
+    """A header and a long text wrap at their spaces."""
+    widths = [min(cell_len(header), _WRAPPED_HEADER), *map(cell_len, header.split())]
+    for cell in column:
+        text = _text(cell).plain
+        longest = max(map(cell_len, text.split("\n")))
+        widths += [longest] if len(cell) > 1 else [min(longest, _WRAPPED_TEXT)]
+        widths += map(cell_len, text.split())
+    return max(widths)
 
 
 def _text(cell: Cell) -> Text:

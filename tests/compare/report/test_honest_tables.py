@@ -106,7 +106,7 @@ def test_forgetting_is_measured_from_the_start_model():
 
 def test_latex_has_the_spread_over_seeds_a_caption_and_a_label():
     text = render.latex(record_of(run_of(x=[5] * 20), run_of(x=SHAKY), k=[1]))
-    assert rf"$\pm$ {100 * np.std([3, 8, 15], ddof=1) / 16:.1f}" in text
+    assert rf"$\pm${100 * np.std([3, 8, 15], ddof=1) / 16:.1f}" in text
     assert r"\caption{pass@1, in \%." in text
     assert r"\label{tab:pass-at-k}" in text
 

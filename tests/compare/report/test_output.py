@@ -18,8 +18,8 @@ from fgrpo import pass_at_k
 from fgrpo.compare.load.study import RunRecord, study_of
 from fgrpo.compare.record import ComparisonRecord
 from fgrpo.compare.report import render
+from fgrpo.compare.report.dynamics import ema, over_seeds
 from fgrpo.compare.report.page import write_report
-from fgrpo.compare.report.plots import ema, over_seeds
 from fgrpo.compare.report.tables import points
 from fgrpo.compare.testing.build import compare
 from fgrpo.compare.testing.curves import curves

@@ -62,8 +62,8 @@ def test_a_swept_setting_is_drawn_with_a_band_over_seeds(sweep):
 
 def test_checkpoints_are_drawn_by_step(sweep):
     line = step_figure(sweep).axes[0].lines[0].get_xydata()
-    first, last = (100 * score(sweep, run, 1).value for run in ("p_lr0:50", "p_lr0"))
-    np.testing.assert_allclose(line, [(50, first), (100, last)])
+    scores = [100 * score(sweep, run, 1).value for run in ("base", "p_lr0:50", "p_lr0")]
+    np.testing.assert_allclose(line.T, [(0, 50, 100), scores])
 
 
 def test_no_panel_has_two_lines_that_look_alike(sweep):

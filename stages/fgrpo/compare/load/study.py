@@ -56,6 +56,8 @@ class RunRecord:
     """How often it gave each answer, by benchmark, seed and problem."""
     steps: list[Path] = field(default_factory=list)
     """Each seed's table of per-step metrics."""
+    groups: list[Path] = field(default_factory=list)
+    """Each seed's table of the groups that it sampled, if all are here."""
     drift: dict[str, float] = field(default_factory=dict)
     """Its mean drift, by data set."""
 

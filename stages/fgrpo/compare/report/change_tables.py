@@ -29,7 +29,7 @@ def question_tables(comparison: ComparisonRecord) -> Iterator[Table]:
         notes = [f"{', '.join(where)}: {meaning}" for meaning, where in places.items() if meaning]
         notes += [_NO_SEEDS] * any(row.seeds is None for row in rows)
         header = ["benchmark", "k", "change", *QUESTIONS.values()]
-        yield Table(f"{run} against {baseline}", header, [lines], notes)
+        yield Table(f"{run} against {baseline}", header, [lines], notes, labels=2)
 
 
 def summary_table(comparison: ComparisonRecord) -> Table:
@@ -37,16 +37,19 @@ def summary_table(comparison: ComparisonRecord) -> Table:
     names, sections = comparison.headlines, []
     baselines = {pair.against for pair in comparison.pairs}
     for (baseline, run), rows in _by_pair(comparison).items():
-        who = run if len(baselines) == 1 else f"{run} against {baseline}"
-        labels = {name: f"{who}, {name}" if len(names) > 1 else who for name in names}
+        who = run if len(baselines) == 1 else f"{run}\nagainst {baseline}"
         shown = [row for row in rows if row.benchmark in names]
-        sections.append([_line(labels[r.benchmark], r, comparison.alpha) for r in shown])
+        if len(names) == len(baselines) == 1:
+            sections.append([_line(run, row, comparison.alpha) for row in shown])
+        else:
+            lines = [_line(f"  {row.benchmark}", row, comparison.alpha) for row in shown]
+            sections.append([cells(who, *[""] * 5), *lines])
     start = comparison.baseline if len(baselines) == 1 else "the baseline"
     where = f" on {names[0]}" if len(names) == 1 < len(comparison.benchmarks) else ""
     title = f"Would the change from {start}{where} hold ..."
     header = ["run", "k", "change", "on resampling?", "on other problems?", "with other seeds?"]
     notes = [_NO_SEEDS] * any(row.seeds is None for row in comparison.rows)
-    return Table(title, header, sections, [*notes, *_limits(comparison)])
+    return Table(title, header, sections, [*notes, *_limits(comparison)], labels=2)
 
 
 def method_notes(comparison: ComparisonRecord) -> list[str]:

@@ -23,14 +23,10 @@ from fgrpo.compare.report.change_tables import (
     size_table,
     solved_table,
 )
+from fgrpo.compare.report.dynamics import EMA, SHORT_RUN, dynamics_figure
 from fgrpo.compare.report.names import shown, shown_name
 from fgrpo.compare.report.panels import grouped_runs
-from fgrpo.compare.report.plots import (
-    EMA,
-    curve_figure,
-    difficulty_figure,
-    dynamics_figure,
-)
+from fgrpo.compare.report.plots import curve_figure, difficulty_figure
 from fgrpo.compare.report.score_tables import matched_tables, paper_table, run_tables, vote_tables
 from fgrpo.compare.report.tables import (
     QUESTIONS,
@@ -97,7 +93,8 @@ def _figures(
         yield "by_turns", f"by_turns{suffix}", turns_figure(comparison, groups)
         if runs:
             yield "change", f"change{suffix}", curve_figure(points, names, groups, baseline)
-        yield "dynamics", f"dynamics{suffix}", dynamics_figure(records, groups)
+        for kind, by_tokens in (("dynamics", False), ("by_tokens", True)):
+            yield kind, f"{kind}{suffix}", dynamics_figure(comparison, records, groups, by_tokens)
     forgetting = defaultdict(list)
     for entry in comparison.shown_forgetting:
         forgetting[entry.against].append(entry)
@@ -135,6 +132,7 @@ def _page(study: Study, comparison: ComparisonRecord, images: Mapping[str, objec
         details=[(e, detail_tables(e, _MOST_PROBLEMS)) for e in comparison.shown_forgetting],
         sizes=size_table(comparison),
         ema=EMA,
+        short_run=SHORT_RUN,
     )
 
 

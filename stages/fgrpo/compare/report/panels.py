@@ -113,6 +113,15 @@ def panels(subjects: Sequence[str], groups: Groups) -> tuple[Figure, list[Panel]
     return figure, found
 
 
+def mark_start(ax: Axes, comparison: ComparisonRecord, benchmark: str, k: int) -> None:
+    """Draws each start model's pass@k as a dotted line, if it has been measured."""
+    for start in dict.fromkeys(filter(None, (run.start for run in comparison.runs.values()))):
+        if score := comparison.score_of.get((start, benchmark, k)):
+            at, edge = 100 * score.value, ax.get_yaxis_transform()
+            ax.axhline(at, color=GREY, linestyle=":", linewidth=1)
+            ax.text(1, at, label(start), color=GREY, ha="right", va="bottom", transform=edge)
+
+
 def label(name: str) -> str:
     """A name as a label, cut from the left. Older matplotlib hides one that begins with `_`."""
     text = plain(name if len(name) <= _LONGEST_NAME else f"…{name[1 - _LONGEST_NAME :]}")

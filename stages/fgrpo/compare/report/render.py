@@ -17,9 +17,10 @@ from fgrpo.compare.report.change_tables import (
 )
 from fgrpo.compare.report.names import shown
 from fgrpo.compare.report.score_tables import matched_tables, paper_table, run_tables, vote_tables
-from fgrpo.compare.report.tables import Cell, Table
+from fgrpo.compare.report.tables import Cell, Table, cells, columns_of, split
 from fgrpo.formats.counts import FAILURES
 
+_GREEK = "alpha beta gamma delta epsilon lambda mu sigma tau"
 _LATEX = {c: f"\\{c}" for c in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -31,10 +32,11 @@ _LATEX = {c: f"\\{c}" for c in "#$%&_{}"} | {
     "[": "{[}",
     "]": "{]}",
     "*": "{*}",
-    "γ": r"$\gamma$",
+    **{letter: f"$\\{name}$" for letter, name in zip("αβγδελμστ", _GREEK.split(), strict=True)},
     "±": r"$\pm$",
 }
-_FITS_A_PAGE = 5
+_PAGE_WIDTH, _PAGE_LINES = 345, 38
+"""The text width of LaTeX's article class in points, and the rows that fit below a caption."""
 _PLAIN = ("run", "against", "benchmark", "k", "baseline", "value", "delta")
 
 
@@ -59,7 +61,7 @@ def markdown(comparison: ComparisonRecord, details: bool = False) -> str:
     for table in all_tables(shown(comparison), details):
         rule = [":--" if i < table.labels else "--:" for i in range(len(table.header))]
         lines = [list(map(_markdown, table.header)), rule] + [
-            [_marked(cell, _markdown, "**{}**", "<ins>{}</ins>") for cell in line]
+            [_marked(cell, _markdown, "**{}**", "<ins>{}</ins>", " ± {}") for cell in line]
             for line in chain(*table.sections)
         ]
         grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
@@ -77,26 +79,46 @@ def latex(comparison: ComparisonRecord) -> str:
 
 
 def _latex_table(table: Table, label: str) -> str:
-    wide = len(table.header) > _FITS_A_PAGE
-    caption = " ".join([f"{table.title}.", *table.notes, *table.warnings])
-    lines = [
-        rf"% \usepackage{{booktabs{',graphicx' if wide else ''}}}",
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{_latex(caption)}}}",
-        rf"\label{{tab:{label}}}",
-        *[r"\resizebox{\linewidth}{!}{%"] * wide,
-        rf"\begin{{tabular}}{{{('l' * table.labels).ljust(len(table.header), 'c')}}}",
-        r"\toprule",
-        " & ".join(map(_latex, table.header)) + r" \\",
-    ]
-    for section in table.sections:
-        lines.append(r"\midrule")
-        for line in section:
-            marked = (_marked(cell, _latex, r"\textbf{{{}}}", r"\underline{{{}}}") for cell in line)
-            lines.append(" & ".join(marked) + r" \\")
-    lines += [r"\bottomrule", r"\end{tabular}" + "}" * wide, r"\end{table}"]
+    """A table that is wider than a page is set in blocks, one below another, at one font size."""
+    blocks = list(split(table, _latex_widths(table), _PAGE_WIDTH))
+    on_a_page = max(1, _PAGE_LINES // (2 + sum(map(len, table.sections))))
+    caption = _latex(" ".join([f"{table.title}.", *table.notes]))
+    lines = [r"% \usepackage{booktabs,graphicx}", *(f"% {printable(w)}" for w in table.warnings)]
+    for first in range(0, len(blocks), on_a_page):
+        lines += [r"\begin{table}", r"\centering"]
+        if first:
+            lines.append(rf"\caption{{Table~\ref{{tab:{label}}}, continued.}}")
+        else:
+            lines += [rf"\caption{{{caption}}}", rf"\label{{tab:{label}}}"]
+        lines.append(r"\small\setlength{\tabcolsep}{4pt}")
+        for block in blocks[first : first + on_a_page]:
+            lines += [r"\par\medskip", *_tabular(block)]
+        lines.append(r"\end{table}")
     return "\n".join(lines) + "\n"
+
+
+def _tabular(table: Table) -> Iterator[str]:
+    if too_wide := sum(_latex_widths(table)) > _PAGE_WIDTH:  # even with one column of scores
+        yield r"\resizebox{\linewidth}{!}{%"
+    yield rf"\begin{{tabular}}{{{('l' * table.labels).ljust(len(table.header), 'c')}}}"
+    yield r"\toprule"
+    yield " & ".join(map(_latex, table.header)) + r" \\"
+    marks = r"\textbf{{{}}}", r"\underline{{{}}}", r"{{\scriptsize$\pm${}}}"
+    for section in table.sections:
+        yield r"\midrule"
+        for line in section:
+            yield " & ".join(_marked(cell, _latex, *marks) for cell in line) + r" \\"
+    yield r"\bottomrule"
+    yield r"\end{tabular}" + "}" * too_wide
+
+
+def _latex_widths(table: Table) -> list[float]:
+    """Roughly each column's width in points, with its margins."""
+
+    def width(cell: Cell) -> float:
+        return sum(4.7 * len(s.text) + (6 + 3.5 * len(s.spread)) * bool(s.spread) for s in cell)
+
+    return [8 + max(map(width, (*cells(name), *column))) for name, column in columns_of(table)]
 
 
 def flat_csv(comparison: ComparisonRecord) -> str:
@@ -133,13 +155,13 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in " ".join(text.split()))
 
 
-def _marked(cell: Cell, escape: Callable[[str], str], bold: str, underline: str) -> str:
+def _marked(cell: Cell, escape: Callable[[str], str], bold: str, underline: str, sd: str) -> str:
     parts = []
     for span in cell:
         text = span.text if span.text == " / " else escape(span.text)
         text = bold.format(text) if span.bold else text
         parts.append(underline.format(text) if span.underline else text)
-        parts += [f" {escape('±')} {span.spread}"] * bool(span.spread)
+        parts += [sd.format(span.spread)] * bool(span.spread)
     return "".join(parts)
 
 

@@ -1,6 +1,7 @@
 """Tables of plain text, for each output format to lay out, and the wording of their numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from fgrpo.compare.record import ComparisonRecord
@@ -39,6 +40,24 @@ class Table(NamedTuple):
     labels: int = 1
     """How many of the columns, from the left, hold words and not numbers."""
     warnings: Sequence[str] = ()
+
+
+def columns_of(table: Table) -> Iterator[tuple[str, tuple[Cell, ...]]]:
+    return zip(table.header, zip(*chain(*table.sections), strict=True), strict=True)
+
+
+def split(table: Table, widths: Sequence[float], room: float) -> Iterator[Table]:
+    """The table in parts that each fit the room and repeat its labels. The last has the notes."""
+    labels = list(range(table.labels))
+    parts = [labels]
+    for i in range(table.labels, len(widths)):
+        if parts[-1] != labels and sum(widths[j] for j in (*parts[-1], i)) > room:
+            parts.append(labels)
+        parts[-1] = [*parts[-1], i]
+    for part in parts:
+        sections = [[[line[i] for i in part] for line in lines] for lines in table.sections]
+        piece = table._replace(header=[table.header[i] for i in part], sections=sections)
+        yield piece if part is parts[-1] else piece._replace(notes=(), warnings=())
 
 
 def cells(*texts: str) -> list[Cell]:

@@ -13,7 +13,15 @@ from matplotlib.ticker import MaxNLocator
 
 from fgrpo.compare.load.study import checkpoint_of
 from fgrpo.compare.record import ComparisonRecord, Matched, Score
-from fgrpo.compare.report.panels import BASELINE, Groups, grouped, grouped_runs, label, panels
+from fgrpo.compare.report.panels import (
+    BASELINE,
+    Groups,
+    grouped,
+    grouped_runs,
+    label,
+    mark_start,
+    panels,
+)
 from fgrpo.compare.testing.methods import in_order, is_number, setting_text, settings_text
 from fgrpo.formats.figures import GREY
 from fgrpo.stats.frontier import value_at
@@ -69,6 +77,9 @@ def step_figure(comparison: ComparisonRecord) -> Figure | None:
             lines[checkpoint_of(name)[0]].setdefault(run.step, name)
     if not (shown := {run: line for run, line in lines.items() if len(line) > 1}):
         return None
+    for line in shown.values():
+        run = comparison.runs[next(iter(line.values()))]
+        line |= {0: run.start} if run.start and not run.training.get("start_from") else {}
     figure, axes = _trend(comparison, shown, grouped_runs(comparison, list(shown)), "step")
     for ax in axes:
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
@@ -114,10 +125,7 @@ def frontier_figure(comparison: ComparisonRecord) -> Figure | None:
                     ax.plot(100 * xs, ys.mean(axis=0), **style)
                 else:
                     _line(ax, 100 * xs, ys.mean(axis=0), ys.min(axis=0), ys.max(axis=0), style)
-        for start in dict.fromkeys(filter(None, (r.start for r in comparison.runs.values()))):
-            at, edge = scores[start, name, k], ax.get_yaxis_transform()
-            ax.axhline(at, color=GREY, linestyle=":", linewidth=1)
-            ax.text(1, at, label(start), color=GREY, ha="right", va="bottom", transform=edge)
+        mark_start(ax, comparison, name, k)
         ax.axvline(target, linewidth=0.8, **BASELINE)
         ax.set(xlabel="pass@1 (%)", ylabel=f"pass@{k} (%)")
     if markers:

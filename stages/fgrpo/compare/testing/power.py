@@ -47,6 +47,8 @@ def rough_estimates(study: Study) -> Iterator[str]:
         )
     elif any(1 < len(first.seeds[run]) < _FEW_SEEDS for run in pair):
         yield f"Fewer than {_FEW_SEEDS} seeds measure their own noise only roughly."
+    if study.paired(pair):
+        yield "These figures ignore the pairing by start model, so fewer seeds may be enough."
     few = [
         f"{name} pass@{k}"
         for name, members in study.members.items()

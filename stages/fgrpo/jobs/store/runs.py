@@ -101,10 +101,13 @@ def _record(root: Path, keys: Sequence[str], drift: Sequence[Path]) -> RunRecord
     selected = [_stored(root, "select", part.policy).get("details", {}) for part in parts]
     steps = {details.get("step") for details in selected}
     policies = dict.fromkeys(part.policy for part in parts)
+    logged = [policy for policy in policies if (root / layout.steps(policy)).exists()]
+    groups = [root / layout.run(policy) / "groups.parquet" for policy in logged]
     record = RunRecord(
         step=steps.pop() if len(steps) == 1 else None,
         evaluations=evaluations,
-        steps=[path for policy in policies if (path := root / layout.steps(policy)).exists()],
+        steps=[root / layout.steps(policy) for policy in logged],
+        groups=groups if all(path.exists() for path in groups) else [],
         drift=mean_drift(path for path in drift if JobKey.parse(path.stem).policy in policies),
     )
     specs = (_stored(root, "train", policy).get("spec") for policy in trained)
