@@ -45,11 +45,11 @@ def wide():
     return record_of(*runs, names=names, **QUICK)
 
 
-def test_latex_sets_nine_benchmarks_in_blocks_and_keeps_warnings_out_of_the_caption(wide):
-    text = render.latex(replace(wide, warnings=["Cut\noff."]))
+def test_latex_is_not_shrunk_for_nine_benchmarks_and_keeps_warnings_out_of_the_caption(wide):
+    text = render.latex(replace(wide, names={}, warnings=["Cut\noff."]))
     assert "resizebox" not in text
-    assert text.count(r"\begin{tabular}") > 1
-    assert text.count(r"$\pm$") == len(wide.scores)
+    assert text.count(r"\begin{tabular}") == 1
+    assert text.count(r"\scriptsize$\pm$") == len(wide.scores)
     assert [line for line in text.splitlines() if "Cut" in line] == ["% Warning: Cut off."]
 
 

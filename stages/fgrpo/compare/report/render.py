@@ -35,7 +35,7 @@ _LATEX = {c: f"\\{c}" for c in "#$%&_{}"} | {
     **{letter: f"$\\{name}$" for letter, name in zip("αβγδελμστ", _GREEK.split(), strict=True)},
     "±": r"$\pm$",
 }
-_PAGE_WIDTH, _PAGE_LINES = 345, 38
+_PAGE_WIDTH, _PAGE_LINES = 345, 40
 """The text width of LaTeX's article class in points, and the rows that fit below a caption."""
 _PLAIN = ("run", "against", "benchmark", "k", "baseline", "value", "delta")
 
@@ -74,13 +74,14 @@ def markdown(comparison: ComparisonRecord, details: bool = False) -> str:
 
 def latex(comparison: ComparisonRecord) -> str:
     comparison = shown(comparison)
-    scores = _latex_table(paper_table(comparison, spread=True), "pass-at-k")
+    layouts = (paper_table(comparison, spread=True, turned=turned) for turned in (False, True))
+    scores = _latex_table(min(layouts, key=lambda table: len(_blocks(table))), "pass-at-k")
     return "\n".join([scores, *(_latex_table(t, "matched") for t in matched_tables(comparison))])
 
 
 def _latex_table(table: Table, label: str) -> str:
     """A table that is wider than a page is set in blocks, one below another, at one font size."""
-    blocks = list(split(table, _latex_widths(table), _PAGE_WIDTH))
+    blocks = _blocks(table)
     on_a_page = max(1, _PAGE_LINES // (2 + sum(map(len, table.sections))))
     caption = _latex(" ".join([f"{table.title}.", *table.notes]))
     lines = [r"% \usepackage{booktabs,graphicx}", *(f"% {printable(w)}" for w in table.warnings)]
@@ -95,6 +96,10 @@ def _latex_table(table: Table, label: str) -> str:
             lines += [r"\par\medskip", *_tabular(block)]
         lines.append(r"\end{table}")
     return "\n".join(lines) + "\n"
+
+
+def _blocks(table: Table) -> list[Table]:
+    return list(split(table, _latex_widths(table), _PAGE_WIDTH))
 
 
 def _tabular(table: Table) -> Iterator[str]:
@@ -116,7 +121,8 @@ def _latex_widths(table: Table) -> list[float]:
     """Roughly each column's width in points, with its margins."""
 
     def width(cell: Cell) -> float:
-        return sum(4.7 * len(s.text) + (6 + 3.5 * len(s.spread)) * bool(s.spread) for s in cell)
+        text = sum(3 if c in " .,il" else 7 if c.isupper() else 4.9 for s in cell for c in s.text)
+        return text + sum(5 + 3.7 * len(span.spread) for span in cell if span.spread)
 
     return [8 + max(map(width, (*cells(name), *column))) for name, column in columns_of(table)]
 

@@ -30,17 +30,20 @@ _Column = dict[str, str]
 """A text for each run."""
 
 
-def paper_table(comparison: ComparisonRecord, spread: bool = False, brief: bool = False) -> Table:
+def paper_table(
+    comparison: ComparisonRecord, spread: bool = False, brief: bool = False, turned: bool = False
+) -> Table:
     """A row a run, and a column a benchmark. A section holds a baseline and its runs.
 
     `spread` adds the standard deviation over seeds, and `brief` keeps only the headline columns.
+    `turned` gives each benchmark and k a row, and each run a column.
     """
     ks = comparison.columns
     ks = {name: ks[name] for name in comparison.headlines} if brief else ks
     groups, beside = comparison.groups, _beside(comparison)
     spans = _spans(comparison, spread)
     units = {name: " / ".join(f"pass@{k}" for k in sizes) for name, sizes in ks.items()}
-    if max(map(len, ks.values())) > MOST_KS:
+    if turned or max(map(len, ks.values())) > MOST_KS:
         places = [(base, run) for base, runs in groups.items() for run in (base, *runs)]
         title, header = "pass@k", ["benchmark", *(run for _, run in places)]
         sections = [
@@ -99,6 +102,7 @@ def matched_tables(comparison: ComparisonRecord, brief: bool = False) -> Iterato
     score = "pass@k" if several else f"pass@{entries[0].k}"
     header = ["benchmark"] * several + ["method", score, "change", f"{level(alpha)} interval"]
     baselines = dict.fromkeys(entry.against for entry in entries if entry.against)
+    paired = entries[0].seeds_paired
     tested = Counter((e.against, e.benchmark) for e in entries if e.seeds)
     notes = [
         *[f"{'; '.join(targets)}."] * several,
@@ -107,14 +111,14 @@ def matched_tables(comparison: ComparisonRecord, brief: bool = False) -> Iterato
         * bool(baselines),
         *["Each start model is read at its own pass@1, and the one shown is their mean."]
         * any(len(set(entry.pass_at_1_by_seed.values())) > 1 for entry in entries),
-        *[PAIRED] * entries[0].seeds_paired,
+        *[PAIRED] * paired,
         *["Intervals (Bonferroni) and p-values (Holm) allow for the number of methods."]
         * (max(tested.values(), default=0) > 1),
+        "The range is " + ("a mean over seeds." if paired else "what all seeds span."),
         *["A method has no score where one of its seeds does not span that pass@1."]
         * any(entry.value is None for entry in entries),
     ]
-    reach = "mean range of pass@1" if entries[0].seeds_paired else "pass@1 that all seeds span"
-    header += ["with other seeds?", reach]
+    header += ["other seeds?", "pass@1 range"]
     title = "pass@k at equal pass@1" if several else targets[0]
     yield Table(f"{title}, in %", header, sections, notes, labels=1 + several)
 
