@@ -25,7 +25,7 @@ from fgrpo.formats.counts import COUNTS, read_counts
 from fgrpo.formats.graded import scan_graded
 from fgrpo.formats.results import Results
 from fgrpo.formats.samples.scores import Scoring
-from fgrpo.jobs.store.runs import load_runs
+from fgrpo.jobs.store.runs import load_runs, start_seed
 
 AnyPath = str | PathLike[str]
 Names = str | Sequence[str] | None
@@ -152,7 +152,8 @@ def _stored(root: Path, stage: str, runs: Names, benchmarks: Names = None) -> li
         raise InputError(f"{root} has no finished {stage} job. Run `fgrpo {stage}` there.")
     form = "{policy}-{data}" if stage == "eval" else "{policy}"
     parsed = {key: JobKey.parse(key, form) for key in keys}
-    several = len({parts.model for parts in parsed.values() if parts.model}) > 1
+    parsed |= {k: p._replace(seed=start_seed(root, k)) for k, p in parsed.items() if p.model}
+    several = len({parts.model for parts in parsed.values() if parts.model and not parts.seed}) > 1
     wanted, data = ([names] if isinstance(names, str) else names for names in (runs, benchmarks))
     found = []
     for key, parts in parsed.items():

@@ -93,7 +93,7 @@ def _record(root: Path, keys: Sequence[str], drift: Sequence[Path]) -> RunRecord
         for key, part in zip(keys, parts, strict=True)
     ]
     if parts[0].seed is None:
-        seeds = {part.policy: _seed(root, key) for key, part in zip(keys, parts, strict=True)}
+        seeds = {p.policy: start_seed(root, key) or 0 for key, p in zip(keys, parts, strict=True)}
         starts = sorted(seeds, key=seeds.__getitem__)
         return RunRecord(starts=tuple(starts), evaluations=evaluations)
     parts.sort(key=lambda part: part.seed or 0)
@@ -128,9 +128,10 @@ def _record(root: Path, keys: Sequence[str], drift: Sequence[Path]) -> RunRecord
     )
 
 
-def _seed(root: Path, key: str) -> int:
-    """The seed that an evaluated start model stands for."""
-    return int(_stored(root, "eval", key)["spec"].get("seed") or 0)
+def start_seed(root: Path, key: str) -> int | None:
+    """The seed that an evaluated start model stands for, if `train.model` lists it."""
+    seed: int | None = _stored(root, "eval", key)["spec"].get("seed")
+    return seed
 
 
 def _graders(root: Path, policies: Iterable[str]) -> dict[str, str]:
