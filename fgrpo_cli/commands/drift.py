@@ -37,7 +37,7 @@ def drift(
     driver = open_driver(overrides_of(assignments))
     params, listed = driver.plan.params, driver.workspace.params().drift
     if not params.drift or not params.drift.keys() <= listed.keys():
-        default = params.train.data if params.train else params.benchmarks[0]
+        default = next(iter(params.train.shares)) if params.train else params.benchmarks[0]
         name = next((name for name in params.drift if name not in listed), default)
         raise InputError(
             f"Name the prompts to sample in params.yaml first: `drift: {{{name}: {{}}}}`."

@@ -11,7 +11,7 @@ from fgrpo.grading.verdict import Verdict
 from fgrpo.model.sequences import Episode
 from fgrpo.sampling.sampler import Samples
 from fgrpo.train.collect import Batch
-from fgrpo.train.log import RunLog
+from fgrpo.train.log import RunLog, table_rows
 from fgrpo.train.optimizer import Optimizer
 from fgrpo.train.schedule import batch_indices, learning_rate
 from groups import take_step
@@ -90,7 +90,7 @@ def test_a_batch_gives_its_metrics_and_applies_the_cut_off_policy(cut_off, kept,
     assert totals == [(sum(kept), len(kept)), (4, 2)]
     log = RunLog(tmp_path, 0)
     for step, gap in enumerate([float("nan"), 0.5], 1):
-        log.append(step, {"gap": gap}, batch, None)
+        log.append(step, {"gap": gap}, [table_rows(batch, "", None)])
     log.export(tmp_path / "run", tmp_path / "steps.csv", tmp_path / "last.json")
     assert (tmp_path / "steps.csv").read_text() == "step,gap\n1,\n2,0.5\n"
     assert batch.metrics() == {

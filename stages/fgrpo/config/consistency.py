@@ -43,7 +43,8 @@ def _check_training(params: "Params") -> None:
     for where, run in sections.items():
         for model_name in run.models:
             require("model", model_name, params.models, f"{where}.model")
-        _check_training_data(params, f"{where}.data", run.data)
+        for name in run.shares:
+            _check_training_data(params, f"{where}.data", name)
         for name in run.eval_data:
             require("data set", name, params.data, f"{where}.eval_data")
     for name in params.all_runs:

@@ -119,7 +119,7 @@ class Params(Settings):
         """The data sets whose problems some job answers."""
         names = {*self.benchmarks, *self.select.best_on, *self.drift}
         names |= {rollout.data for rollout in self.extra.rollouts.values()}
-        return names.union(*((run.data, *run.eval_data) for run in self.all_runs.values()))
+        return names.union(*((*run.shares, *run.eval_data) for run in self.all_runs.values()))
 
     @property
     def trained(self) -> list[PolicyId]:

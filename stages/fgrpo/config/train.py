@@ -1,6 +1,7 @@
 """The `train` and `select` sections. The defaults are the paper's recipe."""
 
 import re
+from fractions import Fraction
 from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -23,6 +24,7 @@ else:
 
 DEFAULT_STEPS = 100
 MAX_ROLLOUTS_A_STEP = 10_000_000
+_FINEST_SHARE = 1_000_000
 
 
 def _run_or_checkpoint(name: str) -> str:
@@ -49,12 +51,30 @@ def _checked_models(given: object) -> object:
     return given
 
 
+def _checked_data(given: object) -> object:
+    weights = {given: 1} if isinstance(given, str) else given
+    if not weights or not isinstance(weights, dict):
+        raise ValueError(
+            "should be a data set's name, or names with weights as in {math: 3, puzzles: 1}, "
+            f"not {given!r}"
+        )
+    for name, weight in weights.items():
+        check_name(str(name))
+        if type(weight) not in (int, float) or not 0 < weight < 1e100:
+            advice = " To leave a data set out, delete its entry." * (weight == 0)
+            raise ValueError(f"{name}'s weight must be a number above 0, not {weight!r}.{advice}")
+    if min(weights.values()) * _FINEST_SHARE < sum(weights.values()):
+        raise ValueError(f"each weight must be at least 1/{_FINEST_SHARE:,} of their sum")
+    return given
+
+
 class Train(Settings):
     model: Annotated[str | list[str], BeforeValidator(_checked_models)]
     """The start model, a name under `models`. With a list, seed 0 starts from the first, seed 1
     from the second and so on, and runs are compared start model by start model."""
-    data: Name
-    """The problems to train on, a name under `data`."""
+    data: Annotated[str | dict[str, float], BeforeValidator(_checked_data)]
+    """The problems to train on: a name under `data`, or a mixture as `{math: 3, puzzles: 1}`, in
+    which the weights share out each step's prompts."""
     start_from: Annotated[str, AfterValidator(_run_or_checkpoint)] | None = None
     """Start from the weights of a run listed earlier, as `grpo` (its last step) or `grpo:200`.
     Each seed takes that run's same seed, and a new optimiser."""
@@ -99,7 +119,8 @@ class Train(Settings):
     """Batches of rollouts, however many updates each feeds; 100 unless `epochs` is set. It
     overrides `epochs`, but a run that sets `epochs` does not inherit it."""
     epochs: Annotated[int, Field(ge=1, le=100_000)] | None = None
-    """Passes over the data, in place of `steps`."""
+    """Passes over the data, in place of `steps`. In a mixture, an epoch has as many prompts as the
+    data sets hold together."""
     prompts: Count = 256
     """Prompts a step."""
     group_size: Annotated[int, Field(ge=2, le=1_000_000)] = 8
@@ -158,6 +179,18 @@ class Train(Settings):
         return self.model[seed] if isinstance(self.model, list) else self.model
 
     @property
+    def shares(self) -> dict[str, Fraction]:
+        """Each data set's share of the prompts, sorted by name."""
+        if isinstance(weights := self.data, str):
+            return {weights: Fraction(1)}
+        total = sum(map(Fraction, weights.values()))
+        # Rounding makes {a: 0.7, b: 0.1} the same as {a: 7, b: 1}.
+        near = {
+            n: (Fraction(w) / total).limit_denominator(_FINEST_SHARE) for n, w in weights.items()
+        }
+        return {name: near[name] / sum(near.values()) for name in sorted(near)}
+
+    @property
     def estimator(self) -> str:
         return self.advantage or ESTIMATOR_NAMES[METHODS[self.method].estimator]
 
@@ -188,7 +221,9 @@ class Train(Settings):
     def resolved(self) -> "Train":
         """These settings with implied values written out, so that equal training is equal."""
         low, high = self.clip_range
+        shares = {name: float(share) for name, share in self.shares.items()}
         implied = {
+            "data": shares if len(shares) > 1 else next(iter(shares)),
             "advantage": self.estimator,
             "clip_low": low,
             "clip_high": high,

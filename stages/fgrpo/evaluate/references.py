@@ -14,7 +14,7 @@ from fgrpo.formats.samples.files import BadRow, gold_mark
 from fgrpo.formats.samples.layouts import Logged
 from fgrpo.formats.samples.messages import listed, messages_in
 from fgrpo.formats.text import Warn
-from fgrpo.prepare.reading import check_spelling, read_gold, read_row
+from fgrpo.prepare.reading import by_own_tasks, check_spelling, read_gold, read_row
 from fgrpo.prepare.sources import read_rows
 from fgrpo.tasks import choice
 from fgrpo.tasks.columns import ANSWER_COLUMNS, PROBLEM_COLUMNS
@@ -86,7 +86,9 @@ class ListedGolds:
 
     def __init__(self, settings: ProblemSettings, by_id: bool, warn: Warn) -> None:
         self._name, self._only_by_id = settings.file or settings.source, by_id
-        rows = [read_row(record, settings) for record in read_rows(settings, Path(), warn)]
+        records = list(read_rows(settings, Path(), warn))
+        settings = by_own_tasks(records, settings)
+        rows = [read_row(record, settings) for record in records]
         check_spelling([(record, p.task, p.answer) for record, p, *_ in rows], warn)
         self._prepared, self._own, self._texts = (_Index(dict) for _ in range(3))
         for record, p, *_ in rows:

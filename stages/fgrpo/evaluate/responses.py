@@ -15,7 +15,7 @@ from fgrpo.evaluate.references import ListedGolds, OwnGolds, as_shown
 from fgrpo.files import atomic
 from fgrpo.formats.counts import ProblemCounts
 from fgrpo.formats.problems import question_of
-from fgrpo.formats.record import unpacked
+from fgrpo.formats.record import Record, unpacked
 from fgrpo.formats.results import MARK, Results
 from fgrpo.formats.samples import files
 from fgrpo.formats.samples.layouts import Logged
@@ -26,6 +26,7 @@ from fgrpo.grading.grader import Grader, blocks
 from fgrpo.grading.tally import Key, added_up, counts_table, report_failures, tally, totals
 from fgrpo.grading.verdict import DETAILS, FIELDS, Attempt, Verdict
 from fgrpo.prepare.cleaning import lacks_gold
+from fgrpo.prepare.reading import by_own_tasks
 from fgrpo.progress import Reporter
 from fgrpo.tasks.registry import KNOWN_COLUMNS, TASKS
 from fgrpo.tasks.thinking import UNOPENED
@@ -112,11 +113,21 @@ class _Reader:
 
     def __init__(self, source: Responses, results: Results, warn: Warn) -> None:
         self._source, self._results, self._warn = source, results, warn
-        self._golds: ListedGolds | OwnGolds = OwnGolds(settings := source.settings)
-        if settings.file or settings.source:
-            self._golds = ListedGolds(settings, bool(source.scoring.id_column), warn)
+        settings = source.settings
+        self._golds = (
+            ListedGolds(settings, bool(source.scoring.id_column), warn)
+            if settings.file or settings.source
+            else OwnGolds(by_own_tasks(self._records(), settings))
+        )
         self._left_out, self._homes = files.LeftOut(), dict[str, Path]()
         self._seen: dict[tuple[str, str], tuple[str, str, str]] = {}
+
+    def _records(self) -> Iterator[Record]:
+        """A first look at a file's rows, which reports nothing."""
+        if (path := self._source.path).is_file():
+            ignored = files.LeftOut()
+            table = files.open_table(path, _KNOWN, self._source.scoring, lambda _: None, ignored)
+            yield from (row.record for row, _ in files.read_samples([table], ignored))
 
     def attempts(self) -> Iterator[tuple[Key, Attempt]]:
         path, scoring, warn, kept = self._source.path, self._source.scoring, self._warn, 0

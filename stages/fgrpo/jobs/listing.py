@@ -26,6 +26,9 @@ def find_or_define_run(
     """
     train = params.train
     assert train
+    # A run replaces a whole setting, so a change to one weight of a mixture brings the others.
+    whole = {key.partition(".")[0] for key in changes if "." in key}
+    changes = {k: v for k, v in changes.items() if "." not in k} | train.model_dump(include=whole)
     wanted = train.effective()
     twin = next(
         (known for known, run in params.all_runs.items() if run.effective() == wanted), None

@@ -39,7 +39,8 @@ def read_problems_from(
     records: Iterable[Record], settings: ProblemSettings, warn: Warn = lambda _: None
 ) -> list[Row]:
     """Refuses rows that would become another problem than their author meant."""
-    rows = []
+    rows, records = [], list(records)
+    settings = by_own_tasks(records, settings)
     for record in records:
         rows.append(row := read_row(record, settings))
         if row.problem.prompt and not settings.prompt_template:
@@ -56,12 +57,23 @@ def read_problems_from(
     return rows
 
 
+def by_own_tasks(records: Iterable[Record], settings: ProblemSettings) -> ProblemSettings:
+    """A reward grades every row, unless the rows name their tasks and only some are `custom`."""
+    named = set()
+    for record in records if settings.task == "custom" else ():
+        if not isinstance(task := record.get("task"), str) or task not in TASKS:
+            return settings
+        named.add(task)
+    return settings.model_copy(update={"task": None}) if named > {"custom"} else settings
+
+
 def read_gold(record: Record, settings: ProblemSettings) -> tuple[str, Gold]:
     """The task and the gold, also of a row that has no prompt."""
     if (
         _is_prepared(record)
         and settings.task in (None, record.text("task"))
         and not settings.answer_column
+        and (record.text("task") != "custom" or record.has("metadata.row"))
     ):
         task = record.text("task")
         gold = Gold(record.text("answer"), plain(record.mapping("metadata")))

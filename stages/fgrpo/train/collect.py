@@ -1,4 +1,4 @@
-"""One step's on-policy groups, graded."""
+"""One step's on-policy groups from one data set, graded."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ from fgrpo.seeds import derive_seed, group_seeds
 from fgrpo.train.graded_sampler import GradedSampler, GradedSamples
 from fgrpo.train.loss import needs_every_response
 from fgrpo.train.own_method import OwnEstimator
-from fgrpo.train.schedule import batch_indices
+from fgrpo.train.schedule import problems_at
 from fgrpo.train.update import Group, StepGroups
 
 
@@ -129,14 +129,14 @@ class Batch:
         } | parts
 
 
-def collect(graded: GradedSampler, train: Train, seed: int, step: int) -> Batch:
-    """Samples and grades a step's groups. Every rank gets the whole batch."""
+def collect(graded: GradedSampler, train: Train, seed: int, step: int, due: range) -> Batch:
+    """Samples and grades the problems at these places of the data's order. Every rank gets all."""
     chosen: list[int] = []
     parts: list[GradedSamples] = []
     for refill in range((train.dynamic_sampling or 0) + 1):
         order = derive_seed("refill", seed, refill) if refill else seed
         places = range(len(chosen), len(chosen) + train.prompts)
-        chosen += batch_indices(len(graded.problems), train.prompts, order, step)
+        chosen += problems_at(due, len(graded.problems), order)
         # By place and not by problem, since a small data set repeats within a batch.
         seeds = group_seeds(train.group_size, ("train", seed, step), places)
         parts.append(graded.answer([chosen[i] for i in places], seeds))

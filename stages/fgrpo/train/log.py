@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,27 @@ SAMPLES_A_STEP = 2
 LOG, _TABLES = "log.jsonl", ("groups", "samples")
 
 Metrics = Mapping[str, float | None]
+Rows = list[dict[str, Any]]
+
+
+def table_rows(batch: Batch, data: str, judging: GraderSettings | None) -> dict[str, Rows]:
+    """What the log keeps of one data set's groups. `data` is its name in a mixture."""
+    size, named = batch.train.group_size, {"data": data} if data else {}
+    groups: Rows = [
+        named | {"problem_id": p.problem_id, "n": size, "correct": count}
+        for p, count in zip(batch.problems, batch.correct.sum(1).tolist(), strict=True)
+    ]
+    # Editing the threshold trains nothing, so each row says what its count means.
+    if judging and judging.reward:
+        threshold = judging.reward_range[1] if judging.threshold is None else judging.threshold
+        for group, rewards in zip(groups, batch.rewards.tolist(), strict=True):
+            group |= {"threshold": threshold, "rewards": rewards}
+    shown = zip(batch.problems, batch.texts[::size], batch.verdicts[::size], strict=True)
+    samples: Rows = [
+        named | {"problem_id": problem.problem_id, "text": text, "reward": verdict.reward}
+        for problem, text, verdict in islice(shown, SAMPLES_A_STEP)
+    ]
+    return {"groups": groups, "samples": samples}
 
 
 class RunLog:
@@ -37,28 +58,12 @@ class RunLog:
             yield from map(json.loads, file)
 
     def append(
-        self, step: int, metrics: Metrics, batch: Batch, judging: GraderSettings | None
+        self, step: int, metrics: Metrics, tables: Sequence[dict[str, Rows]]
     ) -> dict[str, Any]:
-        size, correct = batch.train.group_size, batch.correct.sum(1).tolist()
-        groups = [
-            {"problem_id": p.problem_id, "n": size, "correct": count}
-            for p, count in zip(batch.problems, correct, strict=True)
-        ]
-        # Editing the threshold trains nothing, so each row says what its count means.
-        if judging and judging.reward:
-            threshold = judging.reward_range[1] if judging.threshold is None else judging.threshold
-            for group, rewards in zip(groups, batch.rewards.tolist(), strict=True):
-                group |= {"threshold": threshold, "rewards": rewards}
-        samples = [
-            {
-                "problem_id": problem.problem_id,
-                "text": batch.texts[i * size],
-                "reward": batch.verdicts[i * size].reward,
-            }
-            for i, problem in enumerate(batch.problems[:SAMPLES_A_STEP])
-        ]
+        """`tables` has the rows of each of the step's data sets."""
         finite = {k: v if v is not None and math.isfinite(v) else None for k, v in metrics.items()}
-        line = {"step": step, "metrics": finite, "groups": groups, "samples": samples}
+        line: dict[str, Any] = {"step": step, "metrics": finite}
+        line |= {name: [row for own in tables for row in own[name]] for name in _TABLES}
         with self.path.open("a") as file:
             file.write(json.dumps(line) + "\n")
         return line

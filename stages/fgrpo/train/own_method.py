@@ -79,7 +79,7 @@ class _Function:
 
 
 class OwnEstimator(_Function):
-    """A user's advantage function. It sees every group of a step, before any is skipped."""
+    """A user's advantage function. It sees all of a step's groups from one data set at once."""
 
     setting, leading = "advantage", ("rewards",)
     offered = ("correct", "lengths", "mean_logp", "reward_range", "step")
@@ -160,11 +160,12 @@ class OwnMethod(NamedTuple):
 
 def load_own_method(spec: TrainSpec, root: Path) -> OwnMethod:
     """Loads a run's own functions, and tries each on a small tensor."""
-    train, (wrong, correct) = spec.train, (spec.judging or GraderSettings()).reward_range
-    estimator = surrogate = None
+    train, estimator, surrogate = spec.train, None, None
     if reference := train.own_functions.get("advantage"):
         estimator = OwnEstimator(reference, train, root)
-        estimator.check(train.group_size, (wrong, correct))
+        for data in spec.training_sets.values():
+            wrong, correct = (data.judging or GraderSettings()).reward_range
+            estimator.check(train.group_size, (wrong, correct))
     if reference := train.own_functions.get("surrogate"):
         surrogate = OwnSurrogate(reference, train, root)
         surrogate.check(train.clip_range)

@@ -4,7 +4,7 @@ import time
 from contextlib import ExitStack
 
 from fgrpo import layout
-from fgrpo.config.grading import GraderSettings
+from fgrpo.config.grading import GraderSettings, Shaping
 from fgrpo.formats.problems import Problem, read_problems
 from fgrpo.grading.grader import Grader
 from fgrpo.jobs.specs import TrainSpec
@@ -12,9 +12,9 @@ from fgrpo.jobs.specs.job import Details, Job
 from fgrpo.model.source import locate
 from fgrpo.objective.regularisers import matched_lr_factor
 from fgrpo.train.checkpoint import STATE, Checkpointer
-from fgrpo.train.collect import collect
 from fgrpo.train.graded_sampler import GradedSampler
 from fgrpo.train.learner import Learner
+from fgrpo.train.mixture import Mixture
 from fgrpo.train.own_method import OwnMethod, load_own_method
 from fgrpo.train.retention import Retention
 from fgrpo.train.schedule import learning_rate, total_steps
@@ -25,41 +25,47 @@ def run(spec: TrainSpec, job: Job) -> Details:
     train, own = spec.train, load_own_method(spec, job.root)
     with ExitStack() as stack:
 
-        def load(role: str, judging: GraderSettings | None) -> tuple[Grader, list[Problem]]:
-            problems = read_problems(job.input(f"prompts{role}"), job.input(f"golds{role}"))
-            shaping = {} if role else spec.shaping
+        def load(
+            suffix: str, judging: GraderSettings | None, shaping: dict[str, Shaping] | None = None
+        ) -> tuple[Grader, list[Problem]]:
+            problems = read_problems(job.input(f"prompts{suffix}"), job.input(f"golds{suffix}"))
             grader = Grader(judging, job.runtime, job.root, train.cut_off == "grade", shaping)
             stack.enter_context(grader).load(problem.task for problem in problems)
             grader.try_out(problems)
             return grader, problems
 
-        training = load("", spec.judging)
+        training = {data: load(*own) for data, own in spec.training_sets.items()}
         held_out = {data: load(f"/{data}", spec.eval_judging[data]) for data in train.eval_data}
         tracker = Tracker(spec, job, stack)
-        steps = total_steps(train, len(training[1]))
+        steps = total_steps(train, sum(len(problems) for _, problems in training.values()))
         start = job.checkpoint if spec.checkpoint else locate(job.input("weights"), job.root)
         learner = Learner(start, train, spec.seed, job, steps)
         engine = stack.enter_context(learner.engine)
-        graded = GradedSampler(engine, *training, train.sampling, train.group_size, job.ranks)
+        samplers = {
+            data: GradedSampler(engine, *pair, train.sampling, train.group_size, job.ranks)
+            for data, pair in training.items()
+        }
         tests = {
             data: GradedSampler(engine, *pair, train.sampling, train.eval_samples, job.ranks)
             for data, pair in held_out.items()
         }
         checkpointer = stack.enter_context(Checkpointer(job, learner.optimizer))
-        return _train(spec, job, learner, graded, tests, tracker, own, checkpointer)
+        mixture = Mixture(samplers, train, spec.seed)
+        return _train(spec, job, learner, mixture, tests, tracker, own, checkpointer)
 
 
 def _train(
     spec: TrainSpec,
     job: Job,
     learner: Learner,
-    graded: GradedSampler,
+    mixture: Mixture,
     tests: dict[str, GradedSampler],
     tracker: Tracker,
     own: OwnMethod,
     checkpointer: Checkpointer,
 ) -> Details:
-    train, retention = spec.train, Retention(spec, job, len(graded.problems))
+    train, samplers = spec.train, mixture.samplers.values()
+    retention = Retention(spec, job, sum(len(graded.problems) for graded in samplers))
     last = retention.kept[-1]
     peak_lr = train.lr * (matched_lr_factor(train.match_gamma) if train.match_gamma else 1)
     stateless = job.ranks.once((job.scratch / layout.TRAINED).exists)
@@ -72,7 +78,7 @@ def _train(
     job.report.progress(done, last, tracker.figures)
     for step in range(done + 1, last + 1):
         began = time.perf_counter()
-        batch = collect(graded, train, spec.seed, step)
+        batch = mixture.collect(step)
         lr = learning_rate(peak_lr, train, step, last)
         metrics = batch.metrics() | learner.update(batch.groups(own.estimator), lr, own.surrogate)
         speed = batch.tokens / (time.perf_counter() - began)
@@ -94,9 +100,10 @@ def _train(
             retention.prune()
         job.report.progress(step, last, tracker.figures)
 
-    graded.grader.require_health(finished=True)
-    if graded.grader.first_error:
-        job.report.note(f"The grader's first failure was on {graded.grader.first_error}")
+    for grader in (graded.grader for graded in samplers):
+        grader.require_health(finished=True)
+        if grader.first_error:
+            job.report.note(f"The grader's first failure was on {grader.first_error}")
     tracker.export()
     if train.keep_optimizer and not stateless:
         checkpointer.save(last, job.output("run") / STATE)

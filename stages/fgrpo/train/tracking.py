@@ -18,7 +18,8 @@ from fgrpo.files import flush, remove, write_text
 from fgrpo.jobs.specs import TrainSpec
 from fgrpo.jobs.specs.job import Job
 from fgrpo.train.collect import Batch
-from fgrpo.train.log import Metrics, RunLog
+from fgrpo.train.log import Metrics, RunLog, table_rows
+from fgrpo.train.mixture import MixedBatch
 
 _TEXT_STEPS, _TEXT_LENGTH = 10, 4000
 _FLUSH_SECONDS = 2
@@ -34,9 +35,11 @@ class Tracker:
     def __init__(self, spec: TrainSpec, job: Job, stack: ExitStack) -> None:
         self._spec, self._job, self._stack = spec, job, stack
         self._wandb: Any = None
-        self._shown = (*_SHOWN, *(f"pass@1/{data}" for data in spec.train.eval_data))
+        self._sets = spec.training_sets
+        self._shown = [*_SHOWN, *(f"success/{data}" for data in spec.mixture_judging)]
+        self._shown += [f"pass@1/{data}" for data in spec.train.eval_data]
         self._log: RunLog | None = None
-        self._mixed: dict[str, list[bool]] = defaultdict(list)
+        self._varied: dict[str, list[bool]] = defaultdict(list)
         """For each reward and step, whether it has varied within any group."""
         self.figures: dict[str, float] = {}
         """The latest value of each metric on the progress line."""
@@ -53,9 +56,12 @@ class Tracker:
             for line in self._log.lines():
                 self._show(line)
 
-    def add(self, step: int, metrics: Metrics, batch: Batch, speed: float) -> None:
+    def add(self, step: int, metrics: Metrics, mixed: MixedBatch, speed: float) -> None:
         if self._log:
-            line = self._log.append(step, metrics, batch, self._spec.judging)
+            tables = [
+                table_rows(b, data, self._sets[data].judging) for data, b in mixed.batches.items()
+            ]
+            line = self._log.append(step, metrics, tables)
             line["metrics"]["tokens/s"] = speed  # not in the log, whose bytes repeat
             self._show(line)
             self.figures["tokens/s"] = speed
@@ -64,27 +70,33 @@ class Tracker:
                     {k: v for k, v in line["metrics"].items() if v is not None}, step=step
                 )
 
-    def warn(self, step: int, last: int, metrics: Metrics, batch: Batch) -> None:
+    def warn(self, step: int, last: int, metrics: Metrics, mixed: MixedBatch) -> None:
         """Tells the user of a step that taught less than it should have."""
-        note, judging = self._job.report.note, self._spec.judging
         if metrics["skipped_updates"]:
-            note(f"Step {step}: skipped an update whose gradient was not finite.")
+            self._job.report.note(f"Step {step}: skipped an update whose gradient was not finite.")
+        for data, batch in mixed.batches.items():
+            self._warn_of_rewards(step, last, data, batch)
+
+    def _warn_of_rewards(self, step: int, last: int, data: str, batch: Batch) -> None:
+        note, (_, judging, shaping) = self._job.report.note, self._sets[data]
+        where = f" of {data}" if data else ""
         if batch.train.dynamic_sampling and sum(batch.active) < batch.train.prompts:
             note(
-                f"Step {step}: only {sum(batch.active)} of {len(batch.active)} groups have mixed "
-                "rewards, and it trains on those. train.dynamic_sampling limits the search."
+                f"Step {step}: only {sum(batch.active)} of {len(batch.active)} groups{where} have "
+                "mixed rewards, and it trains on those. train.dynamic_sampling limits the search."
             )
         rewards = {f"the reward {(judging and judging.reward) or ''}".strip(): batch.rewards}
-        for name, entry in self._spec.shaping.items():
+        for name, entry in shaping.items():
             rewards[f"the shaping function {name} ({entry.reward})"] = batch.shaping[name]
         for name, values in rewards.items() if step <= _PATIENCE else ():
-            (mixed := self._mixed[name]).append(bool((values.amax(-1) > values.amin(-1)).any()))
-            if len(mixed) == min(last, _PATIENCE) and not any(mixed):
+            varied = self._varied[name + where]
+            varied.append(bool((values.amax(-1) > values.amin(-1)).any()))
+            if len(varied) == min(last, _PATIENCE) and not any(varied):
                 note(
-                    f"Warning: {name} never varies within a group in the first {step} steps, "
-                    f"so it teaches nothing. Its mean is {values.mean():g}, and "
-                    f"{metrics['cut_off_rate']:.0%} of responses are cut off. Check what it "
-                    "expects of a response, train.max_new_tokens and the problems' difficulty."
+                    f"Warning: {name}{where} never varies within a group in the first {step} "
+                    f"steps, so it teaches nothing. Its mean is {values.mean():g}, and "
+                    f"{batch.metrics()['cut_off_rate']:.0%} of responses are cut off. Check what "
+                    "it expects of a response, train.max_new_tokens and the problems' difficulty."
                 )
 
     def flush(self) -> None:

@@ -96,8 +96,8 @@ class Facts:
         ]
 
     def checkpoints(self, train: Train) -> list[int]:
-        if problems := self.count(train.data):
-            return kept_checkpoints(train, problems)
+        if all(counts := [self.count(name) or 0 for name in train.shares]):
+            return kept_checkpoints(train, sum(counts))
         return [train.steps] if train.steps else []
 
     def finished(self, stage: str, key: str) -> dict[str, Any] | None:

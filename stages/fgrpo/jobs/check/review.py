@@ -72,7 +72,8 @@ def estimate(job: Spec, facts: Facts, machine: Machine) -> Estimate:
 
 
 def _trainer(train: Train, shape: Shape, facts: Facts, machine: Machine) -> ModelJob:
-    sizes = facts.prompt_tokens(train.data), train.max_new_tokens, train.prompts, train.group_size
+    longest = max(map(facts.prompt_tokens, train.shares))
+    sizes = longest, train.max_new_tokens, train.prompts, train.group_size
     steps = max(facts.checkpoints(train), default=1)
     return ModelJob(shape, facts.folder(train.models[0]), machine, *sizes, train, steps)
 

@@ -89,7 +89,8 @@ def _continue_training(
 
     # A run stands after a grader or a package changes, but a new run does not copy it.
     runs = [run for run in reusable if run.spec.key == spec.key or graded_alike(run)]
-    kept = kept_checkpoints(spec.train, len(read_table(job.input("prompts"))))
+    prompts = (job.input(f"prompts{data.suffix}") for data in spec.training_sets.values())
+    kept = kept_checkpoints(spec.train, sum(len(read_table(path)) for path in prompts))
     last, dtype = kept[-1], spec.train.checkpoint_dtype
     step = own = max(whole_states(job.scratch / STATE), default=0)
     stored = {s: p for run in runs if run.has_precision(dtype) for s, p in run.checkpoints.items()}

@@ -208,7 +208,6 @@ class Spec(Settings):
 
         def effective(grader: GraderSettings) -> GraderSettings:
             unused = [*Grading.model_fields] if self.samples else []
-            unused += ["plain_number", "e_notation", "loose"] if grader.reward else []
             unused += ["threshold"] if grader.threshold == grader.reward_range[1] else []
             return grader.with_defaults(*unused)
 

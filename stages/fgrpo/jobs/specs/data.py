@@ -68,7 +68,7 @@ class OverlapSpec(Spec):
     @classmethod
     def planned(cls, params: Params, sources: UserFiles) -> Iterator[Self]:
         starts = (m.warm_start for m in params.models.values() if m.source and m.warm_start)
-        names = {run.data for run in params.all_runs.values()}
+        names = {name for run in params.all_runs.values() for name in run.shares}
         training = sorted(names | {start.data for start in starts})
         benchmarks = sorted(params.benchmarks)
         yield cls(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import product
-from typing import Self
+from typing import NamedTuple, Self
 
 from pydantic import Field
 
@@ -53,6 +53,13 @@ class StartSpec(Spec):
         return bool(self.model.source and self.model.warm_start)
 
 
+class TrainingSet(NamedTuple):
+    suffix: str
+    """It follows `prompts` and `golds` in the roles of its inputs."""
+    judging: GraderSettings | None
+    shaping: dict[str, Shaping]
+
+
 class TrainSpec(Spec):
     module, command, key_form = "fgrpo.train.stage", "train", "{policy}"
     indirect = uses_model = distributed = samples = grades = True
@@ -68,6 +75,9 @@ class TrainSpec(Spec):
     eval_judging: dict[str, GraderSettings | None] = Field(default_factory=dict)
     """For each of `train.eval_data`, whose inputs are `prompts/<data>` and `golds/<data>`."""
     shaping: dict[str, Shaping] = Field(default_factory=dict)
+    mixture_judging: dict[str, GraderSettings | None] = Field(default_factory=dict)
+    mixture_shaping: dict[str, dict[str, Shaping]] = Field(default_factory=dict)
+    """By data set. In a mixture, these two take the place of `judging` and `shaping`."""
 
     @classmethod
     def planned(cls, params: Params, sources: UserFiles) -> Iterator[Self]:
@@ -81,11 +91,15 @@ class TrainSpec(Spec):
         if select.best_on or policy.run in select.not_after:  # every checkpoint is a candidate
             train = train.model_copy(update={"keep_checkpoints": None})
         inputs = {"weights": layout.weights(job_key(BASE, policy.model))}
-        inputs |= layout.problem_files(train.data)
-        code, shaping = sources.checker_code(train.data), params.data[train.data].shaping
-        for name, part in shaping.items():
-            code |= sources.checksum(f"data.{train.data}.shaping.{name}", part.reward_file)
-        code |= sources.reward_inputs(train.data)
+        alone, mixed = str(train.data), [] if isinstance(train.data, str) else list(train.data)
+        code: dict[str, str] = {}
+        for data in train.shares:
+            suffix = f":{data}" if mixed else ""
+            inputs |= {role + suffix: path for role, path in layout.problem_files(data).items()}
+            code |= sources.checker_code(data)
+            for name, part in params.data[data].shaping.items():
+                code |= sources.checksum(f"data.{data}.shaping.{name}", part.reward_file)
+            code |= sources.reward_inputs(data)
         for setting, function in train.own_functions.items():
             code |= sources.checksum(f"train.{setting}", file_of(function))
         for data in train.eval_data:
@@ -102,9 +116,11 @@ class TrainSpec(Spec):
             key=key,
             train=train,
             seed=policy.seed,
-            judging=params.judging(train.data),
+            judging=None if mixed else params.judging(alone),
             eval_judging={data: params.judging(data) for data in train.eval_data},
-            shaping=shaping,
+            shaping={} if mixed else params.data[alone].shaping,
+            mixture_judging={data: params.judging(data) for data in mixed},
+            mixture_shaping={data: params.data[data].shaping for data in mixed},
             checkpoint=checkpoint,
             sources=code,
             inputs=inputs,
@@ -116,18 +132,28 @@ class TrainSpec(Spec):
             },
         )
 
+    @property
+    def training_sets(self) -> dict[str, TrainingSet]:
+        """The data sets of a mixture by name, or else the only one, whose name is empty here."""
+        return {
+            data: TrainingSet(f":{data}", judging, self.mixture_shaping[data])
+            for data, judging in self.mixture_judging.items()
+        } or {"": TrainingSet("", self.judging, self.shaping)}
+
     def effective(self) -> Self:
-        spec = super().effective()
-        judging = spec.judging
-        if judging and not (self.train.reads_correctness or self.shaping):
-            judging = judging.with_defaults("threshold")
-        return spec.model_copy(update={"train": self.train.effective(), "judging": judging})
+        spec, judgings = super().effective(), {}
+        for data, (_, judging, shaping) in spec.training_sets.items():
+            unused = [] if self.train.reads_correctness or shaping else ["threshold"]
+            judgings[data] = judging and judging.with_defaults(*unused)
+        changed = {"judging": judgings.pop("", None), "mixture_judging": judgings}
+        return spec.model_copy(update={"train": self.train.effective()} | changed)
 
     def recipe(self) -> str:
-        """Where the learning rate falls, every step depends on the run's length."""
+        """Every step depends on a mixture's shares, and on the length if the rate falls."""
         recipe, train = super().recipe(), self.train
-        fixed = train.lr_schedule == "constant"
-        return recipe if fixed else digest(f"{recipe} {train.steps} {train.epochs}")
+        if train.lr_schedule != "constant":
+            recipe = digest(f"{recipe} {train.steps} {train.epochs}")
+        return digest(f"{recipe} {train.data}") if self.mixture_judging else recipe
 
     def at(self, step: int) -> tuple[Checkpoint, dict[str, str]]:
         """One of this run's checkpoints, and the inputs that a job which reads it takes on."""

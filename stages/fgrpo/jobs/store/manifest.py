@@ -155,9 +155,10 @@ class Result:
 
 def present_graders(inputs: Mapping[str, str], root: Path) -> dict[str, int]:
     """The version of each task's grader, for a job with these inputs."""
-    with suppress(KeyError, OSError, pl.exceptions.PolarsError):
-        tasks = read_table(root / inputs["golds"])["task"].unique().sort()
-        return {task: grader_version(task) for task in tasks}
+    with suppress(OSError, pl.exceptions.PolarsError):
+        golds = (root / path for role, path in inputs.items() if role.split(":")[0] == "golds")
+        tasks = {task for path in golds for task in read_table(path)["task"].unique()}
+        return {task: grader_version(task) for task in sorted(tasks)}
     return {}
 
 
