@@ -1,5 +1,6 @@
 """The Python API, on a workspace that the released version made."""
 
+import asyncio
 import json
 from collections import Counter
 
@@ -8,6 +9,7 @@ import polars as pl
 import pytest
 
 import fgrpo
+from commands import TINY_MAZE, init, rows
 from fgrpo.errors import InputError
 from fgrpo.jobs.store.runs import answers_given
 from fgrpo.stats.votes import Answers
@@ -80,6 +82,10 @@ def test_files_need_no_workspace(folder):
         (lambda at: fgrpo.load_samples(at, benchmarks="aime"), "no evaluated data set"),
         (lambda at: fgrpo.load_metrics(at.parent), "not in a workspace"),
         (lambda at: fgrpo.compare_runs("base", "fgrpo", workspace=at, alfa=0.1), "alpha"),
+        (lambda at: fgrpo.grade([], rewad="r.py:f"), "Did you mean 'reward'"),
+        (lambda at: fgrpo.grade([], reward=len), "my_file.py:function"),
+        (lambda at: fgrpo.grade(["7"]), "must be a dict"),
+        (lambda at: fgrpo.evaluate_model(None, "math500"), "Give a model"),
     ],
 )
 def test_mistakes_are_named(folder, call, message):
@@ -101,3 +107,43 @@ def test_a_task_says_which_answers_are_the_same(tmp_path, task, expected):
     pl.DataFrame(verdicts).write_parquet(tmp_path / "0.parquet")
     golds = pl.DataFrame({"problem_id": ["p"], "task": [task]})
     assert answers_given(golds, tmp_path).get("p") == expected
+
+
+def test_rows_frames_and_files_are_graded_alike_and_compared(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "r.py").write_text("def f(response, answer):\n    return response == answer")
+    rows = [
+        {"problem": f"{i}?", "answer": "3", "response": said} for i in range(4) for said in "34"
+    ]
+    options = {"reward": "r.py:f", "settings": {"runtime.grading_workers": 1}}
+    half = fgrpo.grade(rows, out="half.csv", **options)
+    assert half["n", "correct"].rows() == [(2, 1)] * 4
+    frame = pl.DataFrame(rows).with_columns(said=pl.lit("3")).drop("response")
+    whole = fgrpo.grade(frame, response_column="said", **options)
+    found = fgrpo.compare_runs({"lr=1": half, "lr=2": whole}, k=1).rows
+    assert found["run", "delta"].rows() == [("lr=2", 0.5)]
+    assert fgrpo.compare_runs("half.csv", half, whole, k=1).rows["delta"].to_list() == [0, 0.5]
+
+
+def test_a_frame_of_stored_counts_compares_as_its_runs_do(folder):
+    stored = fgrpo.compare_runs("base", "fgrpo", workspace=folder).rows
+    framed = fgrpo.compare_runs(fgrpo.load_counts(folder)).rows
+    assert framed["run", "k", "value", "delta"].equals(stored["run", "k", "value", "delta"])
+
+
+@pytest.mark.full
+def test_run_does_what_the_command_does_and_leaves_the_workspace_free(tmp_path):
+    quick = {"runs": {}, "models.twin": {"warm_start": {"data": "maze_train", "steps": 2}}}
+    folder = init(tmp_path / "lab", TINY_MAZE | quick | {"compare": {}, "rollout.n": 8})
+
+    async def in_a_notebook():
+        return fgrpo.run(folder, jobs=1)
+
+    found = asyncio.run(in_a_notebook())
+    assert found.write_report(tmp_path / "out").exists()
+    assert found.json["rows"] == rows("run", cwd=folder)
+    status = {row["job"]: row for row in rows("status", cwd=folder)}
+    sampled = fgrpo.load_samples(folder, "base_tiny")["tokens"].sum()
+    assert status["rollout@base-tiny-maze_test"]["tokens"] == sampled
+    assert all(row["device_seconds"] > 0 for row in status.values())
+    rows("eval", "--n", 4, cwd=folder)  # it would wait for ever if this process held the jobs

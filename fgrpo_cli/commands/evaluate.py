@@ -24,7 +24,13 @@ _MODEL = (
     ),
     Flag("base_model", str, "What an adapter was trained on, if it does not say."),
     *shared.PROMPTING,
-    Flag("server.url", str, "Sample from a server that holds --model.", "server", "URL"),
+    Flag(
+        "server.url",
+        str,
+        "Sample from a server: a chat API, or one that holds --model.",
+        "server",
+        "URL",
+    ),
     Flag("server.model", str, "Its name on that server.", "served_model"),
 )
 _GOLDS = (
@@ -46,8 +52,8 @@ def evaluate(
     data: Annotated[
         list[str] | None,
         Option(
-            help="A name under `data`; by default the benchmarks. With --model, a file, a hub id "
-            "or a name such as math500."
+            help="A name under `data`; by default the benchmarks. With --model or --server, a "
+            "file, a hub id or a name such as math500."
         ),
     ] = None,
     seed: shared.Seed = None,
@@ -73,7 +79,7 @@ def evaluate(
     """Grade runs' samples, any model, or generations made elsewhere, and print pass@k."""
     from fgrpo.formats.counts import COUNTS, read_counts
     from fgrpo.formats.samples.scores import Scoring
-    from fgrpo.jobs.standalone import Outputs, evaluate_model, grade_file
+    from fgrpo.jobs.standalone import Outputs, evaluate_model, grade_file, model_name
     from fgrpo_cli.output.console import stdout_to_stderr
     from fgrpo_cli.output.display import Terminal
     from fgrpo_cli.output.tables import print_curves
@@ -82,20 +88,23 @@ def evaluate(
     outputs = Outputs(out, verdicts)
     if spec:
         shared.run_job(spec, "eval")
-    elif (source := model.get("model.source")) is not None:
+    elif "model.source" in model or "server.url" in model:
+        flag = "--model" if "model.source" in model else "--server"
         if runs or seed is not None or responses or "data.file" in golds or columns:
-            raise InputError("--model takes no runs, --seed, --problems or options of --responses.")
+            raise InputError(f"{flag} takes no runs, --seed, --problems or options of --responses.")
         if not data or len(data) > 1:
             raise InputError(
-                "--model needs one --data: a file, a hub id or a name such as math500."
+                f"{flag} needs one --data: a file, a hub id or a name such as math500."
             )
         if not sys.stderr.isatty():
             os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         with stdout_to_stderr():
             counts = evaluate_model(data[0], overrides, benchmark, outputs, Terminal(), dry_run)
-        print_curves([({"run": source}, counts)], form)
+        print_curves([({"run": model_name(overrides)}, counts)], form)
     elif model:
-        raise InputError("These options go with --model. In a workspace, they are settings.")
+        raise InputError(
+            "These options go with --model or --server. In a workspace, they are settings."
+        )
     elif responses:
         if runs or data or seed is not None or sampling:
             raise InputError(

@@ -16,8 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fgrpo.errors import full_traceback
-
-PLAIN_LINE_SECONDS = 10
+from fgrpo.progress import PLAIN_LINE_SECONDS, describe_figures
 
 _stderr = Console(stderr=True, highlight=False)
 
@@ -138,13 +137,6 @@ class ConsoleReporter(ProgressLine):
     def _show(self) -> None:
         if not self._plain:
             self._live.start()
-
-
-def describe_figures(figures: Mapping[str, float]) -> str:
-    return "  ".join(
-        f"{name.replace('_', ' ')} {value:,.{0 if name == 'tokens/s' else 3}f}"
-        for name, value in figures.items()
-    )
 
 
 def clock(seconds: float) -> str:

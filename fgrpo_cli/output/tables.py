@@ -12,8 +12,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from fgrpo.progress import describe_figures
 from fgrpo_cli.output import Format
-from fgrpo_cli.output.console import describe_figures, literal, say
+from fgrpo_cli.output.console import literal, say
 
 Row = Mapping[str, Any]
 _PIPE_WIDTH = 1000

@@ -1,11 +1,13 @@
 """How the library tells its caller what it is doing."""
 
-import logging
+import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-_log = logging.getLogger("fgrpo")
+PLAIN_LINE_SECONDS = 10
 
 
 class Reporter(Protocol):
@@ -24,24 +26,42 @@ class JobsView(Protocol):
         """Hears of a job: `end`, `drop`, `aside`, or a method of `Reporter`."""
 
 
-class _Logged:
-    def note(self, text: str) -> None:
-        _log.info(text)
+@dataclass
+class _Printed:
+    """Follows a job in plain lines."""
 
-    phase = note
+    title: str
+    _printed_at: float = field(default_factory=time.monotonic)
+
+    def note(self, text: str) -> None:
+        print(f"{self.title}: {text}", file=sys.stderr)
+
+    def phase(self, text: str, aloud: bool = True) -> None:
+        if aloud:
+            self.note(text)
 
     def progress(self, done: int, total: int | None, figures: Mapping[str, float]) -> None:
-        _log.debug("%s of %s", done, total)
+        if time.monotonic() - self._printed_at >= PLAIN_LINE_SECONDS:
+            self._printed_at = time.monotonic()
+            count = f"{done:,}/{total:,}" if total else f"{done:,}"
+            self.note(f"{count}  {describe_figures(figures)}".rstrip())
+
+
+def describe_figures(figures: Mapping[str, float]) -> str:
+    return "  ".join(
+        f"{name.replace('_', ' ')} {value:,.{0 if name == 'tokens/s' else 3}f}"
+        for name, value in figures.items()
+    )
 
 
 class Display:
-    """Where a command on a workspace talks. This one logs; the command line's draws."""
+    """Where a command talks. This one prints to stderr; the command line's draws."""
 
     def say(self, text: str, style: str = "") -> None:
-        _log.log(logging.WARNING if style else logging.INFO, text)
+        print(text, file=sys.stderr)
 
     def failure(self, text: str, error: Exception) -> None:
-        _log.error(text)
+        self.say(f"Error: {text}")
 
     def confirm(self, question: str) -> bool:
         return False
@@ -51,7 +71,7 @@ class Display:
 
     def reporter(self, title: str) -> AbstractContextManager[Reporter]:
         """Follows one job that runs in this process."""
-        return nullcontext(_Logged())
+        return nullcontext(_Printed(title))
 
     def waiting(self, text: str) -> AbstractContextManager[object]:
         return nullcontext()
@@ -59,4 +79,12 @@ class Display:
     @contextmanager
     def jobs(self, lengths: Mapping[str, tuple[str, float]]) -> Iterator[JobsView]:
         """Follows jobs that run at once. `lengths` has each one's stage and a guess at its time."""
-        yield lambda job, event, *values: _log.info("%s: %s", job, values[0] if values else event)
+        lines = {job: _Printed(job) for job in lengths}
+
+        def hear(job: str, event: str, /, *values: Any) -> None:
+            if event == "end":
+                lines[job].note("done.")
+            elif event not in ("drop", "aside"):
+                getattr(lines[job], event)(*values)
+
+        yield hear

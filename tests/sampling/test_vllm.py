@@ -282,12 +282,28 @@ def test_a_rollout_from_a_real_server(lab, monkeypatch):
                 do(folder, "rollout@base-tiny-maze_test", settings)
             monkeypatch.setenv("FGRPO_API_KEY", "sesame")
             assert len(do(folder, "rollout@base-tiny-maze_test")) == 1, "it fell back"
+            check_chat(lab, settings | {"runtime.servers.base-tiny.chat": True})
         finally:
             processes = [*server.children(recursive=True), server]
             server.terminate()  # a kill would leave its shared memory behind
             for process in psutil.wait_procs(processes, timeout=30)[1]:
                 process.kill()
     check_rollouts(folder)
+
+
+def check_chat(lab, settings):
+    """The server applies the chat template itself, and so must agree with greedy decoding here."""
+    name, greedy = "rollout@base-tiny-maze_test", {"rollout.top_k": 1, "rollout.n": 1}
+
+    def sampled(settings):
+        notes = do(folder := lab(), name, settings)
+        assert "Warning" not in str(notes) and "chooses its own" not in str(notes)
+        table = pl.read_parquet(folder / "artifacts/rollouts/base-tiny-maze_test")
+        return table.with_columns(pl.col("text").str.replace_all(" ", ""))
+
+    columns = ("text", "tokens", "finish_reason")
+    assert sampled(settings | greedy)[columns].equals(sampled(greedy)[columns])
+    assert sampled(settings).n_unique(["problem_id", "text"]) > 24
 
 
 def healthy(port):

@@ -35,7 +35,7 @@ def run(spec: DriftSpec, job: Job) -> Details:
         scorer = Scorer(locate(job.input("weights"), job.root), problems, job.runtime, job.report)
         before, after = float(np.mean(rare["nll"].to_numpy())), float(scorer.nll(rare).mean())
         figures = {"drift": after - before, "start_nll": before, "nll": after}
-        details = scorer.lm.describe()
+        details = scorer.lm.describe() | {"tokens": rare["token_ids"].list.len().sum()}
     else:
         job.report.note(f"The start model solved nothing in {spec.data}, so there is no drift.")
     sizes = {"rare": len(rare), "distinct": rare.n_unique(["problem_id", "text"])}

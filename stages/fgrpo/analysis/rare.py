@@ -57,7 +57,8 @@ def run(spec: RareSpec, job: Job) -> Details:
 def _choose(
     spec: RareSpec, job: Job, folder: Path, problems: list[Problem], batches: list[Path]
 ) -> Details:
-    every = pl.concat(read_table(path).drop("text", "token_ids") for path in batches)
+    tables = (read_table(path).drop("text", "token_ids") for path in batches)
+    every = pl.concat(tables, how="diagonal")  # an earlier version's pieces have no `tokens`
     rare = _rarest(batches, every.filter("correct"), spec.drift.share)
     # Scored as the drift stage will, so that a sampler's rounding does not count as drift.
     nll = Scorer(folder, problems, job.runtime, job.report).nll(rare)
@@ -68,7 +69,10 @@ def _choose(
     report_failures(totals, None, job.report)
     if rare.is_empty():
         job.report.note(f"None of {len(every):,} samples is correct, so there is no rare set.")
-    return totals | {"rare": len(rare)}
+    return totals | {
+        "rare": len(rare),
+        "tokens": sum(every.get_column("tokens", default=pl.Series()).drop_nulls()),
+    }
 
 
 def _rarest(batches: Sequence[Path], correct: pl.DataFrame, share: float) -> pl.DataFrame:
@@ -86,7 +90,7 @@ def _graded(piece: pl.DataFrame, golds: dict[str, Attempt], grader: Grader) -> p
     correct, status = grade_samples(piece, golds, grader).select("correct", "status")
     grader.require_health(finished=False)
     return piece.select(
-        *("problem_id", "sample", "cut_off", ROW),
+        *("problem_id", "sample", "cut_off", "tokens", ROW),
         pl.when(correct).then(pl.col("text", "token_ids")),
         nll=-pl.col("logprob") / pl.col("tokens"),
         correct=correct,

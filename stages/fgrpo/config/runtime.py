@@ -1,5 +1,6 @@
 """The `runtime` section."""
 
+import json
 from math import prod
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
@@ -10,6 +11,10 @@ from fgrpo.config.base import NonNegative, Positive, PositiveInt, Settings, Text
 from fgrpo.errors import API_KEY_VARIABLE
 
 VLLM_PARALLELISM = ("tensor_parallel_size", "pipeline_parallel_size")
+_CHAT_FIELDS = {
+    *("model", "messages", "n", "seed", "stop", "stream", "temperature", "top_p", "top_k"),
+    *("max_tokens", "max_completion_tokens"),
+}
 
 
 class Server(Settings):
@@ -17,15 +22,35 @@ class Server(Settings):
     """The address of its OpenAI-compatible API, as `http://127.0.0.1:8000/v1`."""
     model: Text | None = None
     """The name that it serves the weights under; by default its only model."""
+    chat: bool = False
+    """Send messages to `/chat/completions`, which needs no weights or tokenizer here. Otherwise
+    token ids go to `/completions`."""
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    """Further fields of each chat request, as in `{reasoning_effort: low}`."""
     concurrency: PositiveInt = 16
     """Requests at once."""
     samples: PositiveInt = 16
     """Samples that one request asks for. It falls to 1 if the server refuses so many, or answers
     with copies."""
     retries: Annotated[int, Field(ge=0)] = 8
-    """After a lost connection, 429 or 5xx, with pauses that double from 1 to 60 seconds."""
+    """After a lost connection, 429 or 5xx. Pauses follow `Retry-After`, or else double, up to 60
+    seconds."""
     timeout: Positive = 3600.0
     """Seconds for one request."""
+
+    @property
+    def identity(self) -> str:
+        """All of these settings that decide whose samples it gives."""
+        asked = self.chat and f"chat {json.dumps(self.options, sort_keys=True)}"
+        return " ".join(filter(None, [self.url, self.model, asked or None]))
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        if self.options and not self.chat:
+            raise ValueError("options go with chat: true")
+        if taken := _CHAT_FIELDS & set(self.options):
+            raise ValueError(f"{min(taken)} is set by fgrpo, from `rollout` and the data set")
+        return self
 
     @field_validator("url")
     @classmethod
@@ -138,6 +163,10 @@ class Runtime(Settings):
     longer where saving would take over 2.5% of the time."""
     wandb: Text | None = None
     """A Weights & Biases project that gets every step's metrics. Needs the `wandb` extra."""
+
+    def chat_server(self, policy: str) -> Server | None:
+        """The server that is asked for a policy's samples in text, if any."""
+        return server if (server := self.servers.get(policy)) and server.chat else None
 
     @property
     def vllm_gpus(self) -> int:

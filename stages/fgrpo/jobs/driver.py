@@ -47,6 +47,11 @@ class Driver:
         self._overrides, self._display = overrides | self._edits, workspace.display
         self.plan, self._has_run = workspace.plan(self._overrides), False
 
+    def release(self) -> None:
+        """Lets other commands replace the results. A command does so by ending."""
+        if claims := getattr(self, "_claims", None):
+            claims.release()
+
     @cached_property
     def cache(self) -> "Cache":
         from fgrpo.jobs.store.cache import Cache  # DVC takes a second to import

@@ -1,5 +1,6 @@
 """`prepare` and `eval` with no workspace: on a file of problems or responses, or on any model."""
 
+import json
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -26,6 +27,7 @@ from fgrpo.formats.counts import COUNTS
 from fgrpo.formats.problems import GOLDS, read_table
 from fgrpo.formats.samples.scores import Scoring
 from fgrpo.grading.grader import Grader
+from fgrpo.grading.verdict import DETAILS
 from fgrpo.jobs.params_file import Overrides, overridden
 from fgrpo.jobs.plan import Plan
 from fgrpo.jobs.run.execute import execute, logged
@@ -146,7 +148,8 @@ class _Evaluation:
     def __init__(self, params: Params, root: Path, display: Display) -> None:
         # A server may hold other weights by now, so only an unfinished evaluation goes on.
         if params.runtime.servers and any(root.glob(layout.manifest("eval", "*"))):
-            remove(root)
+            remove(earlier := root.with_name(f"{root.name}-earlier"))
+            root.rename(earlier)
         try:
             plan = Plan(params, root)
         except InputError as error:
@@ -182,7 +185,12 @@ def evaluate_model(
     display: Display,
     dry_run: bool = False,
 ) -> pl.DataFrame:
-    """Samples and grades a model in a folder beside the counts, where a second call resumes."""
+    """Samples and grades a model in a folder beside the counts, where a second call resumes.
+
+    With a server and no model, it asks for chat completions.
+    """
+    if "model.source" not in overrides and "server.url" in overrides:
+        overrides = {"model.source": model_name(overrides), "server.chat": True} | overrides
     options = ModelOptions.of({"rollout.n": SAMPLES, _data_setting(data): data} | overrides)
     outputs.check(Path(data))
     source, benchmark = str(options.model.source), benchmark or Path(data).name.split(".")[0]
@@ -190,9 +198,15 @@ def evaluate_model(
         n = options.rollout.n
         display.say(f"Would sample {source} {n:,} times on each problem of {data}.")
         raise DryRunEnded
+    if (server := options.server) and server.chat and not server.model:
+        from fgrpo.sampling.server_client import Client
+
+        with display.reporter("eval") as report:  # so that no other model's samples are resumed
+            server = server.model_copy(update={"model": Client(server, report).find_model()[0]})
+        options = options.model_copy(update={"server": server})
     work = (outputs.counts.parent if outputs.counts else Path()) / WORK
     write_text(work / ".gitignore", "*\n")
-    served = options.server and f"{options.server.url} {options.server.model}"
+    served = server and server.identity
     root = work / f"{_slug(source)}-{_slug(benchmark)}-{digest(f'{source} {data} {served}')[:8]}"
     with FileLock(f"{root}.lock"):
         params = _params(options, _slug(source), _slug(benchmark), work, display)
@@ -201,6 +215,12 @@ def evaluate_model(
         if outputs.verdicts:
             _write_verdicts(evaluation, outputs.verdicts)
         return outputs.write(_counts(evaluation, params.rollout, benchmark))
+
+
+def model_name(overrides: Overrides) -> str | None:
+    """What to call the model that `evaluate_model` is asked for."""
+    names = map(overrides.get, ("model.source", "server.model", "server.url"))
+    return next(filter(None, names), None)
 
 
 def _data_setting(data: str) -> str:
@@ -221,8 +241,9 @@ def _slug(text: str) -> str:
 def _params(
     options: ModelOptions, name: str, benchmark: str, work: Path, display: Display
 ) -> Params:
-    model, rollout = _model(options, work, display), options.rollout
-    if "max_new_tokens" not in rollout.model_fields_set:
+    chats, rollout = options.server and options.server.chat, options.rollout
+    model = options.model if chats else _model(options, work, display)
+    if not chats and "max_new_tokens" not in rollout.model_fields_set:
         from fgrpo.model.shape import read_shape
 
         context = read_shape(locate_tokenizer(model, Path())).context
@@ -292,4 +313,8 @@ def _write_verdicts(evaluation: _Evaluation, path: Path) -> None:
         for shard in files_under(evaluation.output("rollout")):
             said = read_table(shard).select("finish_reason", response="text")
             graded = read_table(evaluation.output("eval") / "verdicts" / shard.name).hstack(said)
-            graded.join(golds, "problem_id", maintain_order="left").write_ndjson(file)
+            graded = graded.join(golds, "problem_id", maintain_order="left")
+            for row in graded.iter_rows(named=True):
+                if details := row.pop(DETAILS, None):
+                    row[DETAILS] = json.loads(details)
+                file.write(f"{json.dumps(row, ensure_ascii=False)}\n".encode())

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from fgrpo.config.rollout import Sampling
 from fgrpo.config.runtime import Server
-from fgrpo.errors import InputError, JobError, suggest
+from fgrpo.errors import InputError, JobError
 from fgrpo.progress import Reporter
 from fgrpo.sampling.sampler import SampleRequest
 from fgrpo.sampling.server_client import Client, Refused
@@ -30,9 +30,9 @@ class Choice(NamedTuple):
 class Completions:
     def __init__(self, server: Server, stop_ids: Collection[int], report: Reporter) -> None:
         self._server, self._stop_ids, self._report = server, sorted(stop_ids), report
-        self.client, self._most = Client(server), server.samples
+        self.client, self._most = Client(server, report), server.samples
         self._extended, self._gives_ids = True, False
-        self._model, self.source = self._find_model()
+        self._model, self.source = self.client.find_model()
 
     def ask(self, request: SampleRequest, n: int, seed: int, sampling: Sampling) -> list[Choice]:
         """Draws up to n samples. What a server refuses is left out from then on."""
@@ -61,24 +61,6 @@ class Completions:
                 f"Warning: the server {because}, so each now gets its own request. The server's "
                 "`samples` setting says how many to ask for."
             )
-
-    def _find_model(self) -> tuple[str, str]:
-        """The served model's name, and where the server says that it loaded it from."""
-        wanted = self._server.model
-        try:
-            models = {m["id"]: m.get("root") or m["id"] for m in self.client.call("models")["data"]}
-        except (Refused, LookupError, TypeError):
-            if wanted:
-                return wanted, wanted
-            raise InputError(
-                f"{self._server.url} lists no models. Check it, or name one."
-            ) from None
-        if not wanted and len(models) != 1:
-            raise InputError(f"Name one of the server's models: {', '.join(models)}.")
-        if wanted and wanted not in models:
-            raise InputError(f"The server has no model '{wanted}'. {suggest(wanted, models)}")
-        name = wanted or next(iter(models))
-        return name, models[name]
 
     def _body(
         self, request: SampleRequest, n: int, seed: int, sampling: Sampling, extended: bool

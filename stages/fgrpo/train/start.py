@@ -11,6 +11,9 @@ from fgrpo.model.source import POINTER, add_template, locate, point_to_folder, p
 
 def run(spec: StartSpec, job: Job) -> Details:
     model, weights = spec.model, job.output("weights")
+    if spec.served:
+        write_text(weights / "served", f"{model.source} is on a chat server, with no files here.\n")
+        return {}
     if not model.warm_start:
         _point_to_source(spec, weights, job.root)
         if spec.turn_end:  # so that every job that reads these weights finds them changed

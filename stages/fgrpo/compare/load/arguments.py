@@ -14,14 +14,17 @@ AGAIN = " (again)"
 
 
 class Arguments:
-    """Each is a run, a path or `NAME=PATH`."""
+    """Each is a run, a path or `NAME=PATH`, which may also come as a pair."""
 
-    def __init__(self, arguments: Iterable[str]) -> None:
+    def __init__(self, arguments: Iterable[str | tuple[str, Path]]) -> None:
         self.names, self.files = list[str](), dict[str, list[Path]]()
         for argument in arguments:
-            name, equals, path = argument.partition("=")
-            if not (name and equals and path) or os.path.exists(argument):  # noqa: PTH110
-                name = path = argument
+            if isinstance(argument, tuple):
+                name, equals, path = argument[0], "=", str(argument[1])
+            else:
+                name, equals, path = argument.partition("=")
+                if not (name and equals and path) or os.path.exists(argument):  # noqa: PTH110
+                    name = path = argument
             # A run's name has neither of these, and a file has an extension.
             if equals or "." in path or os.sep in path:
                 paths = self.files.setdefault(name, [])

@@ -41,7 +41,7 @@ def replies_in(value: Any, reason: Any = None) -> list[Reply]:
     """The responses in a text, a list, or an object of the chat, completions or responses API."""
     if isinstance(value, list) and value:
         if is_one_reply(value):
-            return [(_last_turn(value), finish_reason(reason))]
+            return [(last_turn(value), finish_reason(reason))]
         return [reply for item in value for reply in replies_in(item, reason)]
     if not isinstance(value, dict):
         return [(None if value == [] else value, finish_reason(reason))]
@@ -55,9 +55,9 @@ def replies_in(value: Any, reason: Any = None) -> list[Reply]:
     )
     # A model that was cut off while it was thinking has written nothing.
     if "role" in value or isinstance(value.get("output"), list):
-        return [(_last_turn(value.get("output", [value])), finish_reason(reason))]
+        return [(last_turn(value.get("output", [value])), finish_reason(reason))]
     if isinstance(message := value.get("message"), dict):
-        return [(_last_turn([message]), finish_reason(reason))]
+        return [(last_turn([message]), finish_reason(reason))]
     inner = next((name for name in ("choices", *RESPONSES, "text", "content") if name in value), "")
     return replies_in(value.get(inner), reason)
 
@@ -80,12 +80,12 @@ def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _last_turn(items: list[Any]) -> str:
+def last_turn(items: list[Any]) -> str:
     """What the assistant said last, without thinking that the server has set apart."""
     parts = [item for item in items if isinstance(item, dict) and item.get("type") != "reasoning"]
     if turns := [p for p in parts if "content" in p and p.get("role", "assistant") == "assistant"]:
         content = turns[-1]["content"]
-        return _last_turn(content) if isinstance(content, list) else str(content or "")
+        return last_turn(content) if isinstance(content, list) else str(content or "")
     return "".join(str(part.get("text") or "") for part in parts)
 
 

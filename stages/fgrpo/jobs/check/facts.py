@@ -76,6 +76,10 @@ class Facts:
         self._models = {policy.key: policy.model for policy in self.params.policies}
 
     def model_of(self, job: Spec) -> str | None:
+        """The model whose files a job needs."""
+        chats = job.stage == "rollout" and self.params.runtime.chat_server(job.parts.policy)
+        if chats or getattr(job, "served", False):
+            return None
         return job.parts.model or self._models.get(job.parts.policy) if job.uses_model else None
 
     def effort(self, jobs: Iterable[Spec]) -> int:

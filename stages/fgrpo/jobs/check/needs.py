@@ -70,7 +70,7 @@ def _for_grading(subject: str, data: Dataset, grading: Grading, root: Path) -> I
 
 def _for_job(job: Spec, params: Params) -> Iterator[Finding]:
     runtime = params.runtime
-    if isinstance(job, StartSpec) and job.model.source not in job.sources:
+    if isinstance(job, StartSpec) and not job.served and job.model.source not in job.sources:
         yield from _login(f"models.{job.key}", job.model.source, "model")
     if isinstance(job, PrepareSpec) and isinstance(job.data, ProblemSettings) and not job.data.file:
         yield from _login(f"data.{job.key}", job.data.source, "dataset")

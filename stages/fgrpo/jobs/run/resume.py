@@ -48,8 +48,10 @@ def _reusable(job: Job, store: Store) -> Iterator[Result]:
     """Usable work with this job's recipe, linked, since another job may delete it."""
     found = store.find(job.spec.stage, job.spec.recipe(), job.spec.by_role(job.checksums))
     unusable = store.why_other_runtime if job.spec.stage == "rollout" else store.why_unusable
+    chat = job.runtime.chat_server(getattr(job.spec, "policy", ""))
+    server = chat.identity if chat else None
     for number, result in enumerate(found):
-        if result.folder == job.work or "unchecked_server" in result.details:
+        if result.folder == job.work or result.details.get("unchecked_server") != server:
             continue
         usable = result.outputs and not unusable(result)
         if usable and (linked := result.linked_into(job.scratch / f"reusable/{number}", job.root)):
@@ -138,12 +140,12 @@ def _continue_sampling(spec: RolloutSpec, job: Job, reusable: Iterator[Result]) 
     """Takes over samples, whose seeds do not depend on n or on early stopping."""
     ids, n = read_table(job.input("prompts"))["problem_id"], spec.rollout.n
     place = pl.col("problem_id").replace_strict(ids, range(len(ids)), return_dtype=pl.Int64)
+    job = job.apart(chat) if (chat := job.runtime.chat_server(spec.policy)) else job
     pieces = Pieces(job.scratch / "pieces")
     while len(missing := pieces.missing(len(ids) * n)) and (result := next(reusable, None)):
         wanted = pl.col(ROW).is_in(pl.Series(missing).implode())
-        used = {
-            key: value for key, value in result.details.items() if key not in ("timeouts", "errors")
-        }
+        totals = ("timeouts", "errors", "tokens")
+        used = {key: value for key, value in result.details.items() if key not in totals}
         for shard in files_under(result.outputs["rollouts"]):
             table = read_table(shard).drop(STORED, THINKING, strict=False)
             table = table.filter(pl.col("sample") < n)

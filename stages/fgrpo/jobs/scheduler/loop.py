@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack, redirect_stdout, suppress
 from typing import Protocol
 
 from fgrpo.errors import InputError, JobError
@@ -62,8 +62,9 @@ class JobScheduler:
         with ExitStack() as stack:
             # Outermost, since the two threads' own redirections can end in either order.
             stack.enter_context(redirect_stdout(sys.stderr))
-            earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-            stack.callback(signal.signal, signal.SIGTERM, earlier)
+            with suppress(ValueError):  # only the main thread may
+                earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+                stack.callback(signal.signal, signal.SIGTERM, earlier)
             stack.callback(self._cache.release)
             stack.callback(self._dvc.shutdown, cancel_futures=True)
             self._pools = self._open_pools()

@@ -1,9 +1,9 @@
 """What a stage is handed besides its spec."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fgrpo.config.runtime import Runtime
+from fgrpo.config.runtime import Runtime, Server
 from fgrpo.files import digest, to_json, write_text
 from fgrpo.jobs.specs import Spec
 from fgrpo.jobs.specs.base import LiveSettings
@@ -42,6 +42,10 @@ class Job:
     def checkpoint(self) -> Path:
         """The checkpoint that the spec names, which is put here before the stage starts."""
         return self.scratch / "start"
+
+    def apart(self, server: Server) -> "Job":
+        """The job with a scratch folder for a server's samples that may not be the policy's."""
+        return replace(self, work=self.scratch / digest(server.identity)[:16])
 
     def requested_steps(self) -> list[int]:
         """The steps of this run that other jobs read. More may be asked for while it trains."""

@@ -29,6 +29,8 @@ class StartSpec(Spec):
     model: Model
     turn_end: bool = False
     """Set by the migration, so that this job and all that sample the model run again."""
+    served: bool = False
+    """Only a chat server is asked for this model, so `source` is a mere name."""
 
     @classmethod
     def planned(cls, params: Params, sources: UserFiles) -> Iterator[Self]:
@@ -38,11 +40,14 @@ class StartSpec(Spec):
                 inputs = layout.problem_files(start.data)
             elif start:
                 inputs = {"demonstrations": layout.demonstrations(start.data, start.column or "")}
+            needed = start or params.drift or any(p.model == name for p in params.trained)
+            served = not needed and bool(params.runtime.chat_server(job_key(BASE, name)))
             yield cls(
                 key=name,
                 model=model.origin,
+                served=served,
                 turn_end=bool(model.source) and f"start@{name}" in sources.upgrade.corrected,
-                sources=sources.model_folder(name),
+                sources={} if served else sources.model_folder(name),
                 inputs=inputs,
                 outputs={"weights": layout.weights(job_key(BASE, name))},
             )

@@ -76,7 +76,7 @@ class Store:
     def asked(self, spec: Mapping[str, Any]) -> dict[str, Any]:
         """The runtime settings that can change a job's result by more than rounding."""
         if server := self.runtime.servers.get(spec.get("policy", "")):
-            return {"server": server.url}
+            return {"server": server.identity}
         exact = self.runtime.dtype != "auto" and KINDS[spec["stage"]].uses_model
         return {"dtype": self.runtime.dtype} if exact else {}
 

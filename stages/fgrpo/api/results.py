@@ -3,16 +3,19 @@
 Nothing here runs a job, so it shows what was last made, whatever params.yaml says now.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import count
 from os import PathLike, fspath
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from fgrpo import layout
 from fgrpo.compare.load.arguments import Arguments
-from fgrpo.compare.load.study import RunRecord, Study, study_of
+from fgrpo.compare.load.study import RunRecord, study_of
+from fgrpo.compare.record import ComparisonRecord
 from fgrpo.compare.report import render
 from fgrpo.compare.testing.build import compare
 from fgrpo.config.compare import Compare
@@ -28,6 +31,7 @@ from fgrpo.formats.samples.scores import Scoring
 from fgrpo.jobs.store.runs import load_runs, start_seed
 
 AnyPath = str | PathLike[str]
+Compared = AnyPath | pl.DataFrame
 Names = str | Sequence[str] | None
 
 
@@ -40,8 +44,8 @@ class _Stored(NamedTuple):
 class Comparison:
     """What `fgrpo compare` finds. A notebook shows it as tables."""
 
-    def __init__(self, study: Study) -> None:
-        self._study, self._record = study, compare(study)
+    def __init__(self, record: ComparisonRecord, write: Callable[[Path], object]) -> None:
+        self._record, self._write = record, write
         self.json = self._record.as_dict()
         """All that `--format json` prints."""
         self.warnings = self._record.warnings
@@ -50,9 +54,7 @@ class Comparison:
 
     def write_report(self, folder: AnyPath) -> Path:
         """Writes the page, figures and tables, and returns the page's path."""
-        from fgrpo.compare.report.page import write_report
-
-        write_report(self._study, self._record, Path(folder))
+        self._write(Path(folder))
         return Path(folder) / "report.html"
 
     def _repr_markdown_(self) -> str:
@@ -65,7 +67,7 @@ def load_counts(
     workspace: AnyPath = ".", runs: Names = None, benchmarks: Names = None
 ) -> pl.DataFrame:
     """A row for each run, seed and problem, with its `n` and `correct`."""
-    root = _root(workspace)
+    root = workspace_root(workspace)
     return pl.concat(
         _labelled(read_counts(root / layout.evaluation(found.key) / COUNTS).drop("seed"), found)
         for found in _stored(root, "eval", runs, benchmarks)
@@ -76,7 +78,7 @@ def load_samples(
     workspace: AnyPath = ".", runs: Names = None, benchmarks: Names = None
 ) -> pl.DataFrame:
     """A row for each graded response, with its `text` and verdict. Token ids are left out."""
-    root, tables = _root(workspace), []
+    root, tables = workspace_root(workspace), []
     for found in _stored(root, "eval", runs, benchmarks):
         if not (rollouts := root / layout.rollouts(found.key)).exists():
             raise InputError(f"{rollouts} is missing. `dvc pull` or `fgrpo eval` brings it back.")
@@ -88,7 +90,7 @@ def load_samples(
 
 def load_metrics(workspace: AnyPath = ".", runs: Names = None) -> pl.DataFrame:
     """A row for each run, seed and training step, with its reward, entropy and the rest."""
-    root, tables = _root(workspace), []
+    root, tables = workspace_root(workspace), []
     for found in _stored(root, "train", runs):
         table = pl.read_csv(root / layout.steps(found.key), glob=False, infer_schema=False)
         numbers = table.select(pl.col("step").cast(pl.Int64), pl.exclude("step").cast(pl.Float64))
@@ -97,7 +99,7 @@ def load_metrics(workspace: AnyPath = ".", runs: Names = None) -> pl.DataFrame:
 
 
 def compare_runs(
-    *runs: AnyPath,
+    *runs: Compared | Mapping[str, Compared],
     workspace: AnyPath = ".",
     k: int | Sequence[int] | None = None,
     pairs: bool = False,
@@ -106,6 +108,7 @@ def compare_runs(
 ) -> Comparison:
     """As `fgrpo compare`: the first is the baseline, and each is a run, a path or `NAME=PATH`.
 
+    A frame of counts stands for each run in its `run` column. A dict names frames or paths.
     `settings` are those under `compare` in params.yaml, such as `alpha`. `scoring` may hold the
     files' `metric`, `threshold`, `encoding` and `seeds`.
     """
@@ -115,10 +118,43 @@ def compare_runs(
         require("scoring option", name, vars(Scoring()))
     ks = None if k is None else [k] if isinstance(k, int) else list(k)
     options = validate(Compare, settings | {"k": ks}, "compare_runs")
-    named = Arguments(run if isinstance(run, str) else _as_path(run) for run in runs)
-    paired, files = named.pairs(pairs), named.read_files(Scoring(**scoring or {}))
-    stored, records = _load_runs(_root(workspace), named.runs) if named.runs else ({}, {})
-    return Comparison(study_of(files | stored, paired, options, records))
+    with TemporaryDirectory() as folder:
+        named = Arguments(_arguments(runs, Path(folder)))
+        paired, files = named.pairs(pairs), named.read_files(Scoring(**scoring or {}))
+    stored, records = _load_runs(workspace_root(workspace), named.runs) if named.runs else ({}, {})
+    record = compare(study := study_of(files | stored, paired, options, records))
+
+    def write(folder: Path) -> None:
+        from fgrpo.compare.report.page import write_report
+
+        write_report(study, record, folder)
+
+    return Comparison(record, write)
+
+
+def _arguments(
+    runs: Iterable[Compared | Mapping[str, Compared]], folder: Path
+) -> Iterator[str | tuple[str, Path]]:
+    """Frames are written to `folder`, and so are read and checked as files are."""
+    taken = {run for run in runs if isinstance(run, str)}
+    for run in runs:
+        for label, given in run.items() if isinstance(run, Mapping) else [(None, run)]:
+            if not isinstance(given, pl.DataFrame):
+                path = given if isinstance(given, str) else _as_path(given)
+                yield (label, Path(path)) if label else path
+                continue
+            parts = given.partition_by("run") if "run" in given else [given]
+            if label and len(parts) > 1:
+                raise InputError(
+                    f"The frame called {label} holds several runs. Filter it by `run`."
+                )
+            for part in parts or [given]:
+                name = label or str(part["run"].first() if "run" in part else "responses")
+                names = (f"{name} ({n})" if n > 1 else name for n in count(1))
+                taken.add(name := next(one for one in names if one not in taken))
+                path = str(folder / f"frame-{len(taken)}.parquet")
+                part.drop("run", strict=False).write_parquet(path)
+                yield name, Path(path)
 
 
 def _load_runs(root: Path, runs: list[str]) -> tuple[dict[str, Results], dict[str, RunRecord]]:
@@ -137,7 +173,7 @@ def _as_path(path: PathLike[str]) -> str:
     return text if "." in text or "/" in text else f"{text}/"
 
 
-def _root(workspace: AnyPath) -> Path:
+def workspace_root(workspace: AnyPath) -> Path:
     start = user_path(workspace).absolute()
     for folder in (start, *start.parents) if start.is_dir() else ():
         if (folder / layout.PARAMS).is_file():
