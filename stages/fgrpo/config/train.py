@@ -222,7 +222,7 @@ class Train(Settings):
         """These settings with implied values written out, so that equal training is equal."""
         low, high = self.clip_range
         shares = {name: float(share) for name, share in self.shares.items()}
-        implied = {
+        implied: dict[str, object] = {
             "data": shares if len(shares) > 1 else next(iter(shares)),
             "advantage": self.estimator,
             "clip_low": low,
