@@ -23,6 +23,7 @@ _MODEL = (
         "model",
     ),
     Flag("base_model", str, "What an adapter was trained on, if it does not say."),
+    Flag("model.chat_template", str, "A Jinja file, or `tools`, in place of the model's own."),
     *shared.PROMPTING,
     Flag(
         "server.url",
@@ -92,14 +93,16 @@ def evaluate(
         flag = "--model" if "model.source" in model else "--server"
         if runs or seed is not None or responses or "data.file" in golds or columns:
             raise InputError(f"{flag} takes no runs, --seed, --problems or options of --responses.")
-        if not data or len(data) > 1:
+        if len(data or ()) > 1 or not (data or "data.environment" in overrides):
             raise InputError(
                 f"{flag} needs one --data: a file, a hub id or a name such as math500."
             )
         if not sys.stderr.isatty():
             os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         with stdout_to_stderr():
-            counts = evaluate_model(data[0], overrides, benchmark, outputs, Terminal(), dry_run)
+            counts = evaluate_model(
+                (data or [""])[0], overrides, benchmark, outputs, Terminal(), dry_run
+            )
         print_curves([({"run": model_name(overrides)}, counts)], form)
     elif model:
         raise InputError(

@@ -106,6 +106,9 @@ PROMPTING = (
     Flag("data.prompt_template", str, "Jinja that builds the prompt from a row's columns."),
     Flag("data.chat", bool, "Use raw text, as base models need.", "no_chat", parse=not_),
     Flag("data.stop", list[str], "A string that ends a response."),
+    Flag("data.tools", list[str], "A function to call, as file.py:name, or `python`.", "tool"),
+    Flag("data.environment", str, "A class that answers each turn, as file.py:Class."),
+    Flag("data.max_turns", int, "The model's turns in one episode."),
 )
 
 

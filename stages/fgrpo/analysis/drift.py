@@ -55,9 +55,14 @@ class Scorer:
 
     def nll(self, samples: pl.DataFrame) -> NDArray[np.float64]:
         """The negative log-likelihood of each row's response, in nats a token at temperature 1."""
+        masks = samples["drawn"] if "drawn" in samples else [None] * len(samples)
         episodes = [
-            Episode(self._prompts[problem], ids.to_numpy())
-            for problem, ids in zip(samples["problem_id"], samples["token_ids"], strict=True)
+            Episode(
+                self._prompts[key], ids.to_numpy(), None, None if mask is None else mask.to_numpy()
+            )
+            for key, ids, mask in zip(
+                samples["problem_id"], samples["token_ids"], masks, strict=True
+            )
         ]
         values = np.empty(len(episodes))
         for part in micro_batches(episodes, self._budget, self.lm.shares_prompt):

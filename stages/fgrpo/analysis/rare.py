@@ -16,6 +16,7 @@ from fgrpo.files import atomic
 from fgrpo.formats.counts import FAILURES
 from fgrpo.formats.pieces import ROW, Pieces
 from fgrpo.formats.problems import Problem, read_problems, read_table
+from fgrpo.formats.transcripts import TRANSCRIPT
 from fgrpo.grading.grader import Grader
 from fgrpo.grading.tally import grade_samples, report_failures
 from fgrpo.grading.verdict import Attempt
@@ -27,13 +28,17 @@ from fgrpo.rollout.loop import SamplingLoop
 from fgrpo.sampling.registry import release_engines
 from fgrpo.seeds import derive_seed
 
+_DRAWN = pl.col("^drawn$")
+"""The column, where episodes have many turns."""
+
 
 def run(spec: RareSpec, job: Job) -> Details:
     folder = locate(job.input("weights"), job.root)
     problems = read_problems(job.input("prompts"), job.input("golds"))
     problems.sort(key=lambda problem: derive_seed("rare", spec.drift.seed, problem.problem_id))
     problems = problems[: spec.drift.prompts]
-    loop = SamplingLoop(job, problems, spec.drift.samples, spec.sampling, ("rare", spec.drift.seed))
+    identity = ("rare", spec.drift.seed)
+    loop = SamplingLoop(job, problems, spec.drift.samples, spec.sampling, identity, spec.judging)
     with Grader(spec.judging, job.runtime, job.root, spec.eval.cut_off == "grade") as grader:
         grader.load(problem.task for problem in problems)
         thinking = load_codec(folder, job.runtime.trust_remote_code).thinking(problems)
@@ -81,7 +86,7 @@ def _rarest(batches: Sequence[Path], correct: pl.DataFrame, share: float) -> pl.
     parts = (read_table(path).filter(pl.col(ROW).is_in(chosen)) for path in batches)
     # Texts are copied out, since a filtered column keeps its whole batch's text alive.
     rare = pl.concat(p.with_columns(pl.Series("text", list(p["text"]), pl.String)) for p in parts)
-    return rare.sort(ROW).select("problem_id", "sample", "text", "token_ids").rechunk()
+    return rare.sort(ROW).select("problem_id", "sample", "text", "token_ids", _DRAWN).rechunk()
 
 
 def _graded(piece: pl.DataFrame, golds: dict[str, Attempt], grader: Grader) -> pl.DataFrame:
@@ -92,6 +97,8 @@ def _graded(piece: pl.DataFrame, golds: dict[str, Attempt], grader: Grader) -> p
     return piece.select(
         *("problem_id", "sample", "cut_off", "tokens", ROW),
         pl.when(correct).then(pl.col("text", "token_ids")),
+        _DRAWN,
+        pl.col(f"^{TRANSCRIPT}$").struct.with_fields(messages=pl.lit("")),
         nll=-pl.col("logprob") / pl.col("tokens"),
         correct=correct,
         timeouts=status == "timeout",

@@ -29,6 +29,7 @@ _DATA = {name: f"data.{name}" for name in Dataset.model_fields}
 _GRADING = _DATA | {"problems": "data.file"}
 _SAMPLING = _DATA | {name: f"rollout.{name}" for name in Rollout.model_fields}
 _SAMPLING |= {"server": "server.url", "served_model": "server.model", "base_model": "base_model"}
+_SAMPLING |= {"chat_template": "model.chat_template"}
 """The setting that each keyword stands for."""
 _COLUMNS = ("id_column", "response_column", "seeds")
 
@@ -61,7 +62,7 @@ def run(
 
 def evaluate_model(
     model: AnyPath | None,
-    data: AnyPath,
+    data: AnyPath = "",
     *,
     benchmark: str | None = None,
     out: AnyPath | None = None,
@@ -71,8 +72,8 @@ def evaluate_model(
 ) -> pl.DataFrame:
     """As `fgrpo eval --model`: samples and grades, and gives a row of counts for each problem.
 
-    `options` are `server`, `served_model`, `base_model`, and the settings of `rollout` and of a
-    data set, such as `n` and `reward`. For a chat `server`, `model` is None.
+    `options` are `server`, `served_model`, `base_model`, `chat_template`, and the settings of
+    `rollout` and of a data set, such as `n` and `reward`. For a chat `server`, `model` is None.
     """
     overrides = _overrides(options, _SAMPLING, settings)
     overrides |= {} if model is None else {"model.source": fspath(model)}

@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
 from fgrpo.config.base import Distinct, PositiveInt, Seed, Settings, Text
-from fgrpo.config.grading import GraderSettings, Grading, Rubric, Shaped
+from fgrpo.config.grading import Function, GraderSettings, Grading, Rubric, Shaped
 from fgrpo.config.names import Name
+from fgrpo.user_code import checked_reference, file_of
 
 BY_TASK = "default"
 MAX_GENERATED, MAX_MAZE_CELLS = 10**7, 10**9
@@ -33,6 +34,10 @@ class MazeData(Shaped):
     @property
     def problem_settings(self) -> Self:
         return self.with_defaults(*Shaped.model_fields)
+
+    @property
+    def many_turns(self) -> bool:
+        return False
 
     def judging(self, grading: Grading) -> None:
         """No grading setting can change a maze's verdict."""
@@ -89,13 +94,36 @@ class ProblemSettings(Settings):
     first_option: Literal[0, 1] | None = None
     """Where a multiple-choice gold is a position, the number of the first option."""
     count: Annotated[int, Field(ge=1, le=MAX_GENERATED)] | None = None
-    """Generate this many problems of `task`, up to 10 million, in place of reading a file. `split`
-    is then `train` or `test`, which never overlap."""
+    """Generate this many problems of `task`, or seeds for `environment`, in place of reading a
+    file; up to 10 million. `split` is then `train` or `test`, which never overlap."""
     seed: Seed = 0
     """Of generated problems."""
     options: dict[str, Any] = Field(default_factory=dict)
     """The generator's own settings, such as Countdown's `numbers` or reasoning-gym's
     `generator`."""
+    tools: Annotated[list[Text], Distinct] = Field(default_factory=list)
+    """Functions that the model may call, as `file.py:name`. `python` runs code in the sandbox."""
+    environment: Function | None = None
+    """A class that answers the model's turns, as `file.py:Class`, in gym style or in TRL's."""
+    max_turns: PositiveInt | None = None
+    """The model's turns in one episode. By default only `max_new_tokens` limits them."""
+
+    @property
+    def many_turns(self) -> bool:
+        return bool(self.tools or self.environment)
+
+    @property
+    def episode_files(self) -> list[str]:
+        """The files of the tools and the environment."""
+        return sorted(set(filter(None, map(file_of, [*self.tools, self.environment or ""]))))
+
+    @field_validator("tools")
+    @classmethod
+    def _named_apart(cls, tools: list[str]) -> list[str]:
+        names = [t if t == "python" else checked_reference(t).rpartition(":")[2] for t in tools]
+        if len(set(names)) < len(names):
+            raise ValueError("two tools have the same name")
+        return tools
 
     @field_validator("prompt_template")
     @classmethod
@@ -128,9 +156,13 @@ class Dataset(ProblemSettings, Rubric, Shaped):
     @model_validator(mode="after")
     def _check_source(self) -> Self:
         if self.count:
-            if not self.task or self.split not in ("train", "test"):
+            seeds = self.environment and self.task in (None, "custom")
+            split = self.split or ("train" if seeds else None)
+            if not (self.task or seeds) or split not in ("train", "test"):
                 raise ValueError("generated problems need task, and split: train or test")
-            if self.source or self.file or self.reward:
+            if seeds and self.options:
+                raise ValueError("options go with a task that generates problems")
+            if self.source or self.file or (self.reward and not seeds):
                 raise ValueError(
                     "count generates problems, so it takes no file, source or reward; use limit "
                     "to read fewer rows"
@@ -141,14 +173,21 @@ class Dataset(ProblemSettings, Rubric, Shaped):
             raise ValueError("seed and options go with count")
         elif not self.source and not self.file:
             raise ValueError("give file, or source (a hub id or a name such as math500)")
+        scaled = self.reward_range != [0, 1] or self.threshold is not None
+        if scaled and not (self.reward or self.environment):
+            raise ValueError("reward_range and threshold go with reward or environment")
+        if self.max_turns and not self.many_turns:
+            raise ValueError("max_turns goes with tools or environment")
         if self.task == "custom" and not self.reward:
             raise ValueError("a custom task needs reward: my_file.py:function")
         return self
 
 
 def _variant(entry: Any) -> str:
-    task = entry.get("task") if isinstance(entry, dict) else getattr(entry, "task", None)
-    return "MazeData" if task == "maze" else "Dataset"
+    """Mazes with an environment or tools are generated as any other task's problems are."""
+    given = entry if isinstance(entry, dict) else getattr(entry, "__dict__", {})
+    plain = not (given.get("environment") or given.get("tools"))
+    return "MazeData" if given.get("task") == "maze" and plain else "Dataset"
 
 
 Data = Annotated[

@@ -29,7 +29,7 @@ class Rubric(Settings):
     reward: Function | None = None
     """Your own reward function, as `file.py:name`. TRL's and verl's work as they are."""
     reward_range: Annotated[list[float], Field(min_length=2, max_length=2)] = Field([0.0, 1.0])
-    """The lowest and the highest value that `reward` returns."""
+    """The lowest and the highest value that `reward` or an `environment` gives."""
     threshold: float | None = None
     """The least reward that counts as correct; by default the top of the range."""
     math_grader: Literal["strict", "math-verify"] = "strict"
@@ -51,8 +51,6 @@ class Rubric(Settings):
     @model_validator(mode="after")
     def _check_reward(self) -> Self:
         wrong, correct = self.reward_range
-        if not self.reward and (self.reward_range != [0, 1] or self.threshold is not None):
-            raise ValueError("reward_range and threshold go with reward")
         if self.plain_number and self.math_grader != "strict":
             raise ValueError("plain_number needs math_grader: strict")
         if wrong >= correct:
@@ -86,7 +84,7 @@ class Shaped(Settings):
 
 class Grading(Settings):
     timeout: Annotated[float, Field(gt=0, le=86_400)] = 5.0
-    """Seconds that a checker may spend on one response."""
+    """Seconds that a checker may spend on one response, or a tool or environment on one call."""
     memory_gb: Positive = 4.0
     """What one grading process may allocate."""
     sandbox: Literal["auto", "landlock", "bubblewrap", "none"] = "auto"

@@ -155,6 +155,8 @@ class Runtime(Settings):
     grading_retries: Annotated[int, Field(ge=0)] | None = None
     """How often a call that fails or times out is tried again, after pauses of 0, 1, 2, 4 and up
     to 60 seconds. By default 4 for a function whose calls overlap, and otherwise 1."""
+    environment_workers: Annotated[int, Field(ge=1, le=1024)] = 32
+    """The most calls of tools or an environment that run at once, each in a process."""
     max_error_rate: Annotated[float, Field(ge=0, le=1)] = 0.05
     """The share of responses on which the grader may fail before the job does. A job whose
     verdicts are mostly missing always fails."""

@@ -36,6 +36,13 @@ class Pieces:
                 path.unlink()
         return np.flatnonzero(absent)
 
+    def keep(self, wanted: pl.Expr) -> None:
+        """Drops the other rows, which are then missing."""
+        for path in self.files:
+            if len(kept := (table := read_table(path)).filter(wanted)) < len(table):
+                path.unlink()
+                self.store(kept)
+
     def join(self, rows: pl.DataFrame, target: Path) -> None:
         """Writes these sorted `ROW`s, with their other columns. Call it once all are stored."""
         low, high = rows[ROW][0], rows[ROW][-1]

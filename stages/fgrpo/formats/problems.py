@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 import polars as pl
 
 PROMPTS, GOLDS = "prompts.parquet", "golds.parquet"
+ENVIRONMENT, PYTHON_TOOL = "environment", "python"
+"""The task of a problem that its environment scores, and the name of fgrpo's own tool."""
 _PLAIN = ("role", "content")
 _MESSAGES = pl.List(pl.Struct(dict.fromkeys(_PLAIN, pl.String)))
 

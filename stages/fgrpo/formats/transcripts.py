@@ -1,5 +1,8 @@
 """What is kept of an episode of many turns, beside its tokens."""
 
+import json
+from collections.abc import Sequence
+from statistics import fmean
 from typing import Literal, NamedTuple
 
 import polars as pl
@@ -32,3 +35,18 @@ TRANSCRIPT_TYPE = pl.Struct(
         )
     )
 )
+
+
+def mean_counts(transcripts: Sequence[Transcript] | None) -> dict[str, float]:
+    """Turns, tool calls and tool errors an episode, for a training step's log."""
+    names = ("turns", "tool_calls", "tool_errors") if transcripts else ()
+    return {name: fmean(getattr(one, name) for one in transcripts or ()) for name in names}
+
+
+def as_dialogue(messages: str) -> str:
+    """A transcript's messages for a reader. Indenting keeps a text from passing for a heading."""
+    lines = []
+    for message in json.loads(messages):
+        lines.append(f"[{' '.join([message['role'], *message.get('name', '').split()])}]")
+        lines += (f"  {line}" for line in message["content"].splitlines())
+    return "\n".join(lines)

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cached_property, lru_cache
 from itertools import count, islice
 from pathlib import Path
@@ -13,7 +14,8 @@ from typing import Any, Self
 from fgrpo.config.grading import GraderSettings, Shaping
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import InputError, JobError
-from fgrpo.formats.problems import Problem
+from fgrpo.formats.problems import ENVIRONMENT, Problem
+from fgrpo.formats.transcripts import Transcript
 from fgrpo.grading.pool import GradingPool, Item, Reply, Request, Traits
 from fgrpo.grading.verdict import Attempt, Verdict
 from fgrpo.tasks.registry import TASKS
@@ -55,12 +57,15 @@ class Grader:
         self._answering: set[str] = set()
         self._statuses: Counter[str] = Counter()
         self.first_error: str | None = None
+        self.runtime, self.root, self.closing = runtime, root, ExitStack()
+        """An environment's processes are entered in `closing`, and so end with the grader's."""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._pool.close()
+        self.closing.close()
 
     @property
     def takes_groups(self) -> bool:
@@ -129,7 +134,12 @@ class Grader:
         wrong, right = self.settings.reward_range
         verdicts, due = [Verdict(wrong, False)] * len(attempts), {}
         counted = [a.stopped or self._grade_cut_off for a in attempts]
+        told: dict[int, Reply] = {}
         for i, a in enumerate(attempts):
+            if a.task == ENVIRONMENT or (a.transcript and a.transcript.failure):
+                reply = self._told(a.problem_id, a.transcript)
+                told |= {i: reply} if counted[i] or "score" not in reply else {}
+                continue
             if not counted[i] and a.task not in self._group_takers:
                 continue
             task, said = TASKS[a.task], a.response
@@ -140,7 +150,7 @@ class Grader:
             else:
                 verdicts[i] = Verdict(right if said == a.answer else wrong, said == a.answer, said)
         asked = {i: reply for i, reply in self._ask(due, attempts, groups).items() if counted[i]}
-        for i, reply in asked.items():
+        for i, reply in (asked := asked | told).items():
             verdicts[i] = self._verdict(reply)
         # Cut-off responses are shaped too, or they would escape a penalty. A failure gives 0.
         for name, entry in self.shaping.items():
@@ -154,6 +164,35 @@ class Grader:
         for i in due if self.shaping else asked:
             self._statuses[verdicts[i].status] += copies[i]
         return verdicts
+
+    def _told(self, problem: str, transcript: Transcript | None) -> Reply:
+        """What an episode's environment gave it, as a checker's reply."""
+        if transcript and transcript.failure:
+            self.first_error = self.first_error or f"problem {problem}: {transcript.failure}"
+            return {transcript.status: transcript.failure}
+        if not transcript or transcript.reward is None:
+            raise InputError(f"Problem {problem} is scored by an environment, and none was given.")
+        low, high = self.settings.reward_range
+        reward = round(transcript.reward, 12)  # ten steps of 0.1 make 1
+        if not low <= reward <= high:
+            raise InputError(
+                f"Problem {problem}: an episode's reward is {reward:g}, outside reward_range, "
+                f"{low:g} to {high:g}. Set the data's reward_range, and its threshold for success."
+            )
+        return {"score": reward, "correct": None, "extracted": None}
+
+    def count_episodes(
+        self, problems: Iterable[str], told: Iterable[Transcript], earlier: int = 0
+    ) -> None:
+        """Has `require_health` cover episodes that this grader does not grade.
+
+        So many `earlier` ones ended well.
+        """
+        self._statuses["graded"] += earlier
+        for problem, transcript in zip(problems, told, strict=True):
+            self._statuses[transcript.status] += 1
+            if transcript.failure:
+                self._told(problem, transcript)
 
     def _ask(
         self, items: dict[int, Item], attempts: Sequence[Attempt], groups: Sequence[Hashable]
@@ -267,6 +306,10 @@ def _item(checker: str, a: Attempt, said: str) -> Item:
         own = json.loads(metadata)  # a custom task's has the whole row
         known = own if "row" in own else {"row": own}
         metadata = json.dumps(known | {"prompt": json.loads(a.prompt), "token_ids": a.token_ids})
+    if a.transcript and (checker != a.task or a.task == "custom"):
+        metadata = json.dumps(
+            json.loads(metadata) | {"messages": json.loads(a.transcript.messages)}
+        )
     return checker, a.answer, metadata, said, _context(a.question, a.thinking)
 
 

@@ -12,6 +12,7 @@ from itertools import islice
 from multiprocessing.connection import Pipe
 from pathlib import Path
 from queue import LifoQueue
+from threading import Thread
 from typing import Any, NamedTuple
 
 from fgrpo.config.grading import GraderSettings
@@ -94,11 +95,27 @@ def _refused(replies: dict[int, Reply]) -> bool:
     return any("refusal" in reply for reply in replies.values())
 
 
+def start_worker(arguments: Sequence[str], pipe: int) -> tuple[subprocess.Popen[bytes], Thread]:
+    """Runs a module that calls users' code, and a thread that logs what it prints."""
+    # Numerical libraries reserve memory for each thread, and sets are ordered by hash.
+    env = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
+    process = subprocess.Popen(
+        # -B keeps bytecode out of the user's folders, which are tracked by content.
+        [sys.executable, "-B", "-P", "-m", *arguments, str(pipe)],
+        stdin=subprocess.DEVNULL,  # checkers print, and may read
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        pass_fds=[pipe],
+        env=os.environ | env,
+        start_new_session=True,
+    )
+    assert process.stdout
+    return process, pass_on(process.stdout)
+
+
 class _Worker:
     def __init__(self, settings: GraderSettings, root: Path) -> None:
-        # -B keeps bytecode out of the user's folders, which are tracked by content.
-        python = [sys.executable, "-B", "-P", "-m", "fgrpo.grading.worker"]
-        self._command = [*python, settings.model_dump_json(), str(root)]
+        self._command = ["fgrpo.grading.worker", settings.model_dump_json(), str(root)]
         self._timeout = settings.timeout
         self._process: subprocess.Popen[bytes] | None = None
         self._loaded: dict[str, Traits] = {}
@@ -138,21 +155,9 @@ class _Worker:
     def _start(self) -> None:
         self.stop()
         self._loaded.clear()
-        # Numerical libraries reserve memory for each thread, and sets are ordered by hash.
-        env = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
         self._pipe, theirs = Pipe()
         with theirs:
-            self._process = subprocess.Popen(
-                [*self._command, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,  # checkers print, and may read
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=[theirs.fileno()],
-                env=os.environ | env,
-                start_new_session=True,
-            )
-        assert self._process.stdout
-        self._output = pass_on(self._process.stdout)
+            self._process, self._output = start_worker(self._command, theirs.fileno())
 
     def _exchange(self, waiting: dict[int, Any], width: int, seconds: float) -> dict[int, Reply]:
         """Requests go out together, which saves waiting. The worker runs `width` of them at once.

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from fgrpo.formats.counts import BY_TURN, COLUMNS, COUNTED, FAILURES
+from fgrpo.formats.transcripts import TRANSCRIPT, Transcript
 from fgrpo.grading.grader import BLOCK, Grader
 from fgrpo.grading.verdict import DETAILS, FIELDS, Attempt
 from fgrpo.progress import Reporter
@@ -29,11 +30,17 @@ def grade_samples(
     If the grader takes groups, the samples must be whole blocks, in the order of their numbers.
     """
     rows = samples.select("problem_id", "text", pl.col("finish_reason") == "stop")
+    told = samples[TRANSCRIPT].struct.unnest().rows() if TRANSCRIPT in samples else []
+    places = {transcript: place for place, transcript in enumerate(told)}
+    rows = rows.with_columns(told=pl.Series(map(places.get, told)) if told else pl.lit(-1))
     if grader.takes_groups:
         rows = rows.with_columns(samples["sample"])
     # Equal responses to a problem pass through Python once.
     distinct = rows.group_by(rows.columns, maintain_order=True).len()
-    attempts = [asked[key].answered(text, end) for key, text, end, *_ in distinct.iter_rows()]
+    attempts = [
+        asked[key].answered(text, end, Transcript(*told[place]) if told else None)
+        for key, text, end, place, *_ in distinct.iter_rows()
+    ]
     groups = rows.select("problem_id", pl.col("sample") // BLOCK).rows() if "sample" in rows else ()
     verdicts = grader.grade_counted(attempts, distinct["len"].to_list(), groups)
     fields = FIELDS | ({DETAILS: str} if grader.settings.reward else {})

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Literal, NamedTuple
 
 from fgrpo.formats.problems import Problem, question_of
+from fgrpo.formats.transcripts import Transcript
 from fgrpo.tasks.thinking import UNOPENED, Thinking
 
 FIELDS = {"reward": float, "correct": bool, "extracted": str, "status": str}
@@ -34,6 +35,8 @@ class Attempt(NamedTuple):
     """Only shaping reads these two. The prompt is its messages, as JSON."""
     question: str = ""
     thinking: Thinking = UNOPENED
+    transcript: Transcript | None = None
+    """Of an episode with many turns. `response` is then its final reply."""
 
     @classmethod
     def of(cls, problem: Problem, thinking: Thinking = UNOPENED) -> "Attempt":
@@ -41,8 +44,11 @@ class Attempt(NamedTuple):
         gold = (problem.problem_id, problem.task, problem.answer, json.dumps(problem.metadata))
         return cls(*gold, "", question=question_of(problem.prompt), thinking=thinking)
 
-    def answered(self, response: str, stopped: bool = True) -> "Attempt":
-        return Attempt(*self[:4], response, stopped, *self[6:])  # far quicker than _replace
+    def answered(
+        self, response: str, stopped: bool = True, transcript: Transcript | None = None
+    ) -> "Attempt":
+        # Far quicker than _replace.
+        return Attempt(*self[:4], response, stopped, *self[6:-1], transcript)
 
 
 class Verdict(NamedTuple):

@@ -34,6 +34,7 @@ from fgrpo.tasks.registry import TASKS
 from fgrpo.tasks.task import Checker, Gold
 from fgrpo.tasks.thinking import Thinking
 from fgrpo.user_code import awaited
+from fgrpo.user_inputs import is_installed
 
 MAX_EXTRACTED = 2000
 _GRACE_SECONDS = 2
@@ -41,8 +42,7 @@ _GRACE_SECONDS = 2
 
 def serve(settings: GraderSettings, root: Path, pool: Connection) -> None:
     os.set_inheritable(pool.fileno(), False)
-    with suppress(ValueError, OSError):  # macOS refuses this limit
-        resource.setrlimit(resource.RLIMIT_DATA, (int(settings.memory_gb * 2**30),) * 2)
+    limit_memory(settings)
     checkers: dict[str, Checker] = {}
     sender, output = _Sender(pool, settings.timeout), LabelledOutput()
     running.defaults, Sandbox.on_wait, sys.stderr = settings, sender.still_working, output
@@ -64,6 +64,11 @@ def serve(settings: GraderSettings, root: Path, pool: Connection) -> None:
     # The pool is gone, and cannot end what a reward function has started.
     with suppress(ProcessLookupError):
         os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def limit_memory(settings: GraderSettings) -> None:
+    with suppress(ValueError, OSError):  # macOS refuses this limit
+        resource.setrlimit(resource.RLIMIT_DATA, (int(settings.memory_gb * 2**30),) * 2)
 
 
 def _for_each(answer: Callable[[Any], None], requests: list[Any], width: int) -> None:
@@ -116,12 +121,19 @@ def _reply(
             own = isinstance(checker, UserChecker) and checker.reward
             return {"traits": Traits(own.takes_groups, own.is_async) if own else (False, False)}
         return {"each": _judge(checkers[request[0][0]], request)}
-    except InputError as error:
-        return {"refusal": without_key(str(error))}
     except (Exception, SystemExit) as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        cause = _printable(without_key(f"{type(error).__name__}: {error}"))
-        return {"error": f"{cause} ({Path(frame.filename).name}:{frame.lineno})"}
+        return failure(error)
+
+
+def failure(error: BaseException) -> dict[str, Any]:
+    """The reply for an exception: a refusal, which stops the job, or one response's error."""
+    if isinstance(error, InputError):
+        return {"refusal": without_key(str(error))}
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [f for f in frames if not (f.filename.startswith("<") or is_installed(f.filename))]
+    frame = (own or frames)[-1]
+    cause = _printable(without_key(f"{type(error).__name__}: {error}"))
+    return {"error": f"{cause} ({Path(frame.filename).name}:{frame.lineno})"}
 
 
 def _judge(checker: Checker, items: list[list[str]]) -> list[dict[str, Any]]:

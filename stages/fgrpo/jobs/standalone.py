@@ -34,14 +34,15 @@ from fgrpo.jobs.run.execute import execute, logged
 from fgrpo.jobs.store.keys import write_key
 from fgrpo.jobs.store.locks import sweep
 from fgrpo.model import adapter_folder
-from fgrpo.model.source import locate, locate_model, locate_tokenizer
+from fgrpo.model.source import OWN_TEMPLATE, locate, locate_model, locate_tokenizer
 from fgrpo.prepare.stage import convert, preview
 from fgrpo.progress import Display
 from fgrpo.tasks.code.sandbox import Sandbox
 
 WORK = ".fgrpo-eval"
-SAMPLES = 16
+SAMPLES, SEEDS = 16, 100
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
+_PATHS = ("file", "reward", "verifiers", "environment")
 _RECORDED = {"temperature", "top_p", "top_k", "max_new_tokens"}
 
 
@@ -187,13 +188,22 @@ def evaluate_model(
 ) -> pl.DataFrame:
     """Samples and grades a model in a folder beside the counts, where a second call resumes.
 
-    With a server and no model, it asks for chat completions.
+    With a server and no model, it asks for chat completions. With an environment and no data,
+    the problems are seeds.
     """
     if "model.source" not in overrides and "server.url" in overrides:
         overrides = {"model.source": model_name(overrides), "server.chat": True} | overrides
-    options = ModelOptions.of({"rollout.n": SAMPLES, _data_setting(data): data} | overrides)
+    if data:
+        problems: Overrides = {_data_setting(data): data}
+        benchmark = benchmark or Path(data).name.split(".")[0]
+    elif data := overrides.get("data.environment", ""):
+        problems = {"data.count": SEEDS, "data.split": "test"}
+        benchmark = benchmark or data.rpartition(":")[2]
+    else:
+        raise InputError("Give --data: a file, a hub id or a name such as math500.")
+    options = ModelOptions.of({"rollout.n": SAMPLES} | problems | overrides)
     outputs.check(Path(data))
-    source, benchmark = str(options.model.source), benchmark or Path(data).name.split(".")[0]
+    source = str(options.model.source)
     if dry_run:
         n = options.rollout.n
         display.say(f"Would sample {source} {n:,} times on each problem of {data}.")
@@ -243,6 +253,9 @@ def _params(
 ) -> Params:
     chats, rollout = options.server and options.server.chat, options.rollout
     model = options.model if chats else _model(options, work, display)
+    if template := options.model.chat_template:
+        template = template if template == OWN_TEMPLATE else _absolute(template)
+        model = model.model_copy(update={"chat_template": template})
     if not chats and "max_new_tokens" not in rollout.model_fields_set:
         from fgrpo.model.shape import read_shape
 
@@ -251,7 +264,8 @@ def _params(
             rollout = rollout.model_copy(update={"max_new_tokens": context // 2})
             display.say(f"Responses may have {context // 2:,} tokens, half of the model's context.")
     data: dict[str, Any] = options.data.model_dump(exclude_unset=True)
-    data |= {key: _absolute(data[key]) for key in ("file", "reward", "verifiers") if data.get(key)}
+    data |= {key: _absolute(data[key]) for key in _PATHS if data.get(key)}
+    data["tools"] = [_absolute(tool) if ":" in tool else tool for tool in options.data.tools]
     servers = {job_key(BASE, name): options.server} if options.server else {}
     sections = {
         "data": {benchmark: data | {"shaping": {}}},

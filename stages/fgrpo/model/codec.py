@@ -73,7 +73,7 @@ class Codec:
 
     def as_text(self, text: str) -> str:
         """Marks a text so that `encode` takes any special token in it for ordinary letters."""
-        return self._added_tokens.sub(lambda found: found[0][0] + _CUT + found[0][1:], text)
+        return self._markup.sub(lambda found: found[0][0] + _CUT + found[0][1:], text)
 
     @cached_property
     def text_end(self) -> str:
@@ -114,9 +114,11 @@ class Codec:
         return chat.thinking_marks(self.tokenizer)
 
     @cached_property
-    def _added_tokens(self) -> re.Pattern[str]:
-        added = (token for token in self.tokenizer.get_added_vocab() if len(token.strip()) > 1)
-        return re.compile("|".join(map(re.escape, added)) or "(?!)")
+    def _markup(self) -> re.Pattern[str]:
+        """The tokens that lay out a chat. Not all are flagged as special: Qwen's `<tool_call>`."""
+        added = self.tokenizer.added_tokens_decoder.values()
+        marks = (t.content for t in added if t.special or re.fullmatch(r"[<\[]\S+[>\]]", t.content))
+        return re.compile("|".join(re.escape(mark) for mark in marks if len(mark) > 1) or "(?!)")
 
     def _observed(self, prompt: Prompt) -> Prompt:
         """The prompt, with the environment's first observation kept as text."""

@@ -91,22 +91,24 @@ class TurnFormat:
     def _between(self, options: dict[str, Any], messages: Chat) -> str:
         """The difference that these messages make to a rendering, from the turn's end token on."""
         results = [message for message in messages if message["role"] == "tool"]
-        reply = chat.made_up_reply([message.get("name", "tool") for message in results])
-        for result, call in zip(results, reply.get("tool_calls", ()), strict=True):
+        calling = chat.made_up_reply([message.get("name", "tool") for message in results])
+        for result, call in zip(results, calling.get("tool_calls", ()), strict=True):
             result["tool_call_id"] = call["id"]
-        tokenizer = self._codec.tokenizer
-        (short,) = chat.apply(tokenizer, [[_USER, reply]], options, reply=False)
-        (long,) = chat.apply(tokenizer, [[_USER, reply, *messages]], options, reply=True)
-        if chat.MARK not in long:
+        for reply in (calling, chat.made_up_reply()):  # some templates show no calls
+            (short,) = chat.apply(self._codec.tokenizer, [[_USER, reply]], options, reply=False)
+            (long,) = chat.apply(self._codec.tokenizer, [[_USER, reply, *messages]], options, True)
+            if chat.MARK in long:
+                break
+        else:
             raise InputError(
-                "The model's chat template leaves out earlier turns or their tool calls. "
-                + chat.OTHER_TEMPLATE
+                f"The model's chat template drops earlier turns. {chat.OTHER_TEMPLATE}"
             )
         short, long = short.partition(chat.MARK)[2], long.partition(chat.MARK)[2]
         shared = _shared(short, long)
         if (end := self._any_end.search(long)) and end.start() <= shared:
             return long[end.start() :]
-        return long[shared if results else 0 :]  # a call's closing marks are the model's to write
+        # A call's closing marks are the model's to write.
+        return long[shared if "tool_calls" in reply else 0 :]
 
 
 def _shared(one: str, other: str) -> int:

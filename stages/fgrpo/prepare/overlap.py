@@ -3,7 +3,7 @@
 import polars as pl
 
 from fgrpo.files import write_jsonl
-from fgrpo.formats.problems import read_prompts
+from fgrpo.formats.problems import Prompt, read_prompts, text_hash
 from fgrpo.jobs.specs import OverlapSpec
 from fgrpo.jobs.specs.job import Details, Job
 
@@ -34,8 +34,14 @@ def run(spec: OverlapSpec, job: Job) -> Details:
 
 def _texts(job: Job, name: str) -> pl.DataFrame:
     prompts = read_prompts(job.input(name))
-    table = pl.DataFrame({"id": [p.problem_id for p in prompts], "text": [p.text for p in prompts]})
+    table = pl.DataFrame({"id": [p.problem_id for p in prompts], "text": list(map(_text, prompts))})
     return table.with_columns(pl.col("text").str.to_lowercase().str.replace_all(r"\s|\$", ""))
+
+
+def _text(prompt: Prompt) -> str:
+    """An environment may hide the problem, so there the whole row says which one it is."""
+    row = prompt.setup and prompt.setup.row
+    return text_hash(f"{prompt.text} {row}") if row else prompt.text
 
 
 def _matches(train: pl.DataFrame, benchmark: pl.DataFrame) -> list[tuple[str, str]]:

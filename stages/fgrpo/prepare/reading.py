@@ -43,7 +43,7 @@ def read_problems_from(
     settings = by_own_tasks(records, settings)
     for record in records:
         rows.append(row := read_row(record, settings))
-        if row.problem.prompt and not settings.prompt_template:
+        if row.problem.prompt and not (settings.prompt_template or settings.environment):
             refuse_left_out(record, row.problem)
         refuse_answered(record, row.problem)
     check_spelling([(record, p.task, p.answer) for record, p, *_ in rows], warn)
@@ -100,14 +100,18 @@ def read_row(source: Record, settings: ProblemSettings) -> Row:
     name, gold = read_gold(record, settings)
     task = TASKS[name]
     chat = (columns.read_prompt if prepared else task.read_prompt)(record, settings)
-    # Code problems that are worded alike differ if their tests do.
-    content = text_hash("\n".join(m["content"] for m in chat) + gold.metadata.get("text_hash", ""))
-    own_id = record.text("problem_id") or (task.id_column and record.text(task.id_column))
     template = {**task.template, **(plain(record.mapping("template")) if prepared else {})}
+    if settings.chat and (tools := _tools(record)):
+        template["tools"] = tools
+    # Problems that are worded alike differ if their tests, their tools or their calls do.
+    calls = [m["tool_calls"] for m in chat if "tool_calls" in m] + template.get("tools", [])
+    others = gold.metadata.get("text_hash", "") + (str(calls) if calls else "")
+    content = text_hash("\n".join(m["content"] for m in chat) + others)
+    own_id = record.text("problem_id") or (task.id_column and record.text(task.id_column))
     default = task.system_prompt if settings.chat and not prepared else None
     problem = Problem(
         own_id or content,
-        _with_system_prompt(chat, settings, default),
+        with_system_prompt(chat, settings, default),
         name,
         gold.answer,
         gold.metadata,
@@ -116,6 +120,16 @@ def read_row(source: Record, settings: ProblemSettings) -> Row:
         stop=tuple(gold.metadata["stop"] if task.cuts_at_stop else settings.stop),
     )
     return Row(source, problem, content, lost_turn)
+
+
+def _tools(record: Record) -> list[dict[str, Any]]:
+    """The row's tool schemas. A column of that name that holds no objects is something else."""
+    for name in ("tools", columns.GYM_PROMPT.replace("input", "tools")):
+        if isinstance(listed := unpacked(record.get(name)), list) and any(
+            isinstance(item, dict) for item in listed
+        ):
+            return columns.listed_functions(listed, f"{record.place}: '{name}'")
+    return []
 
 
 def _is_conversation(record: Record, settings: ProblemSettings) -> bool:
@@ -144,7 +158,7 @@ def _is_prepared(record: Record) -> bool:
     return isinstance(task, str) and task in TASKS and all(map(record.has, _PREPARED))
 
 
-def _with_system_prompt(chat: Chat, settings: ProblemSettings, default: str | None) -> Chat:
+def with_system_prompt(chat: Chat, settings: ProblemSettings, default: str | None) -> Chat:
     """A row's own system message gives way only to one that the user sets."""
     own = bool(chat) and chat[0]["role"] == "system"
     text = settings.system_prompt

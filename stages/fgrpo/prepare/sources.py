@@ -13,7 +13,7 @@ from fgrpo.formats.record import Record, make_record
 from fgrpo.formats.tables.read import read_records
 from fgrpo.formats.text import Warn
 from fgrpo.tasks.columns import MESSAGES, template_columns
-from fgrpo.tasks.generated import generated_rows
+from fgrpo.tasks.generated import generated_rows, seed_rows
 from fgrpo.tasks.registry import KNOWN_COLUMNS
 
 _SAVED_TO_DISK = ("state.json", "dataset_dict.json")
@@ -22,7 +22,8 @@ _SAVED_TO_DISK = ("state.json", "dataset_dict.json")
 def read_rows(settings: ProblemSettings, root: Path, warn: Warn | None = None) -> Iterator[Record]:
     path = root / user_path(settings.file) if settings.file else None
     if settings.count:
-        rows = generated_rows(settings)
+        of_seeds = settings.environment and settings.task in (None, "custom")
+        rows = seed_rows(settings) if of_seeds else generated_rows(settings)
     elif path and not path.is_dir():
         named = filter(None, (settings.problem_column, settings.answer_column))
         known = [*KNOWN_COLUMNS, MESSAGES, *named, *template_columns(settings)]

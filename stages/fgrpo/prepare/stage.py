@@ -26,6 +26,7 @@ from fgrpo.prepare.cleaning import (
     require_problems,
 )
 from fgrpo.prepare.demonstrations import ADVICE, demonstrated
+from fgrpo.prepare.episodes import read_episodes, with_tools
 from fgrpo.prepare.reading import Row, read_problems_from
 from fgrpo.prepare.sources import read_rows
 from fgrpo.progress import Reporter
@@ -61,6 +62,9 @@ def _demonstrate(spec: PrepareSpec, column: str, job: Job) -> list[Row]:
     assert isinstance(settings, ProblemSettings)
     records = list(read_rows(settings, job.root, warner(job.report)))
     found = demonstrated(records, settings, column)
+    if settings.many_turns:
+        rows = with_tools([row for row, _ in found], settings, job.root)
+        found = [(row, turns) for row, (_, turns) in zip(rows, found, strict=True)]
     long = _too_long([row for row, _ in found], settings, spec.tokenizer, job.root, job.runtime)
     gone = set(map(id, long))
     found = [(row, turns) for row, turns in found if id(row) not in gone]
@@ -99,7 +103,7 @@ def convert(
 
 
 def _as_row(problem: Problem) -> dict[str, object]:
-    unused = (("chat", True), ("stop", ()))
+    unused = (("chat", True), ("stop", ()), ("setup", problem.setup))
     return dict(item for item in vars(problem).items() if item not in unused)
 
 
@@ -110,9 +114,14 @@ def _prepare(
     runtime: Runtime,
     report: Reporter,
 ) -> Cleaned:
-    source = str(settings.file or settings.source or settings.task)
+    source = str(settings.file or settings.source or settings.task or settings.environment)
     warn = warner(report)
-    result = clean(read_problems_from(read_rows(settings, root, warn), settings, warn), source)
+    records = read_rows(settings, root, warn)
+    if settings.many_turns:
+        rows = read_episodes(records, settings, root, runtime.environment_workers, warn)
+    else:
+        rows = read_problems_from(records, settings, warn)
+    result = clean(rows, source)
     result.drop("too_long", _too_long(result.kept, settings, tokenizer, root, runtime))
     require_problems(result, source)
     with Grader(None, runtime, root) as grader:

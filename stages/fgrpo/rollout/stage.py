@@ -70,11 +70,12 @@ def _sampling(
     settings, server = spec.rollout, job.runtime.servers.get(spec.policy)
     # The policy is in the seed because the tests take runs' samples to be independent.
     wanted = (problems, settings.n, settings, ("rollout", settings.seed, spec.policy))
+    limits = spec.episodes.limits if spec.episodes else None
     label: Details = {}
     if server and server.chat:
         chat, label = ChatLoop(job.apart(server), *wanted), {"unchecked_server": server.identity}
         return chat, partial(chat.run, server), [UNOPENED] * len(problems), label
-    loop = SamplingLoop(job, *wanted)
+    loop = SamplingLoop(job, *wanted, limits)
     folder = locate(job.input("weights"), job.root, with_weights=not server)
     if server and len(loop.pieces.missing(loop.total)):
         limit = settings.max_new_tokens
@@ -83,7 +84,7 @@ def _sampling(
                 f"Warning: the server may not hold {spec.policy}: {cause}. Its samples are kept "
                 "apart, and count only while --server or runtime.servers names it."
             )
-            loop = SamplingLoop(job.apart(server), *wanted)
+            loop = SamplingLoop(job.apart(server), *wanted, limits)
             label = {"unchecked_server": server.identity}
     thinking = load_codec(folder, job.runtime.trust_remote_code).thinking(problems)
     return loop, partial(loop.run, folder, server), thinking, label

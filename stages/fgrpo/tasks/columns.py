@@ -8,7 +8,7 @@ from fgrpo.config.data import ProblemSettings
 from fgrpo.errors import InputError
 from fgrpo.formats import templates
 from fgrpo.formats.problems import Chat
-from fgrpo.formats.record import Record, as_text, column_key, unpacked
+from fgrpo.formats.record import Record, as_text, column_key, plain, unpacked
 
 T = TypeVar("T")
 
@@ -93,16 +93,49 @@ def _chat(value: Any, what: str, templated: bool) -> Chat:
             raise InputError(f"{what} must be text, or messages that each have role and content.")
         messages = [{"role": "user", "content": value}]
     chat = [
-        {"role": _role(m["role"], what), "content": as_text(_joined(m["content"]), what)}
+        {"role": _role(m["role"], what), "content": as_text(_joined(m.get("content")), what)}
+        | _tool_fields(m, what)
         for m in messages
     ]
     if not any(m["content"] and m["role"] != "system" for m in chat):
         return []
+    if "tool_calls" in chat[-1]:
+        return chat
     if not chat[-1]["content"]:
         return chat[:-1] if chat[-1]["role"] == "assistant" else chat
     if not templated or chat[-1]["role"] == "assistant":
         chat[-1]["content"] = str(_joined(messages[-1]["content"])).replace("\r\n", "\n")
     return chat
+
+
+def _tool_fields(message: dict[str, Any], what: str) -> dict[str, Any]:
+    """A turn's tool calls, or what says whose result it is, as chat templates take them."""
+    if str(message["role"]).strip() == "tool":
+        return {key: str(message[key]) for key in ("name", "tool_call_id") if message.get(key)}
+    calls = []
+    for call in listed_functions(message.get("tool_calls"), f"{what}: tool_calls"):
+        arguments = call["function"].get("arguments") or {}  # OpenAI's layout has them as text
+        calls.append(
+            call | {"function": call["function"] | {"arguments": plain(unpacked(arguments))}}
+        )
+    return {"tool_calls": calls} if calls else {}
+
+
+def listed_functions(value: Any, what: str) -> list[dict[str, Any]]:
+    """Tools or calls, each as `{type, function}`."""
+    listed = _without_nulls(plain(unpacked(value))) or []
+    if isinstance(listed, list) and all(isinstance(item, dict) for item in listed):
+        listed = [f if "function" in f else {"type": "function", "function": f} for f in listed]
+        if all(isinstance(f["function"], dict) and "name" in f["function"] for f in listed):
+            return listed
+    raise InputError(f"{what} must be a list of functions, each with its `name`.")
+
+
+def _without_nulls(value: Any) -> Any:
+    """Parquet gives every object of a column the keys of all the others, filled with nulls."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _role(value: Any, what: str) -> str:
@@ -121,4 +154,6 @@ def _joined(content: Any) -> Any:
 
 
 def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and {"role", "content"} <= value.keys()
+    return (
+        isinstance(value, dict) and "role" in value and bool({"content", "tool_calls"} & {*value})
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fgrpo.config.data import ProblemSettings
+from fgrpo.config.data import MAX_GENERATED, ProblemSettings
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import text_hash
 from fgrpo.formats.record import Record, make_record
@@ -10,6 +10,14 @@ from fgrpo.tasks.registry import TASKS
 
 _TEST_ONE_IN = 8
 _PATIENCE = 2000
+_TEST_SEEDS = 10**9
+
+
+def seed_rows(settings: ProblemSettings) -> Iterator[Record]:
+    """An environment's rows, which hold only a seed. Those of the two splits never meet."""
+    first = settings.seed * MAX_GENERATED % _TEST_SEEDS + _TEST_SEEDS * (settings.split == "test")
+    for seed in range(first, first + settings.skip + (settings.count or 0)):
+        yield make_record(f"{settings.environment}, seed {seed}", [("seed", seed)])
 
 
 def generated_rows(settings: ProblemSettings) -> Iterator[Record]:

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from fgrpo.config.data import MazeData
+from fgrpo.config.data import MazeData, ProblemSettings
+from fgrpo.config.validation import validate
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import Problem
 from fgrpo.tasks import columns, math
@@ -47,6 +48,13 @@ def make(data: MazeData) -> tuple[list[str], list[str], list[str]]:
                 "Lower count or raise size."
             )
     return list(grids)[data.skip :], list(grids.values())[data.skip :], paths[data.skip :]
+
+
+def _rows(settings: ProblemSettings) -> Iterator[dict[str, str]]:
+    given = {"task": "maze", "split": settings.split, "count": 1, "seed": settings.seed}
+    data = validate(MazeData, given | settings.options, "options")
+    for grid, path in _mazes(data.size, data.seed, _MOST_AT_ONCE):
+        yield {"identity": grid, "problem": grid, "answer": path}
 
 
 def _mazes(size: int, seed: int, expected: int) -> Iterator[tuple[str, str]]:
@@ -151,6 +159,7 @@ TASK = Task(
     None,
     _moves,
     answers="one",
+    generate=_rows,
     make_plain=make,
     draw=draw,
     legend=LEGEND,

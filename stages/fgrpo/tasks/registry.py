@@ -2,7 +2,18 @@
 
 from fgrpo.errors import InputError, suggest
 from fgrpo.formats.record import Record
-from fgrpo.tasks import choice, code, countdown, custom, gym, ifeval, math, maze, synlogic
+from fgrpo.tasks import (
+    choice,
+    code,
+    countdown,
+    custom,
+    environment,
+    gym,
+    ifeval,
+    math,
+    maze,
+    synlogic,
+)
 from fgrpo.tasks.columns import ANSWER_COLUMNS, PROBLEM_COLUMNS, SOLUTION
 from fgrpo.tasks.task import Task
 
@@ -22,6 +33,7 @@ TASKS = _Tasks(
     maze=maze.TASK,
     countdown=countdown.TASK,
     reasoning_gym=gym.TASK,
+    environment=environment.TASK,
 )
 _OWN_COLUMNS = (column for task in TASKS.values() for column in task.columns)
 KNOWN_COLUMNS = (*PROBLEM_COLUMNS, *ANSWER_COLUMNS, SOLUTION, *_OWN_COLUMNS, "problem_id")

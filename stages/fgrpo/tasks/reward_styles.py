@@ -16,7 +16,7 @@ from fgrpo.user_code import is_async, load_function
 Arguments = dict[str, Any]
 Group = Sequence[tuple[str, Gold]]
 """Some responses to one problem, each with its gold."""
-_OURS = ("response", "reply", "answer", "prompt", "metadata")
+_OURS = ("response", "reply", "answer", "prompt", "metadata", "messages")
 
 
 class Reward(NamedTuple):
@@ -40,8 +40,8 @@ def load_reward(reference: str, root: Path) -> Reward:
     if not offer or by_position or not set(required) <= set(fixed):
         raise InputError(
             f"{reference}{inspect.signature(function)} has the wrong signature. It must take "
-            "`response`, and may take `reply`, `answer`, `prompt` and `metadata`, under those "
-            "names. TRL's `completions` and verl's `solution_str` work too."
+            "`response`, and may take `reply`, `answer`, `prompt`, `metadata` and `messages`, "
+            "under those names. TRL's `completions` and verl's `solution_str` work too."
         )
 
     def reward(group: Group) -> list[Any]:
@@ -56,7 +56,8 @@ def load_reward(reference: str, root: Path) -> Reward:
             raise InputError(
                 f"{reference} asks for `{missing[0]}`. There is only: {', '.join(offered)}."
             )
-        rest = {k: v for k, v in offered.items() if takes_all and k != "reply"}
+        unnamed = ("reply", "messages") if offer is _ours else ("reply",)
+        rest = {k: v for k, v in offered.items() if takes_all and k not in unnamed}
         result = function(**rest | given)
         if not takes_groups:
             return [result]
@@ -71,7 +72,13 @@ def load_reward(reference: str, root: Path) -> Reward:
 def _ours(response: str, gold: Gold) -> Arguments:
     prompt, row = gold.metadata.get("prompt"), _Row(gold.metadata.get("row", {}))
     reply = reply_of(response, gold.thinking)
-    return dict(zip(_OURS, (response, reply, gold.answer, prompt, row), strict=True))
+    given = (response, reply, gold.answer, prompt, row, _messages(response, gold))
+    return dict(zip(_OURS, given, strict=True))
+
+
+def _messages(response: str, gold: Gold) -> Chat:
+    """All that followed the prompt."""
+    return gold.metadata.get("messages") or [{"role": "assistant", "content": response}]
 
 
 def _verl(response: str, gold: Gold) -> Arguments:
@@ -98,7 +105,7 @@ def _trl(response: str, gold: Gold) -> Arguments:
     row, names = gold.metadata.get("row", {}), gold.metadata.get("names", {})
     columns = golds | {names.get(key, key): value for key, value in row.items() if key != "prompt"}
     columns["prompts"] = _Conversation.of(chat)
-    columns["completions"] = _Conversation.of([{"role": "assistant", "content": response}])
+    columns["completions"] = _Conversation.of(_messages(response, gold))
     if "token_ids" in gold.metadata:
         columns["completion_ids"] = gold.metadata["token_ids"]
     return columns

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fgrpo.config.train import Train
 from fgrpo.formats.problems import Problem
+from fgrpo.formats.transcripts import mean_counts
 from fgrpo.grading.verdict import Verdict, detail_means
 from fgrpo.model.sequences import Tokens
 from fgrpo.objective.advantages import differential_smoothing, focal_advantages, success_rate
@@ -116,6 +117,7 @@ class Batch:
         mu = success_rate(rewards, *self.reward_range)
         statuses = [verdict.status for verdict in self.verdicts]
         parts = {f"shaping_{name}": part.mean().item() for name, part in self.shaping.items()}
+        parts |= mean_counts(self.samples.transcripts)
         parts |= detail_means(verdict.details for verdict in self.verdicts)
         return {
             "reward": rewards.mean().item(),

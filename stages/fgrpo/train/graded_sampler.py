@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fgrpo.config.rollout import Sampling
+from fgrpo.episodes.loop import EpisodeLoop
 from fgrpo.formats.problems import Problem
+from fgrpo.formats.transcripts import Transcript
 from fgrpo.grading.grader import BLOCK, Grader
 from fgrpo.grading.verdict import Attempt, Verdict
 from fgrpo.model.sequences import Indices
@@ -42,6 +44,7 @@ class GradedSampler:
         self._engine, self._sampling, self._n, self.ranks = engine, sampling, n, ranks
         self.grader, self.problems = grader, problems
         self.prompts = engine.encode_prompts(problems, sampling.max_new_tokens)
+        self._episodes = EpisodeLoop(engine, problems, grader)
         self._thread = ThreadPoolExecutor(1)
         self._attempts: dict[int, Attempt] = {}
         self._run = run_length(self.prompts, sampling.max_new_tokens, n) if ranks.size > 1 else n
@@ -59,7 +62,7 @@ class GradedSampler:
             for i, part in zip(own, seeds.reshape(-1, run)[rank::size], strict=True)
         ]
         stream: Iterable[Finished] = (
-            self._engine.sampler.stream(requests, self._sampling) if own else ()
+            self._episodes.stream(own, requests, self._sampling) if own else ()
         )
         if self.grader.takes_groups and run < self._n:  # so each rank grades whole groups
             places = dealt(seeds.size, run, rank, size)
@@ -92,8 +95,11 @@ class GradedSampler:
 
         def grade(part: Finished) -> None:
             ready, samples = part.numbers.tolist(), part.samples
-            rows = zip(ready, self._engine.texts(samples), samples.stopped.tolist(), strict=True)
-            attempts.update({k: asked[k // n].answered(text, end) for k, text, end in rows})
+            told: Sequence[Transcript | None] = samples.transcripts or [None for _ in ready]
+            said = zip(self._engine.texts(samples), samples.stopped.tolist(), told, strict=True)
+            attempts.update(
+                {k: asked[k // n].answered(*one) for k, one in zip(ready, said, strict=True)}
+            )
             if self.grader.shaping:
                 for k, tokens in zip(ready, samples.tokens, strict=True):
                     attempts[k] = attempts[k]._replace(token_ids=tuple(tokens.tolist()))

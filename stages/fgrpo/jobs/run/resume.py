@@ -47,7 +47,9 @@ def take_over(job: Job, record: Manifest, store: Store, afresh: bool) -> None:
 def _reusable(job: Job, store: Store) -> Iterator[Result]:
     """Usable work with this job's recipe, linked, since another job may delete it."""
     found = store.find(job.spec.stage, job.spec.recipe(), job.spec.by_role(job.checksums))
-    unusable = store.why_other_runtime if job.spec.stage == "rollout" else store.why_unusable
+    # What a reward has read cannot spoil samples, but what an environment has read can.
+    one_turn = isinstance(job.spec, RolloutSpec) and not job.spec.episodes
+    unusable = store.why_other_runtime if one_turn else store.why_unusable
     chat = job.runtime.chat_server(getattr(job.spec, "policy", ""))
     server = chat.identity if chat else None
     for number, result in enumerate(found):

@@ -39,6 +39,8 @@ class PrepareSpec(Spec):
             if data.task:
                 require("task", data.task, TASKS, f"{layout.PARAMS}: data.{name}.task")
             read, tokenizer = sources.checksum(f"data.{name}.file", data.file), None
+            for file in data.episode_files:
+                read = read | sources.checksum(f"data.{name}: tools or environment", file)
             if data.max_prompt_tokens:
                 model = data.tokenizer or params.default_model
                 read |= sources.model_folder(model)

@@ -7,8 +7,9 @@ from typing import Self
 from pydantic import Field
 
 from fgrpo import layout
+from fgrpo.config.base import Settings
 from fgrpo.config.compare import Compare
-from fgrpo.config.grading import GraderSettings
+from fgrpo.config.grading import GraderSettings, Grading
 from fgrpo.config.names import job_key
 from fgrpo.config.params import Params
 from fgrpo.config.rollout import Eval, Rollout
@@ -20,6 +21,22 @@ from fgrpo.jobs.specs.sources import UserFiles
 from fgrpo.tasks.registry import grader_version
 
 
+class EpisodeSettings(Settings):
+    """What decides episodes, beside the tools' and the environment's files, which prompts name."""
+
+    limits: GraderSettings
+    inputs: dict[str, str] = Field(default_factory=dict)
+    """The checksums of `reward_inputs`."""
+
+    @classmethod
+    def of(cls, data: str, params: Params, sources: UserFiles) -> Self | None:
+        if not (params.data[data].many_turns and (judging := params.judging(data))):
+            return None
+        kept = {*Grading.model_fields, "program_seconds", "program_memory_gb", "packages"}
+        limits = GraderSettings(**judging.model_dump(include=kept))
+        return cls(limits=limits, inputs=sources.reward_inputs(data))
+
+
 class RolloutSpec(Spec):
     module, command, key_form = "fgrpo.rollout.stage", "rollout", "{policy}-{data}"
     uses_model = distributed = samples = True
@@ -28,6 +45,8 @@ class RolloutSpec(Spec):
     stage: str = "rollout"
     rollout: Rollout
     policy: str
+    episodes: EpisodeSettings | None = None
+    """Set only where the data set has tools or an environment."""
     judging: GraderSettings | None = None
     """This and the rest are set only where sampling stops early, and so depends on verdicts."""
     grade_cut_off: bool = False
@@ -45,6 +64,7 @@ class RolloutSpec(Spec):
                 key=(key := job_key(policy.key, data)),
                 rollout=params.capped(params.rollout, policy.model),
                 policy=policy.key,
+                episodes=EpisodeSettings.of(data, params, sources),
                 inputs={"weights": layout.weights(policy.key), "prompts": prompts},
                 outputs={"rollouts": layout.rollouts(key)},
             )

@@ -63,7 +63,7 @@ class UserFiles:
         if isinstance(data := self._params.data[name], MazeData):
             return {}
         found = self.checksum(f"data.{name}.reward", data.reward_file)
-        found = found | self.reward_inputs(name) if found else {}
+        found = found | self.reward_inputs(name) if found or data.many_turns else {}
         # A workspace plans before its checkout is made. The check names the command.
         if data.verifiers and (self.root / user_path(data.verifiers)).exists():
             found |= self.checksum(f"data.{name}.verifiers", data.verifiers)
