@@ -16,7 +16,7 @@ from fgrpo.formats.graded import scan_graded
 from fgrpo.formats.problems import read_prompts
 from fgrpo.model.codec import load_codec
 from fgrpo.model.source import locate
-from fgrpo.train import optimizer, stage
+from fgrpo.train import mixture, optimizer
 from job_runs import At, do, flat_weights, interrupt, is_done, last_checkpoint, steps
 
 DIGITS = [f"Is it {digit}?" for digit in range(1, 9)]
@@ -192,13 +192,13 @@ def test_an_environment_that_is_down_fails_the_rollout_and_is_asked_again(tmp_pa
 def test_the_gradient_is_that_of_one_padded_row_an_episode(tmp_path, monkeypatch):
     train = {"steps": 1, "gamma": 1.0, "prompts": 8, "max_grad_norm": 1e9}
     folder = workspace(tmp_path, DIGITS, GAME, noise=0.05, train=train)
-    batches, gradients, collect, step = [], [], stage.collect, optimizer.Optimizer.step
+    batches, gradients, collect, step = [], [], mixture.collect, optimizer.Optimizer.step
 
     def watched(self, lr):
         gradients.append([p.grad.clone() for p in self.parameters.values()])
         return step(self, lr)
 
-    monkeypatch.setattr(stage, "collect", lambda *a: batches.append(collect(*a)) or batches[-1])
+    monkeypatch.setattr(mixture, "collect", lambda *a: batches.append(collect(*a)) or batches[-1])
     monkeypatch.setattr(optimizer.Optimizer, "step", watched)
     for name in ("prepare@d", "start@m", "train@r-0"):
         do(folder, name)
