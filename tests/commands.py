@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import warm
 from fgrpo.jobs import params_file
 
 BIN = Path(sys.executable).parent
@@ -28,9 +29,12 @@ TINY_MAZE = {
 }
 
 
-def call(program, *args, cwd, status=0, env=ACTIVE):
+def call(program, *args, cwd, status=0, env=None):
+    """With an `env` of its own, each process is a new interpreter and not a fork."""
+    program = BIN / program if env else program
+    env = env or warm.with_command(ACTIVE)
     done = subprocess.run(
-        [BIN / program, *map(str, args)], cwd=cwd, env=env, capture_output=True, text=True
+        [program, *map(str, args)], cwd=cwd, env=env, capture_output=True, text=True
     )
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr

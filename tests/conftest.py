@@ -6,11 +6,24 @@ from pathlib import Path
 
 import pytest
 
+import warm
+
 gc.set_threshold(200_000)  # as in `main`: torch and transformers leave a million lasting objects
 os.environ["DVC_NO_ANALYTICS"] = "1"
 # The tests are the same on every machine, and Triton reads this when it is imported.
 if not os.environ.get("FGRPO_TEST_GPU"):
     os.environ |= {"CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _servers():
+    with warm.servers():
+        yield
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    warm.enabled = not any(map(item.get_closest_marker, ("cold", "vllm", "gpu", "peers")))
 
 
 @pytest.hookimpl(wrapper=True)

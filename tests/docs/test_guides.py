@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
+import warm
 from commands import ACTIVE, ROOT, TINY_MAZE, edit
 from fgrpo.config.runtime import Runtime
 
@@ -44,8 +45,9 @@ def blocks(page):
 def run(command, folder):
     """The output, and the folder in which the command ends."""
     script = f"set -e; exec 2>&1\n{command} || exit\necho; pwd"
+    env = (ACTIVE if WHOLE else warm.with_command(ACTIVE)) | GIT
     done = subprocess.run(
-        ["bash", "-c", script], cwd=folder, env=ACTIVE | GIT, stdout=subprocess.PIPE, text=True
+        ["bash", "-c", script], cwd=folder, env=env, stdout=subprocess.PIPE, text=True
     )
     assert done.returncode == 0 and "Traceback" not in done.stdout, f"{command}\n{done.stdout}"
     output, _, folder = done.stdout.rstrip().rpartition("\n")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import warm
 from fgrpo.errors import InputError, JobError, full_traceback
 from fgrpo.grading.verdict import Attempt
 from fgrpo.user_code import load_function
@@ -52,7 +53,8 @@ def alive(pid):
 
 
 @pytest.fixture
-def judge(tmp_path):
+def judge(tmp_path, monkeypatch):
+    monkeypatch.setattr(warm, "enabled", False)  # a fork would outlive its client for a moment
     (tmp_path / "r.py").write_text(MISBEHAVE)
     with grader(tmp_path, reward="r.py:reward", timeout=0.5, memory_gb=0.8) as judge:
         yield judge

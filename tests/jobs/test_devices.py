@@ -81,6 +81,7 @@ def test_no_gpu_is_ever_shared_or_lost():
     assert len(fill(devices, DRIFT)) == 4
 
 
+@pytest.mark.cold
 def test_each_worker_sees_its_own_gpus(tmp_path):
     """No spec is on the disk, so nothing is computed."""
     other = JOBS["rollout@fgrpo-0-maze_test"]

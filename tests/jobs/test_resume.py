@@ -6,7 +6,9 @@ import time
 
 import pytest
 
-from commands import ACTIVE, BIN, TINY_MAZE, edit, fgrpo, init
+import warm
+from commands import ACTIVE, TINY_MAZE, edit, fgrpo, init
+from faults import assert_no_process_in
 from fgrpo.errors import JobError
 from job_runs import At, interrupt, outputs, run
 
@@ -41,7 +43,8 @@ def folder(folders, tmp_path):
 
 
 def kill_when(folder, command, spec, reached):
-    process = subprocess.Popen([BIN / "fgrpo", command, "--spec", spec], cwd=folder, env=ACTIVE)
+    env = warm.with_command(ACTIVE)
+    process = subprocess.Popen(["fgrpo", command, "--spec", spec], cwd=folder, env=env)
     try:
         while not reached():
             assert process.poll() is None, "the job ended before it could be killed"
@@ -49,6 +52,7 @@ def kill_when(folder, command, spec, reached):
     finally:
         process.kill()
         process.wait()
+    assert_no_process_in(folder)
     assert outputs(folder, spec) == {}
 
 

@@ -147,6 +147,7 @@ def test_a_line_break_in_a_setting_is_refused(slurm):
         Workspace(ROOT).params({"runtime": {"slurm": slurm}})
 
 
+@pytest.mark.full
 def test_a_job_is_submitted_again_only_once_slurm_says_that_it_has_ended(folder, monkeypatch):
     """Stand-ins, since one machine has no second cluster, and root sees hidden partitions."""
     (tools := folder.parent / "bin").mkdir()
