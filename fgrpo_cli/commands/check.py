@@ -18,7 +18,7 @@ def check(
     assignments: SetOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Check what the jobs still to do need, and estimate their memory, disk and tokens."""
+    """Check that the remaining jobs can run, and estimate their memory, disk and tokens."""
 
     overrides = overrides_of(assignments)
     if gpu:

@@ -11,7 +11,7 @@ def clean(
         bool, typer.Option("--results", help="Also results that params.yaml no longer lists.")
     ] = False,
     checkpoints: Annotated[
-        bool, typer.Option("--checkpoints", help="Also checkpoints that selection passed over.")
+        bool, typer.Option("--checkpoints", help="Also checkpoints that were not selected.")
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     dry_run: DryRun = False,

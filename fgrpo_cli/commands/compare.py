@@ -47,7 +47,7 @@ PAIRING = (
     Flag("compare.pair_by", str, "Pair problems by id or by text."),
 )
 SCORING = (
-    Flag("metric", str, "Where files have their verdicts."),
+    Flag("metric", str, "The column that holds the verdicts."),
     Flag("threshold", float, "A file's lowest correct score."),
     shared.ENCODING._replace(setting="encoding"),
     shared.SEEDS,

@@ -37,11 +37,11 @@ _MODEL = (
 _GOLDS = (
     Flag("data.file", Path, "The file with their golds.", "problems", parse=str),
     *shared.READING,
-    Flag("data.reward", str, "Your own, as file.py:function."),
+    Flag("data.reward", str, "Your reward, as file.py:function."),
 )
 _COLUMNS = (
-    Flag("id_column", str, "Where a response names its problem."),
-    Flag("response_column", str, "Where the file has the text."),
+    Flag("id_column", str, "The column with the problem's id."),
+    Flag("response_column", str, "The column with the response."),
     shared.SEEDS,
 )
 

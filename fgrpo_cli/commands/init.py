@@ -10,7 +10,7 @@ def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if missing.")] = Path(),
     preset: Annotated[str, typer.Option(help=f"One of {', '.join(preset_names())}.")] = "maze",
     force: Annotated[
-        bool, typer.Option("--force", help="Switch a workspace; replaced files are backed up.")
+        bool, typer.Option("--force", help="Switch presets; replaced files are backed up.")
     ] = False,
 ) -> None:
     """Make a workspace in which `fgrpo run` or `dvc repro` runs."""

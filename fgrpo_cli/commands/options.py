@@ -29,7 +29,7 @@ SetOption = Annotated[
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would run.")]
 JobsOption = Annotated[
     int | None,
-    typer.Option("--jobs", "-j", min=1, help="Jobs at once; by default what the devices hold."),
+    typer.Option("--jobs", "-j", min=1, help="Jobs at once; by default as many as fit."),
 ]
 SpecOption = Annotated[
     Path | None, typer.Option("--spec", help="Do one planned job, with no cache. DVC calls this.")
@@ -97,8 +97,8 @@ ENCODING = Flag("data.encoding", str, "The files' encoding, such as cp1250; by d
 SEEDS = Flag("seeds", str, "What a `seed` column of samples holds: training or sampling.")
 READING = (
     Flag("data.task", str, "Such as math, choice or countdown; by default found from columns."),
-    Flag("data.problem_column", str, "Where the file has the question."),
-    Flag("data.answer_column", str, "Where the file has the gold."),
+    Flag("data.problem_column", str, "The column with the question."),
+    Flag("data.answer_column", str, "The column with the gold."),
     Flag("data.first_option", int, "0 or 1, where a multiple-choice gold is a position."),
     ENCODING,
 )

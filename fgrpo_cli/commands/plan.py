@@ -12,7 +12,7 @@ def plan(
         typer.Option(metavar="STAGE", help="Record the checksums of what this stage's jobs read."),
     ] = None,
 ) -> None:
-    """Validate params.yaml and write one spec a job. `dvc repro` begins with this."""
+    """Validate params.yaml and write each job's spec. `dvc repro` begins with this."""
     if inputs is None:
         open_driver({}).write_plan(for_dvc="DVC_STAGE" in os.environ)
     else:

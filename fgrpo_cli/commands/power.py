@@ -26,7 +26,7 @@ def power(
     dry_run: shared.DryRun = False,
     form: shared.FormatOption = Format.TABLE,
 ) -> None:
-    """Say what change two runs could show, and how many problems, samples or seeds one needs."""
+    """Estimate the smallest change that two runs could show, or the data that a change needs."""
     from fgrpo.compare.load.arguments import Arguments
     from fgrpo.compare.testing.power import power_rows, rough_estimates
     from fgrpo.formats.samples.scores import Scoring

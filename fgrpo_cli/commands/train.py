@@ -19,7 +19,7 @@ def train(
     gamma: Annotated[float | None, typer.Option(help="The focal exponent; 0 turns it off.")] = None,
     method: Annotated[str | None, typer.Option(help="Such as grpo, dapo, maxrl or pkpo.")] = None,
     name: Annotated[str | None, typer.Option(help="The run to train, change or add.")] = None,
-    steps: Annotated[int | None, typer.Option(help="Batches of rollouts.")] = None,
+    steps: Annotated[int | None, typer.Option(help="The training steps.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Train this seed alone.")] = None,
     model: Annotated[str | None, typer.Option(help="A name under `models`.")] = None,
     data: Annotated[str | None, typer.Option(help="A name under `data`.")] = None,

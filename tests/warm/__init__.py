@@ -35,8 +35,8 @@ def servers():
                     cwd=_folder,
                     env=environment(name),
                     stdin=subprocess.PIPE,
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,  # so that no fork's stream believes it can seek
+                    stderr=subprocess.PIPE,
                     pass_fds=[listener.fileno()],
                 )
             running.enter_context(server)

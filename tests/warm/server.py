@@ -65,7 +65,8 @@ def serve(name, listener):
     next_client(listener)
     gc.disable()
     for module in SERVERS[name][0].split():
-        import_module(module)
+        with suppress(Exception):  # a fork that needs it shows the error
+            import_module(module)
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

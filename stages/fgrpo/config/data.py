@@ -25,9 +25,9 @@ class MazeData(Shaped):
     count: PositiveInt
     """How many mazes. With `skip`, up to 10 million, and 10⁹ cells in all."""
     size: Annotated[int, Field(ge=3, le=256)] = 4
-    """Cells a side, up to 256."""
+    """The number of cells along each side, up to 256."""
     skip: Annotated[int, Field(ge=0)] = 0
-    """Leave out the first mazes, which an entry with that `count` holds."""
+    """Leave out the first mazes, so that two entries can hold different ones."""
     seed: Seed = 0
     """Decides which mazes are drawn."""
 
@@ -53,7 +53,7 @@ class ProblemSettings(Settings):
     """The settings that decide a data set's prompts and golds."""
 
     source: Text | None = None
-    """A name in the catalogue, or a hub id."""
+    """A known name, such as `math500`, or a hub id."""
     file: Text | None = None
     """A file or a data set folder, read in place of the hub."""
     subset: Text | None = None
@@ -97,7 +97,7 @@ class ProblemSettings(Settings):
     """Generate this many problems of `task`, or seeds for `environment`, in place of reading a
     file; up to 10 million. `split` is then `train` or `test`, which never overlap."""
     seed: Seed = 0
-    """Of generated problems."""
+    """Decides which problems are generated."""
     options: dict[str, Any] = Field(default_factory=dict)
     """The generator's own settings, such as Countdown's `numbers` or reasoning-gym's
     `generator`."""

@@ -38,7 +38,7 @@ class Rubric(Settings):
     partial_credit: bool = False
     """Reward a program with the share of its tests that pass. Only passing all is correct."""
     program_seconds: Annotated[float, Field(gt=0, le=86_400)] = 10.0
-    """What a program may spend computing or sleeping: on all its asserts, or on each input."""
+    """A program's time limit, for all its asserts together or for each input."""
     program_memory_gb: Annotated[float, Field(ge=0.1, le=1024)] = 1.0
     """The address space of a program."""
     packages: Annotated[list[Text], Distinct] = Field(["numpy"])

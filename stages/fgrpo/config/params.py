@@ -71,7 +71,7 @@ class Params(Settings):
     data: Annotated[dict[Name, Data], Field(min_length=1)]
     """Named data sets."""
     models: Annotated[dict[Name, Model], Field(min_length=1)]
-    """Named start models. As a run, one is called `base`, and each of several `base_<name>`.
+    """Named start models. In tables, one is called `base`, or `base_<name>` if there are several.
     Those in a `train.model` list count as one, with a seed each."""
     train: Train | None = None
     """The training settings that every run inherits."""
@@ -99,7 +99,7 @@ class Params(Settings):
     runtime: Runtime = Runtime()
     """How the work is done. Only a `dtype` other than `auto` can rerun a job."""
     extra: Extra = Extra()
-    """Jobs outside runs × seeds × benchmarks, which commands list. Delete an entry to drop it."""
+    """Jobs that commands add beyond runs × seeds × benchmarks. Delete an entry to drop it."""
 
     @property
     def all_runs(self) -> dict[str, Train]:

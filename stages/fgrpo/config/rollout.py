@@ -15,7 +15,7 @@ class Sampling(Settings):
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     """Draws from the likeliest tokens that together have this much probability; 1 keeps all."""
     top_k: PositiveInt | None = None
-    """Draws from only so many of the likeliest tokens."""
+    """Draws from only the k likeliest tokens."""
     max_new_tokens: TokenLimit = 8192
     """A response is cut off at this length, which may be up to 10,000,000."""
 

@@ -67,7 +67,7 @@ class Slurm(Settings):
     """With this section, commands submit their long jobs to Slurm. It needs the `slurm` extra."""
 
     partition: Text | None = None
-    """By default the cluster's."""
+    """The partition to submit to; by default the cluster's."""
     cpu_partition: Text | None = None
     """For jobs that need no GPU, such as grading; by default `partition`."""
     minutes: Annotated[int, Field(ge=3)] = 240
@@ -108,8 +108,8 @@ class Runtime(Settings):
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     """`cpu`, `cuda` or `cuda:N`; `auto` takes CUDA if there is one."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the arithmetic; `auto` takes bfloat16 on a GPU that has it. Training keeps its weights
-    in float32."""
+    """The arithmetic's precision; `auto` takes bfloat16 on a GPU that has it. Training keeps its
+    weights in float32."""
     sampler: Literal["auto", "torch", "triton", "vllm"] = "auto"
     """What draws the samples; `auto` takes the one that suits the device and the model."""
     compile: bool | None = None
@@ -118,11 +118,11 @@ class Runtime(Settings):
     vllm: dict[str, JsonValue] = Field(default_factory=dict)
     """Options of vLLM's engine: any that `vllm.LLM` takes."""
     servers: dict[str, Server] = Field(default_factory=dict)
-    """By policy: a running server that holds its weights, and does its rollouts."""
+    """Running servers that do the rollouts, each under the policy whose weights it holds."""
     jobs: PositiveInt | None = None
     """Jobs at once. By default each GPU has one, and the others fill the cores."""
     processes: Annotated[int, Field(ge=0)] = 1
-    """The ranks of one job on each node; 0 is one a GPU."""
+    """The ranks of one job on each node; 0 starts one for each GPU."""
     nodes: PositiveInt = 1
     """The machines that one job runs on. They must share the workspace's file system."""
     slurm: Slurm | None = None

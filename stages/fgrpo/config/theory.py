@@ -24,7 +24,7 @@ class Simulation(Settings):
     gamma: Gammas = Field([0.0, 1.0])
     """The focal exponents to sweep."""
     seeds: Annotated[int, Field(ge=1, le=10_000)] = 4
-    """Repeats of each pair."""
+    """Repeats of each group size and gamma."""
     objective: Literal["log_prob", "prob"] = "log_prob"
     """What the centred reward multiplies. The paper writes `prob`."""
     optimizer: Literal["adam", "sgd"] = "adam"
@@ -53,9 +53,9 @@ class Drift(Settings):
     samples: Count = 800
     """Samples a prompt, from the start model."""
     share: Annotated[float, Field(gt=0, le=1)] = 0.01
-    """Of the correct samples, those that count as rare."""
+    """The share of the correct samples that count as rare."""
     seed: Seed = 0
-    """Of the choice of prompts, and of the samples."""
+    """Decides which prompts and samples are drawn."""
 
 
 class TailMiss(Settings):

@@ -112,27 +112,28 @@ class Train(Settings):
     rank_penalty: Annotated[float, Field(ge=0, le=1)] = 0.25
     """For `unlikeliness`, the share of its reward that a response loses as its rank rises."""
     dynamic_sampling: PositiveInt | None = None
-    """The most further batches that a step may sample to replace its uniform groups."""
+    """Replace groups whose rewards are all equal, with up to this many more batches a step."""
     importance_cap: Annotated[float, Field(ge=1)] | None = None
-    """Corrects for the sampler's probabilities differing from the trainer's, up to this ratio."""
+    """Weights each token by the trainer's probability over the sampler's, capped at this."""
     steps: Count | None = None
-    """Batches of rollouts, however many updates each feeds; 100 unless `epochs` is set. It
-    overrides `epochs`, but a run that sets `epochs` does not inherit it."""
+    """How many batches of prompts to train on; 100 unless `epochs` is set. `steps` wins over
+    `epochs`, unless a run sets `epochs` and only inherits `steps`."""
     epochs: Annotated[int, Field(ge=1, le=100_000)] | None = None
     """Passes over the data, in place of `steps`. In a mixture, an epoch has as many prompts as the
     data sets hold together."""
     prompts: Count = 256
-    """Prompts a step."""
+    """Prompts in each step."""
     group_size: Annotated[int, Field(ge=2, le=1_000_000)] = 8
-    """Rollouts a prompt."""
+    """Responses sampled for each prompt."""
     mini_batch_prompts: PositiveInt = 64
-    """Prompts an optimiser update."""
+    """Prompts in each optimiser update."""
     temperature: Positive = 1.0
     """Used in sampling and in the loss alike. Training has no top-p or top-k."""
     max_new_tokens: TokenLimit = 8192
-    """With the longest prompt, it must fit the model's context."""
+    """The longest response. The longest response. With the longest prompt, it must fit the model's
+    context."""
     cut_off: Literal["wrong", "mask", "grade"] = "wrong"
-    """A response that hits max_new_tokens is wrong, wrong and not trained on, or graded."""
+    """A cut-off response counts as `wrong`. `mask` also does not train on it. `grade` grades it."""
     lr: Positive = 1e-6
     """The learning rate after the warm-up."""
     match_gamma: NonNegative = 0.0
@@ -157,7 +158,7 @@ class Train(Settings):
     checkpoint_steps: PositiveInt | None = None
     """Steps between checkpoints; by default an epoch. The last step always gives one."""
     keep_checkpoints: PositiveInt | None = 3
-    """The latest so many are kept; `null` keeps all. A run also keeps every checkpoint that
+    """How many of the latest are kept; `null` keeps all. A run also keeps every checkpoint that
     `select` may choose."""
     checkpoint_dtype: Literal["float32", "bfloat16"] = "float32"
     """`bfloat16` halves the checkpoints. Training and its resume state stay in float32."""
@@ -276,7 +277,7 @@ class Select(Settings):
     """Which of a run's checkpoints is evaluated: by default the last."""
 
     best_on: dict[Name, Count] = Field(default_factory=dict)
-    """Data sets, each with its samples a problem. The best mean pass@1 over them wins, and the
+    """As `{aime24: 32}`: data sets, and samples for each problem. The best mean pass@1 wins, or the
     earliest on a tie. Use a validation split: choosing on a benchmark inflates its score."""
     not_after: dict[Name, Name] = Field(default_factory=dict)
-    """Runs, each with the run whose selected step, for the same seed, it may not exceed."""
+    """With `{fgrpo: grpo}`, fgrpo's selected step is no later than grpo's, seed by seed."""
