@@ -53,12 +53,12 @@ def alive(pid):
 
 
 @pytest.fixture
-def judge(tmp_path, monkeypatch):
-    monkeypatch.setattr(warm, "enabled", False)  # a fork would outlive its client for a moment
+def judge(tmp_path):
     (tmp_path / "r.py").write_text(MISBEHAVE)
     with grader(tmp_path, reward="r.py:reward", timeout=0.5, memory_gb=0.8) as judge:
         yield judge
-    assert not any(alive(pid) for pid, _ in calls(tmp_path))
+    if not warm.enabled:  # a fork outlives its client for a moment
+        assert not any(alive(pid) for pid, _ in calls(tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -83,6 +83,7 @@ def test_a_long_response_with_a_box_is_graded_normally():
         assert judge.grade([math("2", "$x$ and " * 130_000 + r"\boxed{2}")])[0].correct
 
 
+@pytest.mark.cold
 def test_each_failure_has_its_status_and_the_worker_is_replaced(judge):
     verdicts = judge.grade(custom("hang", "a", "die", "b", "grow", "raise", "c"))
     statuses = ["timeout", "graded", "error", "graded", "error", "error", "graded"]
