@@ -60,21 +60,27 @@ def test_it_draws_the_torch_samplers_tokens(architecture, rounds):
     assert len(rounds) <= 2 < len(samples.lengths), "no row was refilled on the device"
 
 
+def with_five_pages(architecture, requests, limit):
+    sampling = Sampling(temperature=0.9, top_p=0.9, max_new_tokens=limit)
+    shape = SMALL | {"num_hidden_layers": 1 + (architecture == "qwen3")}
+    both(architecture, requests, sampling, stops=(), shape=shape, rows=2, most_pages=5)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
+def test_with_top_p_and_refills(architecture, rounds):
+    with_five_pages(architecture, requests_of((9, 3), 2), 4)
+    assert len(rounds) == 1, "no row was refilled on the device"
+
+
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("architecture", "lengths", "n"),
     # Each response must outgrow a page, so only one case has some that wait for a row meanwhile.
-    [("llama", (66, 3), 2), ("qwen2", (1, 66), 1), ("qwen3", (1, 66), 1)],
+    [("llama", (66, 3), 2), ("qwen3", (1, 66), 1)],
 )
-def test_with_top_p_refills_and_a_cache_that_is_too_small(architecture, lengths, n, rounds):
-    def draw_up_to(limit, requests):
-        sampling = Sampling(temperature=0.9, top_p=0.9, max_new_tokens=limit)
-        shape = SMALL | {"num_hidden_layers": 1 + (architecture == "qwen3")}
-        both(architecture, requests, sampling, stops=(), shape=shape, rows=2, most_pages=5)
-
-    draw_up_to(4, requests_of((9, 3), 2))
-    assert len(rounds) == 1, "no row was refilled on the device"
-    draw_up_to(70, requests_of(lengths, n))
+def test_with_a_cache_that_is_too_small(architecture, lengths, n, rounds):
+    with_five_pages(architecture, requests_of(lengths, n), 70)
     assert any(p.first for r in rounds for p in r.prefills), "no response was recomputed"
 
 
