@@ -59,6 +59,9 @@ def test_a_game_in_gym_style_goes_as_when_played_by_hand(tmp_path):
     assert len({episode["turns"] for episode in episodes}) == 4
     counts = pl.read_csv(folder / "artifacts/evals/base-m-d/counts.csv")
     assert counts["correct"].sum() == sum(episode["correct"] for episode in episodes) > 0
+    for problem, by_turn in counts.select(pl.col("problem_id").cast(str), "correct_by_turn").rows():
+        won = [e["turns"] for e in episodes if e["correct"] and e["problem_id"] == problem]
+        assert by_turn == " ".join(str(won.count(turn)) for turn in (1, 2, 3, 4))
     graded = scan_graded(
         folder / "artifacts/rollouts/base-m-d", folder / "artifacts/evals/base-m-d"
     )
