@@ -7,8 +7,10 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import rewards
 import subjects
 from side_fgrpo import run_job
+from tool_model import TOKENS_A_TURN
 from work import Work
 
 from fgrpo.jobs.params_file import read_raw
@@ -29,6 +31,12 @@ class Case:
     peer_rows: int = 1
     warm_up: int = 1
     """Turns that are not counted. A turn of many seconds needs none."""
+    episode_turns: int = 1
+
+
+def tool_step(prompts: int, turns: int, sides: tuple[str, ...]) -> Case:
+    sizes = (prompts, 8, turns * TOKENS_A_TURN)
+    return Case("tools", "many words", sides, *sizes, steps=1, peer_rows=4, episode_turns=turns)
 
 
 # Both grade through a reward file: the first as the maze task does, the second so that no group
@@ -41,6 +49,7 @@ CASES = {
     "long-step": Case("small", "words", ("fgrpo", "trl"), 8, 8, 1024, 1, peer_rows=2),
     "qwen3.5-step": Case("qwen3.5", "many words", ("fgrpo", "trl"), 2, 8, 64, 1, peer_rows=4),
     "gemma3-step": Case("gemma3", "many words", ("fgrpo", "trl"), 2, 8, 64, 1, peer_rows=4),
+    "tool-step": tool_step(2, 4, ("fgrpo", "trl")),
     "maze-rollout": Case("maze", "maze", ("fgrpo", "generate"), 16, 1024, 16, peer_rows=512),
     "smol-rollout": Case(
         "smol", "question", ("fgrpo", "generate", "vllm"), 1, 64, 64, peer_rows=64, warm_up=0
@@ -52,6 +61,7 @@ SMOKE = {
     "long-step": {"prompts": 1, "max_new_tokens": 128},
     "qwen3.5-step": {"prompts": 1, "n": 4, "max_new_tokens": 4},
     "gemma3-step": {"prompts": 1, "n": 4, "max_new_tokens": 4},
+    "tool-step": {"prompts": 1, "n": 2, "peer_rows": 2},
     "maze-rollout": {"prompts": 2},
     "smol-rollout": {"n": 4, "max_new_tokens": 8},
 }
@@ -64,8 +74,11 @@ def set_up(
     # A turn of training is one epoch, so both sides see the same prompts in any order.
     size, lists = (case.prompts * case.steps, 1) if case.steps else (case.prompts, turns)
     rows, tokenizer = subjects.problems(case.texts, size * lists, case.model), load_tokenizer(model)
+    tools = [rewards.look_up] if case.episode_turns > 1 else None
     for row in rows:
-        chat = tokenizer.apply_chat_template(row["prompt"], add_generation_prompt=True)
+        if tools:
+            row["prompt"][0]["content"] += f" left{case.episode_turns - 1}"
+        chat = tokenizer.apply_chat_template(row["prompt"], tools, add_generation_prompt=True)
         row["ids"] = chat["input_ids"]
     work = Work(
         model=str(model),
@@ -78,6 +91,7 @@ def set_up(
         threads=threads,
         gpu=gpu,
         reward="exact" if case.texts == "maze" else "scattered",
+        episode_turns=case.episode_turns,
         problems=[rows[i : i + size] for i in range(0, len(rows), size)],
     )
     shutil.rmtree(folder, ignore_errors=True)
@@ -102,8 +116,11 @@ def _plan(case: Case, work: Work, folder: Path) -> None:
 
 
 def _params(case: Case, work: Work) -> dict[str, Any]:
+    tools = {"tools": ["rewards.py:look_up"], "max_turns": case.episode_turns}
+    tools = tools if case.episode_turns > 1 else {}
+
     def graded(turn: int, reward: str) -> dict[str, Any]:
-        return {"file": f"turn{turn}.jsonl", "reward": f"rewards.py:{reward}"}
+        return {"file": f"turn{turn}.jsonl", "reward": f"rewards.py:{reward}"} | tools
 
     data = {f"turn{turn}": graded(turn, work.reward) for turn in range(len(work.problems))}
     benchmarks, runs = list(data), {"fgrpo": {}}

@@ -34,6 +34,7 @@ RECIPES = {
     # One period of each model's layers: three of DeltaNet or five with a window, then a full one.
     "qwen3.5": Recipe(16_384, 512, 1792, 4, 4, 1, True, None, "qwen3_5_text", _DELTA_NET),
     "gemma3": Recipe(16_384, 512, 1792, 6, 4, 1, True, None, "gemma3_text", _LOCAL),
+    "tools": Recipe(16_384, 512, 1792, 4, 8, 2),
     "small": Recipe(WORDS, 128, 512, 2, 4, 2),
     "thin": Recipe(152_000, 32, 128, 1, 1, 1),
     # Qwen2.5's.
@@ -44,6 +45,13 @@ RECIPES = {
 
 
 def save_random_model(folder: Path, recipe: Recipe) -> None:
+    random_model(recipe).save_pretrained(folder)
+    words = [f"w{i}" for i in range(recipe.vocab_size if recipe.mean_length else WORDS)]
+    template = "{% for message in messages %}{{ message.content }}{% endfor %}"
+    word_tokenizer(words, template).save_pretrained(folder)
+
+
+def random_model(recipe: Recipe) -> Any:
     shape = recipe._asdict()
     mean_length, further = shape.pop("mean_length"), shape.pop("further") or {}
     tokens = {"bos_token_id": None, "pad_token_id": None, "eos_token_id": 0}
@@ -54,17 +62,19 @@ def save_random_model(folder: Path, recipe: Recipe) -> None:
         model = AutoModelForCausalLM.from_config(config, dtype="bfloat16" if gpu else "float32")
     if mean_length:
         _stop_at_rate(model, 1 / mean_length)
-    model.save_pretrained(folder)
-    known = recipe.vocab_size if mean_length else WORDS
-    words = Tokenizer(models.WordLevel({f"w{i}": i for i in range(known)}, "w1"))
+    return model
+
+
+def word_tokenizer(known: list[str], template: str) -> PreTrainedTokenizerFast:
+    words = Tokenizer(models.WordLevel({word: i for i, word in enumerate(known)}, "w1"))
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    PreTrainedTokenizerFast(
+    return PreTrainedTokenizerFast(
         tokenizer_object=words,
         eos_token="w0",
         pad_token="w0",
-        chat_template="{% for message in messages %}{{ message.content }}{% endfor %}",
+        chat_template=template,
         model_input_names=["input_ids", "attention_mask"],
-    ).save_pretrained(folder)
+    )
 
 
 @torch.no_grad()

@@ -54,6 +54,7 @@ def train(side: Side) -> None:
         prompt_tokens=[work.n * sum(len(p["ids"]) for p in work.problems[0])] * work.turns,
         tokens=[round(t["response_length"].sum() * work.prompts * work.n) for t in turns],
         active_groups=[turn["active_groups"].to_numpy().mean() for turn in turns],
+        episode_turns=[t["turns"].mean() if work.episode_turns > 1 else 1 for t in turns],
     )
 
 

@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 import rewards
 from datasets import Dataset
-from transformers import TrainerCallback
+from transformers import AutoTokenizer, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
+from trl.chat_template_utils import qwen3_template
 from work import Side
 
 side = Side()
 work = side.work
 tokens, seen = [0] * work.turns, [0] * (work.turns + 1)
+replies = np.zeros(work.turns)
 
 
 class Turns(TrainerCallback):
@@ -26,9 +28,12 @@ class Turns(TrainerCallback):
 def reward(
     completions: Any, completion_ids: Any, answer: Any, trainer_state: Any, **_: Any
 ) -> list[float]:
-    tokens[trainer_state.global_step // work.steps] += sum(map(len, completion_ids))
+    turn = trainer_state.global_step // work.steps
+    results = sum(message["role"] == "tool" for messages in completions for message in messages)
+    tokens[turn] += sum(map(len, completion_ids)) - results * (1 + rewards.RESULT_WORDS)
+    replies[turn] += sum(map(len, completions)) - results
     judge = getattr(rewards, work.reward)
-    return [float(judge(c[0]["content"], a)) for c, a in zip(completions, answer, strict=True)]
+    return [float(judge(c[-1]["content"], a)) for c, a in zip(completions, answer, strict=True)]
 
 
 config = GRPOConfig(
@@ -48,6 +53,7 @@ config = GRPOConfig(
     weight_decay=0.01,
     num_generations=work.n,
     max_completion_length=work.max_new_tokens,
+    max_tool_calling_iterations=work.episode_turns - 1 or None,
     per_device_train_batch_size=work.peer_rows,
     gradient_accumulation_steps=work.prompts * work.n // work.peer_rows,
     max_steps=work.steps * work.turns,
@@ -58,5 +64,14 @@ config = GRPOConfig(
     disable_tqdm=True,
 )
 problems = Dataset.from_list(work.problems[0]).remove_columns("ids")
-GRPOTrainer(work.model, reward, config, problems, callbacks=[Turns()]).train()
-side.report(prompt_tokens=(np.diff(seen) - tokens).tolist(), tokens=tokens)
+tools = {}
+if work.episode_turns > 1:
+    tokenizer = AutoTokenizer.from_pretrained(work.model, padding_side="left")
+    tokenizer.response_template = qwen3_template | {"start_anchor": "<turn>"}
+    tools = {"tools": [rewards.look_up], "processing_class": tokenizer}
+GRPOTrainer(work.model, reward, config, problems, callbacks=[Turns()], **tools).train()
+side.report(
+    prompt_tokens=(np.diff(seen) - tokens).tolist(),
+    tokens=tokens,
+    episode_turns=(replies / (work.steps * work.prompts * work.n)).tolist(),
+)

@@ -9,6 +9,7 @@ from typing import Any
 
 from random_models import RECIPES, WORDS, save_random_model
 from side_fgrpo import run_job
+from tool_model import save_tool_model
 
 from fgrpo import layout
 from fgrpo.config.data import MazeData
@@ -48,6 +49,8 @@ def model_folder(name: str, root: Path, smoke: bool) -> Path:
         folder.parent.mkdir(parents=True, exist_ok=True)
         if name in MAZE_SIZES:
             _warm_start(folder, name, smoke)
+        elif name == "tools":
+            save_tool_model(folder)
         elif name == "smol":
             point_to_hub(folder, SMOL, None)
         else:

@@ -28,6 +28,7 @@ def side_rows(results: dict[str, Result], work: Work, warm_up: int, gflops: floa
         }
         if "active_groups" in side:
             row["active_groups"] = side["active_groups"].mean()
+        if "active_groups" in side and work.episode_turns == 1:
             lengths = (row[key] / work.prompts / work.n for key in ("prompt_tokens", "tokens"))
             gflop = step_gflop(work, *lengths, row["active_groups"])
             row["ceiling_gflops"] = gflops

@@ -86,6 +86,8 @@ def alternate(pythons: dict[str, str], folder: Path, work: Work) -> dict[str, Re
     for name, result in results.items():
         if result["threads"] != work.threads:
             sys.exit(f"The {name} side used {result['threads']} threads, not {work.threads}.")
+        if set(result.get("episode_turns", ())) - {work.episode_turns}:
+            sys.exit(f"The {name} side's episodes had {result['episode_turns']} turns on average.")
     if len({tuple(result["prompt_tokens"]) for result in results.values()}) > 1:
         sys.exit(f"The sides of {folder.name} were given different prompts: {results}")
     return results

@@ -32,6 +32,8 @@ class Work:
     gpu: bool
     reward: str
     """A function in rewards.py."""
+    episode_turns: int
+    """The model's turns in an episode. All but the last call the tool in rewards.py."""
     problems: list[list[dict[str, Any]]]
     """For each turn: `prompt` (messages), `ids` and `answer`. Training repeats one list."""
 
