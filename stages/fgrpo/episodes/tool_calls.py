@@ -34,8 +34,8 @@ def call_reader(codec: Codec, prompt: Prompt) -> Reader:
         (opened,) = chat.render(codec.tokenizer, [prompt])
         readers.insert(0, partial(_by_schema, codec.tokenizer, opened, tools))
     reply, turns = chat.made_up_reply(["probe"]), TurnFormat(codec)
-    result = turns.observation(prompt, -1, [{"role": "tool", "name": "probe", "content": "90817"}])
-    if "90817" not in codec.spell([result.tolist()])[0]:
+    result = {"role": "tool", "name": "probe", "content": "90817"}
+    if "90817" not in turns.between(prompt.template, [result]):
         raise InputError(f"The model's chat template drops tools' results. {chat.OTHER_TEMPLATE}")
     written, meant = turns.written(prompt.template, reply), reply["tool_calls"][0]
     if chat.MARK not in written:  # the template leaves calls in the turn's text, as SmolLM3's does

@@ -86,9 +86,9 @@ class TurnFormat:
         messages = [m | {"content": codec.as_text(m["content"])} for m in json.loads(listed)]
         if options is None:
             return codec.encode(["".join(message["content"] for message in messages)])[0]
-        return codec.encode([self._between(json.loads(options), messages)])[0]
+        return codec.encode([self.between(json.loads(options), messages)])[0]
 
-    def _between(self, options: dict[str, Any], messages: Chat) -> str:
+    def between(self, options: dict[str, Any], messages: Chat) -> str:
         """The difference that these messages make to a rendering, from the turn's end token on."""
         results = [message for message in messages if message["role"] == "tool"]
         calling = chat.made_up_reply([message.get("name", "tool") for message in results])
