@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 from collections import Counter
 
 import numpy as np
@@ -9,9 +11,10 @@ import polars as pl
 import pytest
 
 import fgrpo
-from commands import TINY_MAZE, init, rows
 from fgrpo.errors import InputError
+from fgrpo.jobs.driver import Driver
 from fgrpo.jobs.store.runs import answers_given
+from fgrpo.jobs.workspace import Workspace
 from fgrpo.stats.votes import Answers
 from stored import unpack
 
@@ -132,18 +135,19 @@ def test_a_frame_of_stored_counts_compares_as_its_runs_do(folder):
 
 
 @pytest.mark.full
-def test_run_does_what_the_command_does_and_leaves_the_workspace_free(tmp_path):
-    quick = {"runs": {}, "models.twin": {"warm_start": {"data": "maze_train", "steps": 2}}}
-    folder = init(tmp_path / "lab", TINY_MAZE | quick | {"compare": {}, "rollout.n": 8})
+def test_run_does_what_the_command_does_and_leaves_the_workspace_free(tmp_path, capsys):
+    folder = unpack(tmp_path / "lab")
 
     async def in_a_notebook():
         return fgrpo.run(folder, jobs=1)
 
     found = asyncio.run(in_a_notebook())
+    assert "compare: done." in capsys.readouterr().err
+    assert found.rows.equals(fgrpo.compare_runs("base", "fgrpo", workspace=folder).rows)
     assert found.write_report(tmp_path / "out").exists()
-    assert found.json["rows"] == rows("run", cwd=folder)
-    status = {row["job"]: row for row in rows("status", cwd=folder)}
-    sampled = fgrpo.load_samples(folder, "base_tiny")["tokens"].sum()
-    assert status["rollout@base-tiny-maze_test"]["tokens"] == sampled
-    assert all(row["device_seconds"] > 0 for row in status.values())
-    rows("eval", "--n", 4, cwd=folder)  # it would wait for ever if this process held the jobs
+    status = {row["job"]: row for row in Driver(Workspace(folder), {}).status()}
+    assert {row["state"] for row in status.values()} == {"done"}
+    assert status["compare"]["device_seconds"] > 0
+    assert status["train@fgrpo-0"]["device_seconds"] is None, "it was trained elsewhere"
+    claim = "import fcntl; fcntl.lockf(open('.work/claims', 'a'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
+    subprocess.run([sys.executable, "-c", claim], cwd=folder, check=True)

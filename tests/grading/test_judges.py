@@ -1,26 +1,34 @@
 """Rewards that wait for a judge, and what they say beside their score. No test measures time."""
 
 import json
+import threading
+from unittest.mock import Mock
 
+import numpy as np
 import polars as pl
 import pytest
 
 from commands import edit
 from fgrpo.config.grading import GraderSettings
+from fgrpo.config.rollout import Sampling
 from fgrpo.config.runtime import Runtime
 from fgrpo.errors import JobError
-from fgrpo.formats.problems import read_prompts
+from fgrpo.formats.problems import Problem, read_prompts
 from fgrpo.grading import grader as grader_module
 from fgrpo.grading.grader import Grader
 from fgrpo.grading.printing import LOG_VARIABLE, printed_for
-from fgrpo.grading.verdict import Attempt
+from fgrpo.grading.verdict import Attempt, Verdict
 from fgrpo.jobs import targets
 from fgrpo.jobs.driver import Driver
 from fgrpo.jobs.run.records import log_of
 from fgrpo.jobs.workspace import Workspace
+from fgrpo.ranks import ALONE
+from fgrpo.sampling.sampler import Finished, Samples
+from fgrpo.tasks.thinking import UNOPENED
+from fgrpo.train.graded_sampler import GradedSampler
 from fgrpo_cli.output import Format, inspection
 from graders import write_rows
-from job_runs import do, steps
+from job_runs import details, do, steps
 
 JUDGES = """
 import asyncio, collections, os, signal, threading, time
@@ -125,6 +133,26 @@ def test_a_judge_that_is_never_in_time_is_not_asked_again(tmp_path, monkeypatch)
         judge.require_health(finished=True)
 
 
+def test_samples_that_finish_while_the_judge_is_busy_are_graded_together():
+    all_sampled, sizes = threading.Event(), []
+
+    def stream():
+        for i in range(20):
+            yield Finished(np.array([i]), Samples.of([[1]], [True], [[0.0]], [str(i)]))
+        all_sampled.set()
+
+    def grade(attempts, _):
+        all_sampled.wait()
+        sizes.append(len(attempts))
+        return [Verdict(int(attempt.response), True) for attempt in attempts]
+
+    engine = Mock(texts=lambda samples: samples.texts, **{"codec.thinking": lambda _: [UNOPENED]})
+    judge = Mock(grade=grade, takes_groups=False, shaping={})
+    graded = GradedSampler(engine, judge, [Problem("p", [], "custom", "")], Sampling(), 20, ALONE)
+    assert [v.reward for v in graded._graded(stream(), [0], 20, 0).verdicts] == list(range(20))
+    assert len(sizes) <= 2
+
+
 def test_a_rewards_other_keys_and_output_are_kept_and_shown(lab, monkeypatch, capsys):
     monkeypatch.setenv("FGRPO_API_KEY", "sesame")
     (folder := lab()).joinpath("r.py").write_text(JUDGES)
@@ -133,11 +161,14 @@ def test_a_rewards_other_keys_and_output_are_kept_and_shown(lab, monkeypatch, ca
     mine = {"file": "mine.jsonl", "reward": "r.py:explains"}
     mine["shaping"] = {"form": {"reward": "r.py:shapes"}}
     settings = {"data.mine": mine, "benchmarks": ["mine"], "train.data": "mine", "rollout.n": 4}
+    settings["train.group_size"] = 8
     edit(folder, settings | {"runtime.grading_workers": 1, "eval.cut_off": "grade"})
     for job in ("prepare@mine", "train@fgrpo-0", "rollout@base-tiny-mine"):
         do(folder, job)
     assert steps(folder)["reward_length"].min() > 1
     assert steps(folder)["reward_form_short"].is_between(0, 1).all()
+    sampled = (steps(folder)["response_length"] * 8 * 8).sum()
+    assert details(folder, "train@fgrpo-0")["tokens"] == sampled > 0
     assert "reward_why" not in steps(folder)
 
     assert "eval@base-tiny-mine.log" in do(folder, "eval@base-tiny-mine")[-1]

@@ -1,6 +1,7 @@
 """Sampling and grading a fixed set of problems."""
 
 import json
+from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -49,6 +50,8 @@ class GradedSampler:
         self._attempts: dict[int, Attempt] = {}
         self._run = run_length(self.prompts, sampling.max_new_tokens, n) if ranks.size > 1 else n
         """The samples of a problem that go to one rank together."""
+        self.tokens = 0
+        """Those that the last `pass_at_1` sampled."""
 
     def answer(self, chosen: Sequence[int], seeds: Seeds, group: int = 0) -> GradedSamples:
         """n samples of each chosen problem. The ranks share the work, and each gets them all.
@@ -92,8 +95,13 @@ class GradedSampler:
         asked = self._unanswered(chosen)
         attempts: dict[int, Attempt] = {}
         verdicts: dict[int, Verdict] = {}
+        waiting: deque[Finished] = deque()
 
-        def grade(part: Finished) -> None:
+        def grade() -> None:
+            """Takes all parts that wait, so that a judge gets many calls at once."""
+            if not waiting:
+                return
+            part = Finished.in_order([waiting.popleft() for _ in range(len(waiting))])
             ready, samples = part.numbers.tolist(), part.samples
             told: Sequence[Transcript | None] = samples.transcripts or [None for _ in ready]
             said = zip(self._engine.texts(samples), samples.stopped.tolist(), told, strict=True)
@@ -115,7 +123,8 @@ class GradedSampler:
         try:
             for part in stream:
                 parts.append(part)
-                pending.append(self._thread.submit(grade, part))
+                waiting.append(part)
+                pending.append(self._thread.submit(grade))
             for future in pending:
                 future.result()
         finally:
@@ -129,11 +138,12 @@ class GradedSampler:
     def pass_at_1(self, *identity: str | int) -> float:
         """The share of correct samples over all problems. `identity` seeds them."""
         rows = _BATCHES_AT_ONCE * min(self.ranks.gather(self._engine.sampler.batch_rows))
-        size, correct = self.ranks.size * max(1, rows // self._n), 0
+        size, correct, self.tokens = self.ranks.size * max(1, rows // self._n), 0, 0
         for start in range(0, len(self.problems), size):
             chosen = range(len(self.problems))[start : start + size]
-            verdicts = self.answer(chosen, group_seeds(self._n, identity, chosen), BLOCK).verdicts
-            correct += sum(verdict.correct for verdict in verdicts)
+            found = self.answer(chosen, group_seeds(self._n, identity, chosen), BLOCK)
+            correct += sum(verdict.correct for verdict in found.verdicts)
+            self.tokens += int(found.samples.drawn_lengths.sum())
         self.grader.require_health(finished=True)
         return correct / (self._n * len(self.problems))
 

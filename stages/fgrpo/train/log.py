@@ -68,6 +68,13 @@ class RunLog:
             file.write(json.dumps(line) + "\n")
         return line
 
+    def tokens(self) -> int:
+        """The tokens that were sampled for all steps."""
+        return sum(
+            round(line["metrics"]["response_length"] * sum(row["n"] for row in line["groups"]))
+            for line in self.lines()
+        )
+
     def export(self, run: Path, steps: Path, summary: Path) -> None:
         with self.path.open("rb") as file:
             log = pl.read_ndjson(file, infer_schema_length=None)

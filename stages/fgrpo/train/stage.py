@@ -104,9 +104,9 @@ def _train(
         grader.require_health(finished=True)
         if grader.first_error:
             job.report.note(f"The grader's first failure was on {grader.first_error}")
-    tracker.export()
+    cost = tracker.export()
     if train.keep_optimizer and not stateless:
         checkpointer.save(last, job.output("run") / STATE)
     checkpointer.wait()
     retention.prune()
-    return learner.engine.sampler.describe() | {"steps": last} | retention.describe()
+    return learner.engine.sampler.describe() | {"steps": last} | retention.describe() | cost

@@ -16,7 +16,7 @@ from fgrpo import layout
 from fgrpo.errors import InputError, import_extra
 from fgrpo.files import flush, remove, write_text
 from fgrpo.jobs.specs import TrainSpec
-from fgrpo.jobs.specs.job import Job
+from fgrpo.jobs.specs.job import Details, Job
 from fgrpo.train.collect import Batch
 from fgrpo.train.log import Metrics, RunLog, table_rows
 from fgrpo.train.mixture import MixedBatch
@@ -103,9 +103,11 @@ class Tracker:
         if self._log:
             flush(self._log.path)
 
-    def export(self) -> None:
-        if self._log:
-            self._log.export(*map(self._job.output, ("run", "steps", "metrics")))
+    def export(self) -> Details:
+        if not self._log:
+            return {}
+        self._log.export(*map(self._job.output, ("run", "steps", "metrics")))
+        return {"tokens": self._log.tokens()}
 
     def _show(self, line: dict[str, Any]) -> None:
         self._board.add(line)

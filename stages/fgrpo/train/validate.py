@@ -17,8 +17,9 @@ from fgrpo.train.graded_sampler import GradedSampler
 def run(spec: ValidateSpec, job: Job) -> Details:
     folders = layout.by_step(job.input("checkpoints"))
     steps, saved = list(folders), job.scratch / "scores.json"
-    scores: dict[str, float] = job.ranks.once(
-        lambda: json.loads(saved.read_bytes()) if saved.exists() else {}
+    counted = job.scratch / "tokens.json"
+    scores, tokens = job.ranks.once(
+        lambda: [json.loads(p.read_bytes()) if p.exists() else {} for p in (saved, counted)]
     )
     problems = read_problems(job.input("prompts"), job.input("golds"))
     samples = len(steps) * len(problems) * spec.rollout.n
@@ -33,7 +34,9 @@ def run(spec: ValidateSpec, job: Job) -> Details:
                 engine.sampler.load_weights(module.state_dict().items())
                 del module
             scores[str(step)] = graded.pass_at_1("validate", spec.rollout.seed, spec.key, step)
+            tokens[str(step)] = graded.tokens
+            job.ranks.once(lambda: write_text(counted, to_json(tokens)))
             job.ranks.once(lambda: write_text(saved, to_json(scores)))
             job.report.progress(len(scores), len(steps), {"pass@1": scores[str(step)]})
     job.ranks.once(lambda: write_text(job.output("scores"), to_json(scores)))
-    return engine.sampler.describe()
+    return engine.sampler.describe() | {"tokens": sum(tokens.values())}
