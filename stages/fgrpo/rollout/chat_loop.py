@@ -98,6 +98,8 @@ class ChatLoop:
                 self._store()
 
     def _store(self) -> None:
+        if not self._unstored:
+            return
         found = sorted(self._unstored.popleft() for _ in range(len(self._unstored)))
         rows: list[tuple[object, ...]] = []
         for row, (text, stopped, tokens) in found:

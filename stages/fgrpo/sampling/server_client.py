@@ -95,7 +95,8 @@ class Client:
         except (requests.JSONDecodeError, requests.exceptions.ChunkedEncodingError):
             return None
         except requests.RequestException as error:
-            status, cause = 503, str(error)
+            # urllib3 wraps the cause in a sentence about its connection pool.
+            status, cause = 503, str(getattr(error.args and error.args[0], "reason", error))
         cause = without_key(cause)[:500]
         if status in (401, 403):
             raise InputError(f"{url} answered {cause}\nSet {API_KEY_VARIABLE}.")
