@@ -1,4 +1,4 @@
-# Mazes with feedback: the model walks, is shown how far it got, and tries again.
+# Mazes with feedback: the model walks, is told where it went wrong, and goes on from there.
 
 data:
   lessons: {task: maze, split: train, size: 4, count: 24000}
@@ -7,8 +7,8 @@ data:
     split: train
     count: 3200
     options: {size: 4}
-    environment: retry.py:Maze
-    max_turns: 3
+    environment: walk.py:Maze
+    max_turns: 4
   maze_test: {<<: *game, split: test, count: 128}
 
 models:
@@ -21,7 +21,7 @@ train:
   steps: 100
   prompts: 32
   group_size: 8
-  max_new_tokens: 160  # for a whole episode: three walks, and two mazes between them
+  max_new_tokens: 96  # for a whole episode, feedback included
   lr: 3e-4
 
 runs:
@@ -32,12 +32,12 @@ seeds: [0, 1, 2]
 benchmarks: [maze_test]
 rollout:
   n: 64
-  max_new_tokens: 160
+  max_new_tokens: 96
 
 compare:
   baseline: grpo
   k: [1, 16]
-  turns: [1, 2, 3]
+  turns: [1, 2, 4]
 
 runtime:
   threads: 1
