@@ -1,11 +1,8 @@
 """Episodes against the chat templates that TRL collects, and against TextArena's games."""
 
-import json
 import re
-import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 import textarena
 import trl
@@ -87,7 +84,7 @@ def test_the_guides_adapter_plays_textarena(tmp_path):
         p.problem_id: p.setup.seed for p in read_prompts(folder / "data/prepared/d/prompts.parquet")
     }
     for episode in (one for one in episodes if one["finish_reason"] == "stop"):
-        game = textarena.make("GuessTheNumber-v0")
+        game = textarena.make("GuessTheNumber-v0-raw")
         game.reset(num_players=1, seed=seeds[episode["problem_id"]])
         done = [game.step(m["content"])[0] for m in episode["said"] if m["role"] == "assistant"]
         assert episode["reward"] == pytest.approx(game.close()[0][0] if done[-1] else 0)

@@ -10,6 +10,7 @@ from pathlib import Path
 SERVER_OF = {
     "fgrpo_cli": "command",
     "fgrpo.grading.worker": "grader",
+    "fgrpo.episodes.worker": "grader",
     "fgrpo.jobs.run.rank": "model",
     "fgrpo.jobs.scheduler.worker": "model",
 }

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from fgrpo.errors import InputError, suggest, without_key
 from fgrpo.formats.problems import PYTHON_TOOL, Chat, Setup
@@ -183,6 +183,8 @@ class Environment:
 
 
 def _schema(name: str, tool: Callable[..., Any]) -> dict[str, Any]:
+    if "transformers" not in sys.modules:  # it would take seconds to import torch, for nothing
+        sys.modules.setdefault("torch", cast(Any, None))
     from transformers.utils.chat_template_utils import get_json_schema
 
     try:

@@ -71,7 +71,9 @@ class EnvironmentPool:
         self._worker.wait()
 
     def describe(self) -> dict[str, Any]:
-        return self._hosts[0].ask({"describe": True}, LOAD_SECONDS)
+        found = self._hosts[0].ask({"describe": True}, LOAD_SECONDS)
+        self._hosts[0].stop()  # making schemas has changed what it can import
+        return found
 
     def opening(self, setup: Setup) -> Future[str]:
         """An environment's first observation."""
