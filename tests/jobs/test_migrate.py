@@ -133,3 +133,15 @@ def test_data_that_was_read_as_windows_1252_stays_and_is_named(released):
     assert rows["prepare@sums"]["state"] == "done"
     assert "Windows-1252" in rows["prepare@sums"]["note"]
     assert rows["prepare@grids"]["note"] is None
+
+
+@pytest.mark.parametrize("tools", [[], [{"name": "calc"}]])
+def test_only_data_whose_tools_were_dropped_is_prepared_again(tmp_path, tools):
+    row = {"problem": "3 + 4?", "answer": "7", "tools": tools}
+    (tmp_path / "sevens.jsonl").write_text(json.dumps(row))
+    (tmp_path / "params.yaml").write_text(PARAMS)
+    (tmp_path / "dvc.yaml").touch()
+    do(tmp_path, "prepare@sevens")
+    path = tmp_path / "artifacts/manifests/prepare/sevens.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 1}))
+    assert is_done(tmp_path, "prepare@sevens") != bool(tools)

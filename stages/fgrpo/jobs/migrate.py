@@ -45,6 +45,7 @@ def migrate(root: Path) -> None:
         old = [manifest for manifest in manifests if manifest["format"] < FORMAT]
         specs = [m["spec"] for m in manifests] + [*map(_json, root.glob(layout.spec("*", "*")))]
         wrong = [m["spec"] for m in old if "contents" not in m and _was_wrong(m["spec"], root)]
+        wrong += [m["spec"] for m in old if _lost_tools(m["spec"], root)]
         settings = read_raw(root / layout.PARAMS) if (root / layout.PARAMS).exists() else {}
         upgrade = Upgrade(
             aliases=_aliases(manifests, root),
@@ -95,6 +96,17 @@ def _was_wrong(spec: dict[str, Any], root: Path) -> bool:
 
             folder = locate(root / spec["outputs"]["weights"], root, with_weights=False)
             return load_codec(folder).unlisted_turn_end
+    return False
+
+
+def _lost_tools(spec: dict[str, Any], root: Path) -> bool:
+    """Both versions left a file's tools and tool calls out of its prompts."""
+    from fgrpo.formats.tables.read import read_records
+
+    with suppress(InputError, *_UNREADABLE):
+        if spec["stage"] == "prepare" and (file := spec["data"].get("file")):
+            rows = read_records(root / user_path(file), (), spec["data"].get("encoding"))
+            return any(row.get("tools") or "tool_calls" in str(row.fields) for row in rows)
     return False
 
 
