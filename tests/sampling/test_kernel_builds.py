@@ -12,8 +12,9 @@ KERNELS = {"_add_and_norm", "_attend", "_merge", "_silu_gate", "_truncate", "_su
 SHARED_KB = {75: 64, 80: 163, 89: 99, 90: 227, 120: 99}
 """What one program may use, by compute capability."""
 # A T4 computes in float32 by default, and has the least shared memory.
-QUICK = ["7b 75 float32", *(f"7b {card} bfloat16" for card in (80, 89, 90, 120))]
-MORE = ["gemma-2b 75 float32", "gemma-2b 89 float32", "gemma-2b 120 bfloat16"]
+QUICK = ["7b 75 float32", "7b 90 bfloat16"]
+MORE = [f"7b {card} bfloat16" for card in (80, 89, 120)]
+MORE += ["gemma-2b 75 float32", "gemma-2b 89 float32", "gemma-2b 120 bfloat16"]
 MORE += ["1.5b 80 bfloat16", "1.5b 90 bfloat16", "maze 90 bfloat16", "maze 80 float32"]
 
 

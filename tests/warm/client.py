@@ -9,6 +9,7 @@ from pathlib import Path
 
 SERVER_OF = {
     "fgrpo_cli": "command",
+    "fgrpo.episodes.worker": "grader",
     "fgrpo.grading.worker": "grader",
     "fgrpo.episodes.worker": "grader",
     "fgrpo.jobs.run.rank": "model",
