@@ -105,7 +105,7 @@ def test_a_colleague_gets_the_sweep_without_training_and_python_reads_it(tmp_pat
     printed = follow("sweep", tmp_path)
     assert "Nothing to run" in printed and "fgrpo_g1_group_size4" in printed
     assert (tmp_path / "study/artifacts/sweep/report.html").is_file()
-    # One block needs a server. tests/test_api.py covers its calls.
+    # The block that needs a server is left out.
     code = "\n".join(text for _, text in blocks("reference/python.md") if "server=" not in text)
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     assert (tmp_path / "out/report.html").is_file()
