@@ -9,7 +9,6 @@ from pathlib import Path
 
 SERVER_OF = {
     "fgrpo_cli": "command",
-    "fgrpo.episodes.worker": "grader",
     "fgrpo.grading.worker": "grader",
     "fgrpo.episodes.worker": "grader",
     "fgrpo.jobs.run.rank": "model",
