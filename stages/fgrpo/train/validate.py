@@ -18,6 +18,8 @@ def run(spec: ValidateSpec, job: Job) -> Details:
     folders = layout.by_step(job.input("checkpoints"))
     steps, saved = list(folders), job.scratch / "scores.json"
     counted = job.scratch / "tokens.json"
+    scores: dict[str, float]
+    tokens: dict[str, int]
     scores, tokens = job.ranks.once(
         lambda: [json.loads(p.read_bytes()) if p.exists() else {} for p in (saved, counted)]
     )
