@@ -21,5 +21,5 @@ bench-gpu: .venv/installed
 $(PEERS)/installed: tests/peers/requirements.txt pyproject.toml
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet --requirement tests/peers/requirements.txt
-	$(PEERS)/bin/pip install --quiet --no-deps verl==0.9.1 math-verify==0.9.0 --editable .
+	$(PEERS)/bin/pip install --quiet --no-deps verl==0.9.1 --editable .
 	touch $@

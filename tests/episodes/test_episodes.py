@@ -11,7 +11,6 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from agents import call, evaluated, workspace
-from commands import call as call_program
 from commands import edit, fgrpo
 from fgrpo.errors import InputError, JobError
 from fgrpo.formats.graded import scan_graded
@@ -21,7 +20,6 @@ from fgrpo.model.source import locate
 from fgrpo.train import mixture, optimizer
 from job_runs import (
     At,
-    bring_up_to_date,
     do,
     flat_weights,
     interrupt,
@@ -310,17 +308,17 @@ def test_a_rows_tools_and_calls_reach_the_template_or_are_refused(tmp_path):
         assert shown in codec.decode(codec.encode_prompts(list(prompts(folder).values())))[0]
 
 
+@pytest.mark.full
 def test_eval_takes_an_environment_with_no_data_and_inspect_shows_dialogues(tmp_path):
+    fgrpo("init", cwd=tmp_path)
     folder = workspace(tmp_path, DIGITS, GAME, drift={"d": {"prompts": 2, "samples": 8}})
     game = ("--environment", "guess.py:Guess", "--max-turns", 2, "--set", "data.count=3")
     fgrpo("eval", "--model", "model", *game, "--n", 8, "--out", "c.csv", cwd=folder)
     counts = pl.read_csv(folder / "c.csv")
     assert (counts["benchmark"].to_list(), counts["n"].sum()) == (["Guess"] * 3, 24)
     assert counts["correct_by_turn"].str.split(" ").list.len().max() == 2
-    ran = bring_up_to_date(folder)
-    assert "drift@r-0-d" in ran
+    fgrpo("run", "--jobs", 1, cwd=folder)
     drift = json.loads((folder / "artifacts/metrics/drift/r-0-d.json").read_text())
     assert drift["start_nll"] == pytest.approx(np.log(8) / 2, abs=0.5)  # a guess, and a sure end
-    call_program("dvc", "init", "--no-scm", cwd=folder)
     shown = fgrpo("inspect", "r", "--problem", next(iter(prompts(folder))), cwd=folder).stdout
     assert re.search(r"\[assistant\]\n +Is it \d\?\n +\[user\]\n +(Higher|Lower|Yes)", shown)

@@ -1,17 +1,17 @@
 """Episodes against the chat templates that TRL collects, and against TextArena's games."""
 
+import random
 import re
 from pathlib import Path
 
 import pytest
-import textarena
 import trl
 from trl import chat_template_utils
 
-from agents import evaluated, workspace
 from commands import ROOT
+from fgrpo.episodes.environments import Environment, UserCode
 from fgrpo.episodes.tool_calls import call_reader
-from fgrpo.formats.problems import Prompt, read_prompts
+from fgrpo.formats.problems import Prompt, Setup
 from fgrpo.model.codec import Codec
 from fgrpo.model.turns import TurnFormat
 from model_folders import byte_tokenizer
@@ -76,16 +76,14 @@ def test_the_guides_adapter_plays_textarena(tmp_path):
     (code,) = (
         block for block in re.findall(r"```python\n(.*?)```", page, re.S) if "textarena" in block
     )
-    data = {"environment": "own.py:Game", "count": 3, "max_turns": 12, "reward_range": [-1, 1]}
-    guesses, rollout = [f"[{number}]" for number in range(1, 21)], {"max_new_tokens": 1400}
-    folder = workspace(tmp_path, guesses, data, code=code, rollout=rollout)
-    episodes = evaluated(folder)
-    seeds = {
-        p.problem_id: p.setup.seed for p in read_prompts(folder / "data/prepared/d/prompts.parquet")
-    }
-    for episode in (one for one in episodes if one["finish_reason"] == "stop"):
-        game = textarena.make("GuessTheNumber-v0-raw")
-        game.reset(num_players=1, seed=seeds[episode["problem_id"]])
-        done = [game.step(m["content"])[0] for m in episode["said"] if m["role"] == "assistant"]
-        assert episode["reward"] == pytest.approx(game.close()[0][0] if done[-1] else 0)
-    assert {episode["correct"] for episode in episodes} == {True, False}
+    (tmp_path / "own.py").write_text(code)
+    loaded, seeds = UserCode(Setup("own.py:Game"), tmp_path), range(6)
+    games = [Environment(loaded, seed) for seed in seeds]
+    assert all("between 1 and 20" in game.reset({}) for game in games)
+    for seed, game in zip(seeds, games, strict=True):
+        secret = random.Random(seed).randint(1, 20)
+        missed = game.step(f"[{secret % 20 + 1}]", last=False)
+        hint = "higher" if secret == 20 else "lower"
+        assert missed.messages[0]["content"] == f"The target number is {hint}."
+        assert (missed.done, missed.reward) == (False, 0)
+        assert game.step(f"[{secret}]", last=False)[1:3] == (True, 1)
