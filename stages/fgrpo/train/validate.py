@@ -1,6 +1,7 @@
 """The validate stage: pass@1 of each of a run's checkpoints on one data set."""
 
 import json
+from pathlib import Path
 
 from fgrpo import layout
 from fgrpo.files import to_json, write_text
@@ -18,11 +19,7 @@ def run(spec: ValidateSpec, job: Job) -> Details:
     folders = layout.by_step(job.input("checkpoints"))
     steps, saved = list(folders), job.scratch / "scores.json"
     counted = job.scratch / "tokens.json"
-    scores: dict[str, float]
-    tokens: dict[str, int]
-    scores, tokens = job.ranks.once(
-        lambda: [json.loads(p.read_bytes()) if p.exists() else {} for p in (saved, counted)]
-    )
+    scores, tokens = job.ranks.once(lambda: (_by_step(saved), _by_step(counted)))
     problems = read_problems(job.input("prompts"), job.input("golds"))
     samples = len(steps) * len(problems) * spec.rollout.n
     fixed = (folders[steps[0]], job.runtime, job.report, spec.rollout, samples, job.root, job.ranks)
@@ -42,3 +39,7 @@ def run(spec: ValidateSpec, job: Job) -> Details:
             job.report.progress(len(scores), len(steps), {"pass@1": scores[str(step)]})
     job.ranks.once(lambda: write_text(job.output("scores"), to_json(scores)))
     return engine.sampler.describe() | {"tokens": sum(tokens.values())}
+
+
+def _by_step(saved: Path) -> dict[str, float]:
+    return dict(json.loads(saved.read_bytes())) if saved.exists() else {}
