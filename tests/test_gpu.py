@@ -27,6 +27,7 @@ from fgrpo.train.passes import PassPlanner
 from fgrpo.train.update import MiniBatch
 from groups import make_groups, settings
 from job_runs import assert_same_training, details, do, planned, steps
+from scripted_replies import Script, converse
 from tiny_models import Notes, assert_same_samples, plain_logprobs, tokens, varied
 
 pytestmark = pytest.mark.gpu
@@ -63,6 +64,23 @@ def test_in_float32_it_draws_the_torch_samplers_tokens(architecture, options, ro
     ours, theirs = ours.take(same), theirs.take(same)
     assert np.abs(ours.token_logprobs - theirs.token_logprobs).mean() < 1e-4
     assert np.abs(ours.entropy - theirs.entropy).sum() / len(ours.token_ids) < 1e-4
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mistral"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_later_turns_have_the_stock_models_log_probabilities(architecture, dtype):
+    stock = varied(architecture, **SHAPE | WINDOWS.get(architecture, {}))[1]
+    requests, sampling = requests_of((200, 1), 16), Sampling(max_new_tokens=400)
+    modules = [copy.deepcopy(stock).to("cuda", dtype) for _ in range(2)]
+    for sampler in (
+        TritonSampler(modules[0], range(50), 16),
+        TorchSampler(LanguageModel(modules[1], dtype), range(50), 32),
+    ):
+        samples = converse(sampler, requests, sampling, Script(sizes=(0, 5, 70), delay=0.01))
+        episodes = [samples.episode(i, requests[i // 16].prompt) for i in range(32)]
+        plain = torch.cat(plain_logprobs(stock, episodes, 1.0)).detach().numpy()
+        gap = np.abs(samples.token_logprobs - plain)[samples.drawn].mean()
+        assert gap < MAX_LOGPROB_GAP[dtype]
 
 
 def test_in_bfloat16_it_follows_new_weights_and_gives_its_cache_back():

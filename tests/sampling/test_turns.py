@@ -19,8 +19,8 @@ from scripted_replies import Script, assert_stock_logprobs, converse
 from tiny_models import assert_same_samples, count_tokens, tiny, tokens
 
 STOPS, WARM = (0, 5, 9), Sampling(temperature=1.5, max_new_tokens=30)
-QUICK = ["llama", "gemma3_text", "gpt_oss", "qwen3_5_text"]
-OTHERS = ["gemma2", "gemma4_text", "gpt2", "deepseek_v3", *HYBRID[3:]]
+QUICK = ["llama", "gemma3_text", "qwen3_5_text"]
+OTHERS = ["gpt_oss", "gemma2", "gemma4_text", "gpt2", "deepseek_v3", *HYBRID[3:]]
 
 
 def make_requests(n=5, stop=None):
@@ -61,10 +61,17 @@ def test_a_tokens_random_number_is_that_of_its_seed_and_position():
         assert samples.entropy[i] == pytest.approx(-(p * np.log(p)).sum(), abs=1e-3)
 
 
+@pytest.mark.full
 def test_the_batch_and_the_path_change_no_sample():
     lm, stock = tiny()
     assert_same_samples(draw(lm, rows=4), expected := draw(lm))
     assert_same_samples(draw(LanguageModel(stock, share_prompt=False)), expected)
+
+
+def test_the_plain_path_takes_turns_too():
+    stock, requests = tiny()[1], make_requests(2)
+    sampler = TorchSampler(LanguageModel(stock, share_prompt=False), STOPS, 64)
+    assert_stock_logprobs(stock, requests, converse(sampler, requests, WARM, Script(2)), 1.5)
 
 
 def test_late_replies_change_no_bit():
@@ -109,8 +116,10 @@ def test_stop_strings_look_only_at_the_present_turn():
     assert sum(map(bool, ends)) > 24
 
 
-@pytest.mark.parametrize("shared", [True, False])
-@pytest.mark.parametrize("failing", [{0, 3}, {1}, {12, 15}])
+@pytest.mark.parametrize(
+    ("failing", "shared"),
+    [({0, 3}, True), ({12, 15}, True), pytest.param({0, 3, 12}, False, marks=pytest.mark.full)],
+)
 def test_running_out_of_memory_repeats_no_reply_and_changes_no_sample(failing, shared, monkeypatch):
     monkeypatch.setattr("fgrpo.sampling.torch_sampler.free_memory", lambda: None)  # it is slow
     (roomy, stock), calls = tiny(), count()
