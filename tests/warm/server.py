@@ -131,6 +131,7 @@ def become(request, files):
 
 def run_and_exit():
     """Ends as the interpreter does, but does not free each module, which takes up to a second."""
+    sys.modules.pop(sys.argv[0], None)  # runpy warns of a module that is imported already
     try:
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
         status = 0
