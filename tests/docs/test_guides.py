@@ -31,6 +31,10 @@ SMALLER = {
     "max_new_tokens: 80": "max_new_tokens: 6",
     "max_new_tokens: 96": "max_new_tokens: 24",
     "count: 48": "count: 2",
+    "steps: 10, batch: 4": "steps: 1, batch: 2",
+    "steps: 4\n  prompts: 4": "steps: 1\n  prompts: 4\n  group_size: 2",
+    "limit: 12}": "limit: 2}",
+    "[sums_test, puzzles_test]": "[sums_test]",
     "n: 256": "n: 64",
     "seeds: [0, 1]": "seeds: [0]",
 }
@@ -89,6 +93,7 @@ def follow(guide, folder):
     [
         ("evaluate", "SmolLM2-135M-Instruct.csv"),
         ("own-task", "countdown/artifacts/weights/fgrpo-0/model.safetensors"),
+        ("mixture", "mixed/artifacts/compare/report.html"),
         ("code", "coding/artifacts/evals/fgrpo-0-held_out/counts.csv"),
         ("agent", "agent/artifacts/evals/fgrpo-0-held_out/counts.csv"),
         ("own-method", "idea/artifacts/evals/soft-0-maze_test/counts.csv"),

@@ -71,7 +71,9 @@ def test_a_released_workspace_is_at_most_graded_again(released):
         ({"grading.memory_gb": 8}, {"eval"}),
         ({"data.grids.threshold": 0.7}, {"eval"}),
         ({"data.grids.reward": "reward.py:r", "data.grids.file": "./grids.jsonl"}, set()),
-        ({"models.tiny.source": "model/", "data.grids.loose": True}, set()),
+        ({"models.tiny.source": "model/"}, set()),
+        # Beside a reward, a file may hold rows of a built-in task.
+        ({"data.grids.loose": True}, {"train", "select", "eval"}),
         ({"runs.grpo.lora_alpha": 4, "train.eval_steps": 3, "train.eval_samples": 5}, set()),
         ({"data.grids.reward_range": [-1, 1]}, {"train", "select", "eval"}),
         ({"train.ds_positive": 0.1}, {"train", "select"}),

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from agents import call, workspace
 from commands import edit
 from fgrpo.config.data import ProblemSettings
 from fgrpo.config.train import Train
@@ -109,6 +110,19 @@ def test_a_run_trains_on_each_data_set_by_its_own_rules_and_continues_exactly(mi
     # With a quarter of two prompts, the grids are in every other step.
     assert worked(continued, TRAIN, {"train.prompts": 2}) == 4
     assert steps(continued)["success/grids"].null_count() == 2
+
+
+@pytest.mark.full
+def test_a_data_set_of_a_mixture_may_have_tools(tmp_path):
+    code = 'def ping():\n    """Says pong."""\n    return "pong"\n'
+    data, rows = {"tools": ["own.py:ping"], "max_turns": 3}, [{"problem": "3+4?", "answer": 7}]
+    folder = workspace(tmp_path, [call("ping"), "7", "8"], data, rows, code)
+    edit(folder, {"data.plain": {"file": "rows.jsonl"}, "train.data": {"d": 1, "plain": 1}})
+    for job in ("prepare@d", "prepare@plain", "start@m", "train@r-0"):
+        do(folder, job)
+    logged = steps(folder, "r-0")
+    assert logged["turns"].max() > 1 and logged["logprob_gap"].max() < 1e-4
+    assert logged["success/d"].max() > 0 and logged["success/plain"].max() > 0
 
 
 def test_what_decides_a_mixtures_work(mixed):
