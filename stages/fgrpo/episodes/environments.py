@@ -11,6 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
+import numpy.random
+
 from fgrpo.errors import InputError, suggest, without_key
 from fgrpo.formats.problems import PYTHON_TOOL, Chat, Setup
 from fgrpo.formats.record import column_key
@@ -80,7 +82,7 @@ class Environment:
 
     def __init__(self, code: UserCode, seed: int) -> None:
         self._code, self._seed, self._total = code, seed, 0.0
-        self._generators: dict[str, Any] = {}
+        self._generators: tuple[Any, Any] | None = None
         self._methods: Tools = {}
         if code.name:
             with self._own_randomness():
@@ -170,16 +172,14 @@ class Environment:
     @contextmanager
     def _own_randomness(self) -> Iterator[None]:
         """Episodes share a process, so each has its own state of the global generators."""
-        numpy = sys.modules.get("numpy.random")
-        for name, module, put in (("python", random, "setstate"), ("numpy", numpy, "set_state")):
-            if name in self._generators:
-                getattr(module, put)(self._generators[name])
-            elif module:
-                module.seed(self._seed % 2**32)
+        if self._generators:
+            random.setstate(self._generators[0])
+            numpy.random.set_state(self._generators[1])
+        else:
+            random.seed(self._seed % 2**32)
+            numpy.random.seed(self._seed % 2**32)
         yield
-        self._generators = {"python": random.getstate()}
-        if numpy := sys.modules.get("numpy.random"):
-            self._generators["numpy"] = numpy.get_state()
+        self._generators = random.getstate(), numpy.random.get_state()
 
 
 def _schema(name: str, tool: Callable[..., Any]) -> dict[str, Any]:
