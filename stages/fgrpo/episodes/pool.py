@@ -64,7 +64,7 @@ class EnvironmentPool:
         for host in self._hosts:
             host.thread.shutdown(wait=False, cancel_futures=True)
             host.kill()
-        self._worker.kill()
+        _kill_group(self._worker.pid)
         for host in self._hosts:
             host.thread.shutdown()
             host.stop()
@@ -135,8 +135,7 @@ class Host:
 
     def kill(self) -> None:
         if process := self.process:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+            _kill_group(process.pid)
 
     def stop(self) -> None:
         self.kill()
@@ -156,6 +155,12 @@ class Host:
             if seconds <= 0:
                 return False
         return True
+
+
+def _kill_group(leader: int) -> None:
+    """Kills a process, and whatever the user's code has started in it."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
 
 
 class Session:

@@ -4,7 +4,6 @@ A host holds many episodes, and answers one request at a time, as JSON. An empty
 reply says that a sandbox is still at work.
 """
 
-import faulthandler
 import json
 import os
 import signal
@@ -16,6 +15,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from fgrpo.config.grading import GraderSettings
 from fgrpo.episodes.environments import Environment, UserCode
 from fgrpo.errors import InputError
@@ -23,8 +24,6 @@ from fgrpo.formats.problems import PYTHON_TOOL, Setup
 from fgrpo.grading.worker import failure, limit_memory
 from fgrpo.tasks.code import running
 from fgrpo.tasks.code.sandbox import Sandbox
-
-_ORPHAN_SECONDS = 600
 
 
 def fork_hosts(setup: Setup, settings: GraderSettings, root: Path, pool: socket.socket) -> None:
@@ -48,25 +47,26 @@ def fork_hosts(setup: Setup, settings: GraderSettings, root: Path, pool: socket.
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             os.set_inheritable(connections[0], False)
             with suppress(EOFError, OSError):
-                _serve(code, settings, Connection(connections[0]))
+                _serve(code, Connection(connections[0]))
             os.killpg(0, signal.SIGKILL)  # and whatever the user's code has started
         os.close(connections[0])
+    # The pool is gone. If it was killed, a host may still be in a call that never ends.
+    for group in (*(host.pid for host in psutil.Process().children()), os.getpid()):
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, signal.SIGKILL)
 
 
-def _serve(code: UserCode | InputError, settings: GraderSettings, pool: Connection) -> None:
+def _serve(code: UserCode | InputError, pool: Connection) -> None:
     episodes: dict[int, Environment] = {}
     Sandbox.on_wait = partial(pool.send_bytes, b"")
     ready = {"refusal": str(code)} if isinstance(code, InputError) else {}
     pool.send_bytes(json.dumps(ready | {"pid": os.getpid()}).encode())
     while isinstance(code, UserCode):
         request = json.loads(pool.recv_bytes())
-        # The pool ends a host at its deadline. This ends one whose pool was killed meanwhile.
-        faulthandler.dump_traceback_later(_ORPHAN_SECONDS + 100 * settings.timeout, exit=True)
         try:
             reply = _answer(request, code, episodes)
         except (Exception, SystemExit) as error:
             reply = failure(error)
-        faulthandler.cancel_dump_traceback_later()
         pool.send_bytes(json.dumps(reply).encode())
 
 
