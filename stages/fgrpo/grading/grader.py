@@ -161,8 +161,9 @@ class Grader:
                     status=verdicts[i].status if "score" in reply else self._verdict(reply).status,
                     details=_with_details(verdicts[i].details, reply, f"{name}_"),
                 )
-        for i in due if self.shaping else asked:
-            self._statuses[verdicts[i].status] += copies[i]
+        for i, a in enumerate(attempts):
+            if self.shaping or a.transcript or i in asked:  # those that could have failed
+                self._statuses[verdicts[i].status] += copies[i]
         return verdicts
 
     def _told(self, problem: str, transcript: Transcript | None) -> Reply:
