@@ -44,7 +44,7 @@ def locate(weights: Path, root: Path, with_weights: bool = True) -> Path:
         folder = root / user_path(pointer["folder"])
     else:
         folder = _download(pointer["hub_id"], pointer["commit"], with_weights)
-    return _with_template(folder, pointer.get("chat_template"))
+    return _linked(folder, pointer.get("chat_template"))
 
 
 def locate_model(model: Model, root: Path, with_weights: bool = True) -> Path:
@@ -54,7 +54,12 @@ def locate_model(model: Model, root: Path, with_weights: bool = True) -> Path:
         folder = locate(folder, root, with_weights)
     else:
         folder = _download(model.source, model.revision, with_weights)
-    return _with_template(folder, _template(model, root))
+    return with_template(folder, model, root)
+
+
+def with_template(folder: Path, model: Model, root: Path) -> Path:
+    """The model's files, with the chat template that its settings name, if any."""
+    return _linked(folder, _template(model, root))
 
 
 def locate_tokenizer(model: Model, root: Path) -> Path:
@@ -71,7 +76,7 @@ def _template(model: Model, root: Path) -> str | None:
         raise InputError(f"The chat template {name} cannot be read as UTF-8: {error}") from None
 
 
-def _with_template(folder: Path, template: str | None) -> Path:
+def _linked(folder: Path, template: str | None) -> Path:
     """A folder of links to the model's files, with another template. Every loader then finds it."""
     if not template:
         return folder

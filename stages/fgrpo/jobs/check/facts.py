@@ -164,7 +164,8 @@ class Facts:
             return [Prompt(key, [{"role": "user", "content": text}])]
         if self.finished("prepare", name):
             return read_prompts(self.root / layout.problems(name) / PROMPTS)
-        if not data.file or getattr(self.plan.job("prepare", name), "ungraded", False):
+        ungraded = getattr(self.plan.job("prepare", name), "ungraded", False)
+        if not data.file or data.environment or ungraded:  # an environment words its own prompts
             return None
         from fgrpo.prepare.cleaning import clean
         from fgrpo.prepare.reading import read_problems_from

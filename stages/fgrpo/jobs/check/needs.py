@@ -11,6 +11,7 @@ from fgrpo.config.grading import Grading
 from fgrpo.config.params import Params
 from fgrpo.errors import InputError
 from fgrpo.files import user_path
+from fgrpo.formats.problems import PYTHON_TOOL
 from fgrpo.jobs.check.facts import GATED, data_of
 from fgrpo.jobs.check.findings import Finding
 from fgrpo.jobs.specs import PrepareSpec, Spec, StartSpec, TrainSpec
@@ -56,7 +57,7 @@ def _for_grading(subject: str, data: Dataset, grading: Grading, root: Path) -> I
         yield from _extra(subject, TASKS[name].extra)
         if lacking := TASKS[name].lacks():
             yield Finding("error", subject, f"needs {lacking}")
-    if name == "code":
+    if name == "code" or PYTHON_TOOL in data.tools:
         try:
             Sandbox.proven(grading.sandbox, data.packages).close()
         except InputError as error:

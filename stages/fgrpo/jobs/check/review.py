@@ -19,6 +19,7 @@ from fgrpo.jobs.specs import RolloutSpec, Spec, StartSpec, TrainSpec
 from fgrpo.model.codec import Codec, load_codec, load_config
 from fgrpo.model.loading import auto_class
 from fgrpo.model.shape import Shape, missing_weights
+from fgrpo.model.source import with_template
 
 _TOO_LONG_FOR_A_CPU = 100 * LONG
 COPIES = 2
@@ -234,7 +235,8 @@ def _check_model(name: str, jobs: list[Spec], facts: Facts, vllm: bool) -> Itera
     if absent and facts.is_local(name):
         raise InputError(f"{folder} has no {absent[0]}. Only safetensors weights are read.")
     if folder and not absent:
-        codec = load_codec(folder, facts.params.runtime.trust_remote_code)
+        templated = with_template(folder, facts.params.models[name], facts.root)
+        codec = load_codec(templated, facts.params.runtime.trust_remote_code)
         if any(job.stage == "train" for job in jobs):
             auto_class(load_config(folder, facts.params.runtime.trust_remote_code))
         yield Finding("ok", subject, f"{described}; config, weight files and tokenizer read")
