@@ -1,6 +1,7 @@
 """Whole episodes, from a data set's settings to verdicts and gradients."""
 
 import json
+import os
 import random
 import re
 
@@ -12,11 +13,22 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from agents import call, evaluated, workspace
 from commands import edit, fgrpo
+from fgrpo.config.data import ProblemSettings
+from fgrpo.config.grading import GraderSettings
+from fgrpo.config.runtime import Runtime
+from fgrpo.episodes.pool import EnvironmentPool, EpisodeError, Session
 from fgrpo.errors import InputError, JobError
 from fgrpo.formats.graded import scan_graded
-from fgrpo.formats.problems import read_prompts
+from fgrpo.formats.problems import Setup, read_prompts
+from fgrpo.formats.transcripts import Transcript
+from fgrpo.grading.grader import Grader
+from fgrpo.grading.verdict import Attempt
+from fgrpo.jobs.check.facts import Facts
+from fgrpo.jobs.check.review import review
+from fgrpo.jobs.workspace import Workspace
 from fgrpo.model.codec import load_codec
 from fgrpo.model.source import locate
+from fgrpo.prepare.stage import convert
 from fgrpo.train import mixture, optimizer
 from job_runs import (
     At,
@@ -27,6 +39,7 @@ from job_runs import (
     last_checkpoint,
     steps,
 )
+from tiny_models import Notes
 
 DIGITS = [f"Is it {digit}?" for digit in range(1, 9)]
 GAME = {"environment": "guess.py:Guess", "count": 4, "max_turns": 4}
@@ -192,6 +205,41 @@ def test_a_fault_costs_one_episode_and_the_others_share_no_random_state(tmp_path
     assert endings > {*faults, "Fill."}
 
 
+def test_one_failed_tool_call_is_held_against_all_episodes(tmp_path):
+    attempt = Attempt("p", "choice", "A", '{"options": ["x", "y"]}', "A")
+    told = [Transcript("[]", 1)] * 30 + [Transcript("[]", 1, status="timeout", failure="slow")]
+    with Grader(None, Runtime(), tmp_path) as grader:
+        verdicts = grader.grade([attempt.answered("A", False, one) for one in told])
+        grader.require_health(finished=True)
+    assert [verdict.status for verdict in verdicts] == ["graded"] * 30 + ["timeout"]
+
+
+def pool_of(folder, code):
+    (folder / "own.py").write_text(code)
+    return EnvironmentPool(Setup("own.py:Game"), GraderSettings(timeout=60), folder, 1)
+
+
+def test_numpys_generator_is_seeded_before_its_first_use(tmp_path):
+    code = "import numpy as np" + FAULTY.replace('"Go."', "np.random.randint(10**9)")
+    with pool_of(tmp_path, code) as pool:
+        opening = pool.opening(Setup("own.py:Game", seed=5)).result()
+    assert int(opening) == np.random.RandomState(5).randint(10**9)
+
+
+@pytest.mark.cold
+def test_a_call_that_hangs_ends_with_a_job_that_is_killed(tmp_path):
+    started = tmp_path / "started"
+    os.mkfifo(started)
+    code = FAULTY.replace("DELAY", f"open('{started}', 'w').close() or 0")
+    with pool_of(tmp_path, code) as pool:
+        session = Session(pool, Setup("own.py:Game", opening="Go."))
+        step = session.submit(lambda: session.step("Hang.", last=False))
+        started.read_bytes()
+        pool._socket.close()  # all that the worker sees of a kill
+        with pytest.raises(EpisodeError, match="died"):
+            step.result()
+
+
 def test_an_environment_that_is_down_fails_the_rollout_and_is_asked_again(tmp_path, monkeypatch):
     code = FAULTY.replace("DELAY", "float(os.environ['PAUSE'])")
     folder = workspace(tmp_path, ["Move."], GAME | {"environment": "own.py:Game"}, code=code)
@@ -283,6 +331,30 @@ def test_refusals(tmp_path, data, code, message):
     data = {"environment": "own.py:Game", "count": 1, "max_turns": 2} | data
     with pytest.raises(InputError, match=message):
         evaluated(workspace(tmp_path, ["Move."], data, code=code))
+
+
+def test_check_reads_an_environments_rows_and_the_template_that_was_set(tmp_path):
+    rows, data = [{"prompt": "Count.", "target": 2}], {"environment": "guess.py:Counter"}
+    folder = workspace(tmp_path, ["Done."], data, rows)
+    for _ in ("before", "after"):
+        plan = Workspace(folder).plan()
+        _, findings = review(plan.pending(), Facts(plan))
+        assert not [finding for finding in findings if finding.level == "error"]
+        do(folder, "prepare@d")
+    assert any("tokens of context" in finding.text for finding in findings)
+
+
+def test_two_games_from_one_seed_are_different_problems(tmp_path):
+    hashes = set()
+    for opening in ("Go.", "Stop."):
+        (tmp_path / "own.py").write_text(FAULTY.replace("Go.", opening))
+        settings = ProblemSettings(environment=f"{tmp_path}/own.py:Game", count=1)
+        (problem,) = convert(settings, None, None, Runtime(), Notes()).problems
+        hashes.add(problem.text_hash)
+    assert len(hashes) == 2
+    # Read again, such a file would show one game's opening and start another.
+    with pytest.raises(InputError, match="cannot be written"):
+        convert(settings, None, tmp_path / "out.jsonl", Runtime(), Notes())
 
 
 def test_a_rows_tools_and_calls_reach_the_template_or_are_refused(tmp_path):

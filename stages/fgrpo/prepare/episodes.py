@@ -94,11 +94,7 @@ def _with_setups(rows: list[Row], setup: Setup, tools: list[Any]) -> list[Row]:
                 content = text_hash(f"{content} {copies[content]}")
                 own = setup._replace(seed=int(content, 16) % 2**31, row=columns)
             named = problem.problem_id != row.content
-            problem = replace(
-                problem,
-                problem_id=problem.problem_id if named else content,
-                metadata=problem.metadata | {"text_hash": content},
-            )
+            problem = replace(problem, problem_id=problem.problem_id if named else content)
         else:
             own = setup._replace(seed=int(content, 16) % 2**31)
         problem = replace(_showing(problem, tools), setup=own)
@@ -125,7 +121,9 @@ def _opened(
         else:
             prompt = with_system_prompt(user_message(opening), settings, None)
         task, setup = ENVIRONMENT if scores else problem.task, setup._replace(opening=opening)
-        made.append(row._replace(problem=replace(problem, prompt=prompt, task=task, setup=setup)))
+        metadata = problem.metadata | {"text_hash": text_hash(f"{row.content} {opening}")}
+        problem = replace(problem, prompt=prompt, task=task, setup=setup, metadata=metadata)
+        made.append(row._replace(problem=problem))
     return made
 
 

@@ -92,6 +92,11 @@ def convert(
         return _prepare(settings, tokenizer, Path(), runtime, report)
     if out.suffix != ".jsonl":
         raise InputError(f"{out}: the output is JSONL, so its name must end in .jsonl.")
+    if settings.environment:
+        raise InputError(
+            "An environment makes its prompts as it starts, so they cannot be written to a file. "
+            "Give the original rows along with the environment. To see a prompt, use --show."
+        )
     rejects = out.with_suffix(f".{DROPPED}"), out.with_suffix(f".{FLAGGED}")
     if settings.file and Path(settings.file).resolve() in (p.resolve() for p in (out, *rejects)):
         raise InputError(f"That would overwrite {settings.file}. Give the output another name.")
