@@ -43,9 +43,11 @@ def _asked(record: Record, before: Chat, turns: Chat, settings: ProblemSettings)
     """A row with a task or a gold is prompted as a problem is. Any other stands as it is."""
     golds = (*columns.ANSWER_COLUMNS, columns.SOLUTION)
     known = settings.task or settings.answer_column or record.first_of(golds)
-    if not known and detect_task(record) == "math":  # which is only the default
+    fields = dict(record.fields)
+    if known:  # a task that reads a gold finds one
+        fields.setdefault(columns.SOLUTION, turns[-1]["content"])
+    elif detect_task(record) == "math":  # which is only the default
         settings = settings.model_copy(update={"task": "custom"})
-    fields = {columns.SOLUTION: turns[-1]["content"]} | record.fields
     if before:
         fields["prompt"] = before
         settings = settings.model_copy(update={"problem_column": "prompt"})
