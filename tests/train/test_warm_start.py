@@ -9,6 +9,9 @@ from fgrpo import layout
 from fgrpo.config.models import WarmStart
 from fgrpo.errors import InputError
 from fgrpo.formats.demonstrations import read_demonstrations
+from fgrpo.jobs.workspace import Workspace
+from fgrpo.model.codec import load_codec
+from fgrpo.model.turns import TurnFormat
 from fgrpo.train.new_model import text_tokenizer, write_new_llama
 from fgrpo.train.schedule import batch_indices
 from graders import write_rows
@@ -116,6 +119,26 @@ def test_layouts_of_demonstrations(taught, row, data, column, roles, reply):
     assert turns == [{"role": "assistant", "content": reply}]
 
 
+THINKER = (
+    "{% for m in messages %}{% if m.role == 'assistant' %}"
+    "<think>\n{{ m.reasoning_content }}\n</think>\n\n{{ m.content }}<stop>"
+    "{% else %}{{ m.content }}<go>{% endif %}{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<think>\\n' }}{% endif %}"
+)
+
+
+def test_a_reply_closes_the_thinking_that_its_template_opens(taught):
+    inline = {"content": "<think>\nHm\n</think>\n\nHo"}
+    folder = taught([{"messages": [ASKED, SAID | own]} for own in ({}, {"thinking": "Hm"}, inline)])
+    (folder / "own/chat_template.jinja").write_text(THINKER)
+    codec = load_codec(folder / "own")
+    shown = read_demonstrations(folder / layout.demonstrations("shown", ""))
+    episodes = TurnFormat(codec).demonstrations(*zip(*shown, strict=True))
+    found = [codec.tokenizer.decode([*e.prompt, *e.response]) for e in episodes]
+    chats = [[ASKED, SAID | {"reasoning_content": thought}] for thought in ("", "Hm", "Hm")]
+    assert found == codec.tokenizer.apply_chat_template(chats, tokenize=False)
+
+
 @pytest.mark.parametrize(
     ("row", "column", "message"),
     [
@@ -137,6 +160,7 @@ def test_a_new_model_learns_any_text_and_leaves_out_what_overflows(taught):
     assert any("1 of 2 demonstrations exceed the context" in note for note in notes)
     tokenizer = AutoTokenizer.from_pretrained(folder / WEIGHTS)
     assert tokenizer.decode(tokenizer("a ü\n!").input_ids) == "a ü\n!"
+    assert Workspace(folder).plan().job("overlap", "overlap").training == ["maze_train", "shown"]
 
 
 @pytest.mark.full

@@ -11,13 +11,12 @@ from jinja2 import TemplateError
 
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import Chat, Prompt, question_of
-from fgrpo.tasks.thinking import Thinking
+from fgrpo.tasks.thinking import THINKING_FIELDS, Thinking
 
 # Some chat templates insert today's date, which would change the prompts overnight.
 TEMPLATE_DATE = datetime(2024, 7, 26)
 _TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 _THINK = "<think>"
-_THINKING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 _THINKING_TOKEN = re.compile(r"think|thought|reason", re.IGNORECASE)
 MARK = "Zq7mark"
 """Stands for a message, to find where the template puts it."""
@@ -108,7 +107,7 @@ def thinking_after(tokenizer: Any, prompts: Sequence[Prompt], marks: Thinking) -
 def thinking_marks(tokenizer: Any) -> Thinking:
     """The marks that the tokenizer declares, or its template writes, or its tokens are named."""
     fields = (getattr(tokenizer, "response_template", None) or {}).get("fields", {})
-    for field in (fields.get(name, {}) for name in _THINKING_FIELDS):
+    for field in (fields.get(name, {}) for name in THINKING_FIELDS):
         if isinstance(field.get("open"), str) and isinstance(field.get("close"), str):
             return Thinking(False, field["open"].strip(), field["close"].strip())
     added = sorted(filter(str.strip, getattr(tokenizer, "get_added_vocab", dict)()))
@@ -117,7 +116,7 @@ def thinking_marks(tokenizer: Any) -> Thinking:
 
 def _written_marks(tokenizer: Any, added: list[str]) -> tuple[str, str] | None:
     """The added tokens that the template puts around a reply's reasoning, and nowhere else."""
-    reply = {"role": "assistant", "content": "Hi"} | dict.fromkeys(_THINKING_FIELDS, MARK)
+    reply = {"role": "assistant", "content": "Hi"} | dict.fromkeys(THINKING_FIELDS, MARK)
     try:
         (text,) = apply(tokenizer, [[{"role": "user", "content": "Hello"}, reply]], {}, False)
     except InputError:

@@ -18,6 +18,7 @@ from fgrpo.formats.problems import Chat, Prompt
 from fgrpo.model import chat
 from fgrpo.model.codec import Codec
 from fgrpo.model.sequences import Episode, Tokens
+from fgrpo.tasks.thinking import Thinking
 
 _USER = {"role": "user", "content": "Hello"}
 
@@ -43,8 +44,10 @@ class TurnFormat:
         if not all(_is_reply(own[0]) and _is_reply(own[-1]) for own in turns):
             raise InputError("A demonstration must begin and end with the assistant's turn.")
         texts = [
-            self._reply(prompt, message)
-            for prompt, own in zip(prompts, parts, strict=True)
+            _after_opening(self._reply(prompt, message), prompt, thinking)
+            for prompt, thinking, own in zip(
+                prompts, self._codec.thinking(prompts), parts, strict=True
+            )
             for replies in own[::2]
             for message in replies
         ]
@@ -109,6 +112,16 @@ class TurnFormat:
             return long[end.start() :]
         # A call's closing marks are the model's to write.
         return long[shared if "tool_calls" in reply else 0 :]
+
+
+def _after_opening(reply: str, prompt: Prompt, thinking: Thinking) -> str:
+    """Where the template opens the thinking, a reply must close it, and not open it again."""
+    if not (thinking.opened and prompt.chat) or _is_reply(prompt.prompt[-1]):
+        return reply
+    opens, closes = thinking.opens or "<think>", thinking.closes or "</think>"
+    if reply.lstrip().startswith(opens):
+        return reply.lstrip().removeprefix(opens).lstrip()
+    return f"\n{closes}\n\n{reply}" if thinking.after_prefill(reply).opened else reply
 
 
 def _shared(one: str, other: str) -> int:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from fgrpo.config.data import ProblemSettings
 from fgrpo.errors import InputError
 from fgrpo.formats.problems import Chat
-from fgrpo.formats.record import Record
+from fgrpo.formats.record import Record, unpacked
 from fgrpo.prepare.reading import Row, read_row, refuse_left_out
 from fgrpo.tasks import columns
 from fgrpo.tasks.registry import detect_task
+from fgrpo.tasks.thinking import THINKING_FIELDS
 
 _USUAL_COLUMNS = (columns.MESSAGES, "completion")
 ADVICE = "Name the column that holds the replies to learn from with warm_start.column."
@@ -33,10 +34,15 @@ def _messages(record: Record, name: str, settings: ProblemSettings) -> Chat:
     """A column as messages. Plain text is one reply."""
     as_it_stands = {"problem_column": name, "prompt_template": None, "task": "custom"}
     chat = columns.read_prompt(record, settings.model_copy(update=as_it_stands))
-    if isinstance(record.get(name), list) or len(chat) != 1:
-        return chat
-    is_text = chat[0]["content"].strip() == record.text(name)
-    return [chat[0] | {"role": "assistant"}] if is_text else chat
+    listed = record.get(name)
+    single = len(chat) == 1 and not isinstance(listed, list)
+    if single and chat[0]["content"].strip() == record.text(name):
+        return [chat[0] | {"role": "assistant"}]
+    for message, given in zip(chat, unpacked(listed) if chat else (), strict=False):
+        thought = next(filter(None, map(given.get, THINKING_FIELDS)), None)
+        if message["role"] == "assistant" and isinstance(thought, str):
+            message |= dict.fromkeys(THINKING_FIELDS, thought)  # each template reads its own
+    return chat
 
 
 def _asked(record: Record, before: Chat, turns: Chat, settings: ProblemSettings) -> Row:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from fgrpo.formats.problems import Chat
 
+THINKING_FIELDS = ("reasoning_content", "reasoning", "thinking")
+"""Where a message may hold its thinking, beside its `content`."""
 _OPENS = (
     r"(?i:<(?:seed:)?think(?:ing)?>)"  # Qwen, DeepSeek and most others
     r"|<\|channel>thought"  # Gemma 4

@@ -69,9 +69,11 @@ class OverlapSpec(Spec):
 
     @classmethod
     def planned(cls, params: Params, sources: UserFiles) -> Iterator[Self]:
-        starts = (m.warm_start for m in params.models.values() if m.source and m.warm_start)
+        shown = {m.warm_start.data for m in params.models.values() if m.warm_start}
         names = {name for run in params.all_runs.values() for name in run.shares}
-        training = sorted(names | {start.data for start in starts})
+        # A maze's content decides its split, so a warm start on mazes needs no check.
+        names |= {name for name in shown if not isinstance(params.data[name], MazeData)}
+        training = sorted(names)
         benchmarks = sorted(params.benchmarks)
         yield cls(
             key="overlap",
