@@ -180,3 +180,5 @@ def test_a_workspace_evaluates_a_model_that_has_no_files(server, tmp_path):
     for change in ({"model": "eights"}, {"options": {}}):
         plan = Workspace(tmp_path).plan({"runtime.servers.base-api": served | change})
         assert plan.store.why_stale(plan.job(*job.split("@")))
+    with pytest.raises(InputError, match=r"base-api\.model: name the served model"):
+        Workspace(tmp_path).plan({"runtime.servers.base-api.model": None})

@@ -94,8 +94,13 @@ def _check_extra(params: "Params") -> None:
         where = f"extra.steps.{key}"
         require("policy", kept.policy, [p.key for p in params.trained], where)
         _check_extra_key(where, key, step_key(kept.policy, kept.step), planned=False)
-    for key in params.runtime.servers:
+    for key, server in params.runtime.servers.items():
         require("policy", key, [p.key for p in params.policies], "runtime.servers")
+        if server.chat and not server.model:
+            raise ValueError(
+                f"runtime.servers.{key}.model: name the served model. Only that name keeps its "
+                "samples apart from those of the next model at this address"
+            )
     for key, rollout in params.extra.rollouts.items():
         where = f"extra.rollouts.{key}"
         require("policy", rollout.policy, [p.key for p in params.policies], where)

@@ -21,7 +21,8 @@ class Server(Settings):
     url: Text
     """The address of its OpenAI-compatible API, as `http://127.0.0.1:8000/v1`."""
     model: Text | None = None
-    """The name that it serves the weights under; by default its only model."""
+    """The name that it serves the weights under; by default its only model. In a workspace, `chat`
+    needs it."""
     chat: bool = False
     """Send messages to `/chat/completions`, which needs no weights or tokenizer here. Otherwise
     token ids go to `/completions`."""

@@ -130,8 +130,7 @@ class Train(Settings):
     temperature: Positive = 1.0
     """Used in sampling and in the loss alike. Training has no top-p or top-k."""
     max_new_tokens: TokenLimit = 8192
-    """The longest response. The longest response. With the longest prompt, it must fit the model's
-    context."""
+    """The longest response. With the longest prompt, it must fit the model's context."""
     cut_off: Literal["wrong", "mask", "grade"] = "wrong"
     """A cut-off response counts as `wrong`. `mask` also does not train on it. `grade` grades it."""
     lr: Positive = 1e-6
