@@ -11,7 +11,9 @@ import polars as pl
 import pytest
 
 import fgrpo
+from fgrpo import layout
 from fgrpo.errors import InputError
+from fgrpo.files import link, write_text
 from fgrpo.jobs.driver import Driver
 from fgrpo.jobs.store.runs import answers_given
 from fgrpo.jobs.workspace import Workspace
@@ -31,6 +33,17 @@ def test_samples_add_up_to_the_counts(folder):
     assert added.sort(keys).rows() == counts.select(added.columns).sort(keys).rows()
     assert set(counts["run", "seed"].rows()) == {("base", None), ("fgrpo", 0)}
     assert fgrpo.load_samples(folder, "base", ["maze_test"])["text"].len() == 12 * 64
+
+
+def test_a_list_of_start_models_is_one_run_beside_another_model(folder, tmp_path):
+    (tmp_path / "params.yaml").touch()
+    manifest = json.loads((folder / layout.manifest("eval", "base-tiny-maze_test")).read_text())
+    for model, seed in {"b": 0, "a": 1, "other": None}.items():
+        key, manifest["spec"]["seed"] = f"base-{model}-maze_test", seed
+        write_text(tmp_path / layout.manifest("eval", key), json.dumps(manifest))
+        link(folder / layout.evaluation("base-tiny-maze_test"), tmp_path / layout.evaluation(key))
+    found = set(fgrpo.load_counts(tmp_path)["run", "seed"].rows())
+    assert found == {("base_b", 0), ("base_b", 1), ("base_other", None)}
 
 
 def test_metrics_have_a_row_a_step(folder):

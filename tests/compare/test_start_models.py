@@ -52,6 +52,14 @@ def test_seeds_with_other_start_models_are_not_paired():
     assert not any(entry.seeds_paired for entry in (*found.rows, *found.matched))
 
 
+def test_the_note_on_pairing_names_a_run_that_is_not_paired():
+    counts = np.random.default_rng(0).integers(0, 9, (3, 5, 20))
+    runs = {name: run_of(8, x=own) for name, own in zip("abc", counts, strict=True)}
+    records = dict.fromkeys("ab", RunRecord(starts=STARTS)) | {"c": RunRecord(starts=STARTS[:1])}
+    found = compare(study_of(runs, [("a", "b"), ("a", "c")], Compare(resamples=1000), records))
+    assert "paired by their start model, but not for c." in render.markdown(found)
+
+
 def test_equal_methods_pass_one_time_in_twenty_however_the_start_models_differ():
     rng = np.random.default_rng(0)
     scores = rng.uniform(0.3, 0.7, (2000, 1, 5)) + rng.normal(0, 0.02, (2000, 2, 5))

@@ -190,10 +190,13 @@ def _stored(root: Path, stage: str, runs: Names, benchmarks: Names = None) -> li
     parsed = {key: JobKey.parse(key, form) for key in keys}
     parsed |= {k: p._replace(seed=start_seed(root, k)) for k, p in parsed.items() if p.model}
     several = len({parts.model for parts in parsed.values() if parts.model and not parts.seed}) > 1
+    firsts = {parts.model for parts in parsed.values() if parts.model and parts.seed == 0}
     wanted, data = ([names] if isinstance(names, str) else names for names in (runs, benchmarks))
     found = []
     for key, parts in parsed.items():
-        run = f"{parts.run}:{parts.step}" if parts.step else parts.run or f"{BASE}_{parts.model}"
+        # The start models of a list are one run, which is named after the first.
+        model = min(firsts) if parts.seed and len(firsts) == 1 else parts.model
+        run = f"{parts.run}:{parts.step}" if parts.step else parts.run or f"{BASE}_{model}"
         found.append(
             _Stored(run if parts.run or several or run in (wanted or ()) else BASE, key, parts)
         )

@@ -122,7 +122,9 @@ def _line(label: str, row: Change, alpha: float, interval: bool = False) -> list
 
 def _limits(comparison: ComparisonRecord) -> list[str]:
     alone = ["Each answer is for its run alone. Only the marks allow for the other runs."]
-    paired = [PAIRED] * any(row.seeds_paired for row in comparison.rows)
+    others = dict.fromkeys(row.run for row in comparison.rows if row.seeds and not row.seeds_paired)
+    note = f"{PAIRED.removesuffix('.')}, but not for {', '.join(others)}." if others else PAIRED
+    paired = [note] * any(row.seeds_paired for row in comparison.rows)
     return paired + alone * bool(comparison.correction) + _untested(comparison)
 
 
