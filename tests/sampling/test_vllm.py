@@ -265,7 +265,8 @@ def test_a_rollout_from_a_real_server(lab, monkeypatch):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--host", "127.0.0.1"]
-    command += ["--port", str(port), "--model", folder / "artifacts/weights/base-tiny"]
+    model = str(folder / "artifacts/weights/base-tiny")  # which is also its served name
+    command += ["--port", str(port), "--model", model]
     command += ["--dtype", "float32", "--enforce-eager", "--max-model-len", "128"]
     command += ["--logprobs-mode", "processed_logprobs", "--api-key", "sesame"]
     command += ["--no-enable-chunked-prefill"]
@@ -282,7 +283,8 @@ def test_a_rollout_from_a_real_server(lab, monkeypatch):
                 do(folder, "rollout@base-tiny-maze_test", settings)
             monkeypatch.setenv("FGRPO_API_KEY", "sesame")
             assert len(do(folder, "rollout@base-tiny-maze_test")) == 1, "it fell back"
-            check_chat(lab, settings | {"runtime.servers.base-tiny.chat": True})
+            chat = settings["runtime.servers.base-tiny"] | {"chat": True, "model": model}
+            check_chat(lab, settings | {"runtime.servers.base-tiny": chat})
         finally:
             processes = [*server.children(recursive=True), server]
             server.terminate()  # a kill would leave its shared memory behind
