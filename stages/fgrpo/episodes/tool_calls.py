@@ -28,17 +28,17 @@ def call_reader(codec: Codec, prompt: Prompt) -> Reader:
     """The first reader that can read back a call as the model's own template writes it."""
     (thinking,), tools = codec.thinking([prompt]), prompt.template["tools"]
     readers: list[Reader] = [partial(_tagged, thinking, tools), partial(_bare, thinking)]
-    if "tool_calls" in (getattr(codec.tokenizer, "response_template", None) or {}).get(
-        "fields", ()
-    ):
-        (opened,) = chat.render(codec.tokenizer, [prompt])
+    (opened,) = chat.render(codec.tokenizer, [prompt])
+    schema = getattr(codec.tokenizer, "response_template", None) or {}
+    if declared := "tool_calls" in schema.get("fields", ()):
         readers.insert(0, partial(_by_schema, codec.tokenizer, opened, tools))
     reply, turns = chat.made_up_reply(["probe"]), TurnFormat(codec)
     result = {"role": "tool", "name": "probe", "content": "90817"}
     if "90817" not in turns.between(prompt.template, [result]):
         raise InputError(f"The model's chat template drops tools' results. {chat.OTHER_TEMPLATE}")
     written, meant = turns.written(prompt.template, reply), reply["tool_calls"][0]
-    if chat.MARK not in written:  # the template leaves calls in the turn's text, as SmolLM3's does
+    # SmolLM3's template writes no calls, and only tells the model how to.
+    if chat.MARK not in written and (declared or "<tool_call>" in opened):
         return readers[0]
     closed = ("</think>" if thinking.opened else "") + written
     for read in readers:
