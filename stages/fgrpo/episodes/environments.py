@@ -3,6 +3,7 @@
 import inspect
 import json
 import math
+import os
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -185,6 +186,7 @@ class Environment:
 def _schema(name: str, tool: Callable[..., Any]) -> dict[str, Any]:
     if "transformers" not in sys.modules:  # it would take seconds to import torch, for nothing
         sys.modules.setdefault("torch", cast(Any, None))
+        os.environ["TRANSFORMERS_NO_ADVISORY_WARNINGS"] = "1"  # "PyTorch was not found"
     from transformers.utils.chat_template_utils import get_json_schema
 
     try:
