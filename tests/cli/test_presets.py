@@ -14,7 +14,7 @@ from model_folders import save_model
 MATH = ["aime24", "aime25", "amc23", "math500", "minerva", "olympiadbench"]
 OUT_OF_DOMAIN = ["gpqa_diamond", "ifeval", "synlogic"]
 # DVC takes seconds to read the hundreds of stages that these have.
-LARGE = ("paper", "paper-controls", "paper-gamma", "paper-group-size")
+LARGE = ("maze-methods", "paper", "paper-controls", "paper-gamma", "paper-group-size")
 
 
 def plan_of(preset):
