@@ -394,3 +394,14 @@ def test_eval_takes_an_environment_with_no_data_and_inspect_shows_dialogues(tmp_
     assert drift["start_nll"] == pytest.approx(np.log(8) / 2, abs=0.5)  # a guess, and a sure end
     shown = fgrpo("inspect", "r", "--problem", next(iter(prompts(folder))), cwd=folder).stdout
     assert re.search(r"\[assistant\]\n +Is it \d\?\n +\[user\]\n +(Higher|Lower|Yes)", shown)
+
+
+def test_a_trl_reward_gets_every_turn_in_training(tmp_path):
+    code = "def f(completions, **_):\n    return [c[1]['content'] == '7' for c in completions]\n"
+    data = {"tools": ["guess.py:add"], "max_turns": 2, "reward": "own.py:f"}
+    folder = workspace(tmp_path, [call("add", a=3, b=4), call("add", a=3, b=5)], data, SUMS, code)
+    for name in ("prepare@d", "start@m", "train@r-0"):
+        do(folder, name, {"train.steps": 1, "train.max_new_tokens": 80})
+    (logged,) = steps(folder, "r-0").to_dicts()
+    assert (logged["tool_calls"], logged["tool_errors"], logged["grader_errors"]) == (2, 0, 0)
+    assert 0 < logged["reward"] < 1

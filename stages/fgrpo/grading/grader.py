@@ -94,10 +94,11 @@ class Grader:
     def try_out(self, problems: Sequence[Problem]) -> None:
         """Calls the user's functions on a few rows, and refuses one that fails every time.
 
-        The responses are made up, so a function may well fail on some of them.
+        The responses are made up, so a function may well fail on some of them. They have one
+        turn, so problems with more are left out.
         """
         for name, reference in self._user_functions().items():
-            rows = (p for p in problems if name != "custom" or p.task == name)
+            rows = (p for p in problems if not p.setup and (name != "custom" or p.task == name))
             requests: list[Request] = []
             for problem in islice(rows, _TRIAL_ROWS):
                 a = Attempt.of(problem)._replace(prompt=json.dumps(problem.prompt), token_ids=(0,))

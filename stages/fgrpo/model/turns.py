@@ -20,6 +20,8 @@ from fgrpo.model.codec import Codec
 from fgrpo.model.sequences import Episode, Tokens
 from fgrpo.tasks.thinking import Thinking
 
+_SHORT = 1000
+"""Observations of fewer characters often repeat, so their ids are remembered."""
 _USER = {"role": "user", "content": "Hello"}
 
 
@@ -33,8 +35,9 @@ class TurnFormat:
     def observation(self, prompt: Prompt, last_token: int, messages: Chat) -> Tokens:
         """The ids from the end of a turn, whose last token is given, to the start of the next."""
         options = json.dumps(prompt.template) if prompt.chat else None
+        listed = json.dumps(messages)
         with self._lock:  # a tokenizer is not made for several threads
-            ids = self._encoded(options, json.dumps(messages))
+            ids = (self._encoded if len(listed) < _SHORT else self._encode)(options, listed)
         ended = prompt.chat and last_token in self._codec.stop_ids
         return ids[1:] if ended and len(ids) and ids[0] == last_token else ids
 
