@@ -5,8 +5,6 @@ import re
 from pathlib import Path
 
 import pytest
-import trl
-from trl import chat_template_utils
 
 from commands import ROOT
 from fgrpo.episodes.environments import Environment, UserCode
@@ -45,12 +43,13 @@ RESULT = {"role": "tool", "name": "add", "content": "41", "tool_call_id": "call0
     ],
 )
 def test_a_call_is_read_and_what_follows_it_is_the_templates_own(template, ends, schema):
+    trl = pytest.importorskip("trl.chat_template_utils", reason="run `make test-trainers`")
     source = (Path(trl.__file__).parent / f"chat_templates/{template}.jinja").read_text()
     tokenizer = byte_tokenizer(source)
     tokenizer.add_tokens(ends, special_tokens=True)
     tokenizer.eos_token, tokenizer.bos_token = ends[0], "<|endoftext|>"
     if schema:
-        tokenizer.response_template = getattr(chat_template_utils, schema)
+        tokenizer.response_template = getattr(trl, schema)
     codec = Codec(tokenizer, tokenizer.convert_tokens_to_ids(ends))
     prompt = Prompt("p", [{"role": "user", "content": "Sum?"}], template={"tools": TOOLS})
     turns, end = TurnFormat(codec), tokenizer.convert_tokens_to_ids(ends[-1])
@@ -72,6 +71,7 @@ def test_a_call_is_read_and_what_follows_it_is_the_templates_own(template, ends,
 
 
 def test_the_guides_adapter_plays_textarena(tmp_path):
+    pytest.importorskip("textarena", reason="run `make test-trainers`")
     page = (ROOT / "docs/reference/episodes.md").read_text()
     (code,) = (
         block for block in re.findall(r"```python\n(.*?)```", page, re.S) if "textarena" in block
