@@ -14,7 +14,7 @@ from fgrpo.config.runtime import Runtime
 from fgrpo.grading.grader import Grader
 from fgrpo.grading.verdict import Attempt
 from fgrpo.user_code import load_function
-from fgrpo.user_inputs import UserInputs
+from fgrpo.user_inputs.record import UserInputs
 
 
 @pytest.fixture

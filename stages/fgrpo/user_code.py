@@ -19,7 +19,7 @@ from typing import Any
 
 from fgrpo.errors import InputError, suggest, without_key
 from fgrpo.files import user_path
-from fgrpo.user_inputs import Recorder, is_installed
+from fgrpo.user_inputs.recorder import Recorder, is_installed
 
 
 def file_of(reference: str) -> str:

@@ -34,7 +34,7 @@ from fgrpo.tasks.registry import TASKS
 from fgrpo.tasks.task import Checker, Gold
 from fgrpo.tasks.thinking import Thinking
 from fgrpo.user_code import awaited
-from fgrpo.user_inputs import is_installed
+from fgrpo.user_inputs.recorder import is_installed
 
 MAX_EXTRACTED = 2000
 _GRACE_SECONDS = 2

@@ -28,7 +28,7 @@ from fgrpo.files import write_text
 from fgrpo.jobs.run.events import FAILURES, EventFile, failure_from, patiently
 from fgrpo.jobs.specs.job import Details, Job
 from fgrpo.progress import Reporter
-from fgrpo.user_inputs import LOG_VARIABLE
+from fgrpo.user_inputs.record import LOG_VARIABLE
 
 _TO_SAVE_MEMORY = {
     "start": "Lower runtime.micro_batch_tokens, or set the model's warm_start.lora_rank.",

@@ -22,7 +22,7 @@ from fgrpo.jobs.specs.sources import source_checksum, source_files
 from fgrpo.jobs.store.locks import job_lock
 from fgrpo.jobs.store.manifest import Manifest, read_manifest
 from fgrpo.model.source import POINTER
-from fgrpo.user_inputs import FILE, UserInputs
+from fgrpo.user_inputs.record import FILE, UserInputs
 
 _PROGRESS = "progress.json"
 LOOK_SECONDS, LOOK_SHARE = 0.5, 0.02

@@ -17,7 +17,7 @@ from fgrpo.config.params import Params
 from fgrpo.config.train import Train
 from fgrpo.files import digest, to_json
 from fgrpo.jobs.specs.sources import UserFiles
-from fgrpo.user_inputs import PACKAGE
+from fgrpo.user_inputs.record import PACKAGE
 
 PARENT = "parent/"
 """Before the role of each input of the run whose checkpoint a job reads."""

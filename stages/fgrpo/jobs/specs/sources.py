@@ -15,7 +15,7 @@ from fgrpo.config.params import Params
 from fgrpo.errors import InputError
 from fgrpo.files import Checksums, digest, files_under, user_path
 from fgrpo.model.source import OWN_TEMPLATE
-from fgrpo.user_inputs import is_sqlite_scratch
+from fgrpo.user_inputs.record import is_sqlite_scratch
 
 BESIDE_A_MODEL = re.compile(
     r"(readme|licen[sc]e|notice|notes|pytorch_model).*|.*\.(md|rst|pdf|png|jpe?g|svg|log|gguf)",

@@ -18,7 +18,7 @@ from fgrpo.files import Checksums, files_under, link, remove
 from fgrpo.formats.problems import read_table
 from fgrpo.jobs.specs import Spec, parse_spec
 from fgrpo.tasks.registry import grader_version
-from fgrpo.user_inputs import PACKAGE, UserInputs
+from fgrpo.user_inputs.record import PACKAGE, UserInputs
 
 FORMAT = 2
 Manifest = dict[str, Any]

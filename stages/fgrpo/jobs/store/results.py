@@ -14,7 +14,7 @@ from fgrpo.jobs.specs import KINDS, Spec
 from fgrpo.jobs.specs.base import CHECKPOINT, PARENT, Checkpoint, written
 from fgrpo.jobs.specs.sources import Upgrade
 from fgrpo.jobs.store.manifest import FORMAT, Result, find_manifest
-from fgrpo.user_inputs import UserInputs
+from fgrpo.user_inputs.record import UserInputs
 
 
 class Store:

@@ -1,7 +1,6 @@
-"""The files, databases and packages that a user's code reads, recorded by an audit hook.
+"""The audit hook that logs what a user's code reads and writes in one process.
 
-A record maps `file:PATH` and `folder:PATH` to a checksum, and `package:NAME` to a version. The hook
-does not see what C libraries or other programs read; `reward_inputs` is for those.
+It does not see what C libraries or other programs read; `reward_inputs` is for those.
 """
 
 import json
@@ -13,11 +12,9 @@ import sys
 import sysconfig
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache, wraps
+from functools import cache, lru_cache, wraps
 from importlib.metadata import PackageNotFoundError, packages_distributions, version
 from importlib.util import source_from_cache
 from pathlib import Path
@@ -25,128 +22,20 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from fgrpo import layout
-from fgrpo.files import Checksums, digest
+from fgrpo.user_inputs.record import (
+    FILE,
+    FOLDER,
+    LOG_VARIABLE,
+    PACKAGE,
+    WRITTEN,
+    UserInputs,
+    append_to_log,
+)
 
-FILE, FOLDER, PACKAGE = "file:", "folder:", "package:"
-MISSING, CHANGED = "missing", "changed"
-_READ, _WRITABLE, _WRITTEN = "read", "writable", "written"
+_READ, _WRITABLE = "read", "writable"
 """How code uses a file. A writable one counts as written once it changes during a call."""
-LOG_VARIABLE = "FGRPO_INPUT_LOG"
-"""Tells other processes where to log, relative to the workspace."""
-_OUTPUTS = "written.jsonl"
-"""The workspace's log of what users' code has written, which one job may only have read."""
-_OPEN = "open"
-"""A file beside a job's logs, until what the job wrote is entered in `_OUTPUTS`."""
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _MACHINE = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/usr/share/zoneinfo/")
-
-
-@dataclass
-class UserInputs:
-    root: Path
-    memory: Path
-    """A folder for the checksums of large files, and of those that users' code has written."""
-
-    def __post_init__(self) -> None:
-        self.present = cache(self.look_at)
-        """As `look_at`, but one instance looks at each input once."""
-
-    @contextmanager
-    def recording(self, folder: Path) -> Iterator[None]:
-        """This process, and those that it starts, log in `folder` what users' code reads."""
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / _OPEN).touch()
-        places = [os.path.relpath(path, self.root) for path in (self.memory, folder)]
-        os.environ[LOG_VARIABLE] = json.dumps([*places, secrets.token_hex(8)])
-        try:
-            yield
-        finally:
-            os.environ.pop(LOG_VARIABLE, None)
-            for key in self._sort_out(folder)[1]:
-                if key.startswith(FILE) and (found := self.look_at(key)) != MISSING:
-                    _append(self.memory / _OUTPUTS, key, found)
-            (folder / _OPEN).unlink(missing_ok=True)
-
-    def recorded(self, folder: Path) -> dict[str, str]:
-        """What has been read so far. An input that was seen with two contents is `CHANGED`."""
-        outputs = _read_logs(self.memory, _OUTPUTS)
-        read = self._sort_out(folder)[0].items()
-        return {key: seen for key, seen in read if seen not in outputs.get(key, ())}
-
-    def changed(self, record: Mapping[str, str]) -> list[str]:
-        """The keys that differ now."""
-        differing = [key for key, seen in record.items() if self.present(key) != seen]
-        return [key for key in differing if not self._is_output(key)]
-
-    def look_at(self, key: str) -> str:
-        """The present checksum or version of one input."""
-        name, checksum = key.partition(":")[2], Checksums(self.memory, strict=True)
-        with suppress(OSError, PackageNotFoundError):
-            if key.startswith(PACKAGE):
-                return version(name)
-            if key.startswith(FOLDER):
-                paths = (self.root / name).iterdir()
-                names = sorted(path.name for path in paths if not is_sqlite_scratch(path))
-                return digest(json.dumps([n for n in names if not n.startswith((".", "__pyc"))]))
-            if (self.root / name).is_dir():  # code looked for it, and may then have made it
-                return MISSING
-            found, journal = checksum(self.root / name), self.root / f"{name}-wal"
-            pending = journal.exists() and journal.stat().st_size  # SQLite's latest commits
-            return digest(found + checksum(journal)) if pending else found
-        return MISSING
-
-    def _is_output(self, key: str) -> bool:
-        """Whether users' code has since rewritten this file, which makes it a cache."""
-        left = key in self._outputs and self.present(key) in {MISSING, *self._outputs[key]}
-        return left or key in self._being_written
-
-    @cached_property
-    def _being_written(self) -> set[str]:
-        """The keys written by jobs that are running or were killed, which `_outputs` lacks."""
-        logs = self.root.glob(f"{layout.WORK}/*/*/*/{layout.READS}")
-        running = (folder for folder in logs if (folder / _OPEN).exists())
-        return {key for folder in running for key in self._sort_out(folder)[1]}
-
-    @cached_property
-    def _outputs(self) -> dict[str, set[str]]:
-        return _read_logs(self.memory, _OUTPUTS)
-
-    def _sort_out(self, folder: Path) -> tuple[dict[str, str], set[str]]:
-        """The record of what was read, and the keys of what was written."""
-        logged = _read_logs(folder, "*.jsonl")
-        written = {key for key, seen in logged.items() if _WRITTEN in seen}
-        paths = {Path(key.removeprefix(FILE)) for key in written}
-        written |= {f"{FOLDER}{path.parent}" for path in paths}
-        record = {}
-        for key in sorted(logged.keys() - written):
-            path, seen = Path(key.partition(":")[2]), logged[key]
-            if key.startswith(PACKAGE) or paths.isdisjoint([path, *path.parents]):
-                record[key] = seen.pop() if len(seen) == 1 else CHANGED
-        return record, written
-
-
-def _append(log: Path, key: str, value: str) -> None:
-    log.parent.mkdir(parents=True, exist_ok=True)
-    with log.open("a") as file:
-        file.write(json.dumps([key, value]) + "\n")
-
-
-def _read_logs(folder: Path, pattern: str) -> dict[str, set[str]]:
-    found = defaultdict(set)
-    for log in folder.glob(pattern):
-        for line in log.read_bytes().splitlines():
-            with suppress(ValueError):  # a kill can cut the last line
-                key, value = json.loads(line)
-                found[key].add(value)
-    return found
-
-
-def is_sqlite_scratch(path: Path) -> bool:
-    """Whether SQLite keeps this file beside an open database, with no commit in it."""
-    with suppress(FileNotFoundError):
-        empty = path.name.endswith("-wal") and not path.stat().st_size
-        return empty or path.name.endswith(("-shm", "-journal"))
-    return True
 
 
 def is_installed(path: str) -> bool:
@@ -157,7 +46,7 @@ def is_installed(path: str) -> bool:
 @cache
 def _installed_folders() -> tuple[str, ...]:
     packages = [Path(entry) for entry in sys.path if entry and any(Path(entry).glob("*.dist-info"))]
-    folders = [*packages, Path(_STANDARD_LIBRARY), Path(__file__).parent]
+    folders = [*packages, Path(_STANDARD_LIBRARY), Path(__file__).parents[1]]
     return tuple({f"{form}{os.sep}" for path in folders for form in (path, path.resolve())})
 
 
@@ -216,7 +105,7 @@ class Recorder:
     def _interpret(self, event: str, args: tuple[Any, ...]) -> None:
         match event, args:
             case "open", (path, _, flags) if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
-                self._note(FILE, path, _WRITTEN)
+                self._note(FILE, path, WRITTEN)
             case "open", (path, _, flags):
                 # `shelve` looks into its file, and then hands it to a C library to write.
                 writable = flags & os.O_RDWR or _callers()[0].endswith("/dbm/__init__.py")
@@ -231,10 +120,10 @@ class Recorder:
             case "os.listdir" | "os.scandir", (path,) if "importlib" not in _callers()[0]:
                 self._note(FOLDER, path)
             case ("os.remove", (path, -1)) | ("shutil.rmtree", (path, *_)):
-                self._note(FILE, path, _WRITTEN)
+                self._note(FILE, path, WRITTEN)
             case "os.rename", (source, target, -1, -1):
-                self._note(FILE, source, _WRITTEN)
-                self._note(FILE, target, _WRITTEN)
+                self._note(FILE, source, WRITTEN)
+                self._note(FILE, target, WRITTEN)
             case "tempfile.mkstemp" | "tempfile.mkdtemp", (path,):
                 self._temporary.add(Path(os.fsdecode(path)))
             case "subprocess.Popen" | "os.system", _:
@@ -242,7 +131,7 @@ class Recorder:
             case "fgrpo.import", (module,) if module not in self._seen:
                 self._seen[module] = None
                 for key in (PACKAGE + name for name in _packages_of(module)):
-                    _append(self._log, key, self._inputs.look_at(key))
+                    append_to_log(self._log, key, self._inputs.look_at(key))
 
     def _note(self, kind: str, given: Any, use: str = _READ) -> None:
         if isinstance(given, int) or not (
@@ -251,21 +140,21 @@ class Recorder:
             return
         path, key = named
         stamp = _stamp(path)
-        if self._seen.get(key) == _WRITTEN:
+        if self._seen.get(key) == WRITTEN:
             return
         # A file that is newer than a program which this very call started is that program's output.
-        if use == _WRITTEN or (stamp and stamp[0] >= self._spawned_at):
+        if use == WRITTEN or (stamp and stamp[0] >= self._spawned_at):
             self._log_written(key)
         elif kind == FOLDER or not stamp or path.is_file():
             if use == _WRITABLE and key not in self._writable:
                 self._writable[key], self._stamps[key] = path, stamp
             if self._seen.get(key) != stamp:
                 self._seen[key] = stamp
-                _append(self._log, key, self._inputs.look_at(key))
+                append_to_log(self._log, key, self._inputs.look_at(key))
 
     def _log_written(self, key: str) -> None:
-        self._seen[key] = _WRITTEN
-        _append(self._log, key, _WRITTEN)
+        self._seen[key] = WRITTEN
+        append_to_log(self._log, key, WRITTEN)
 
     def _name(self, kind: str, given: str, use: str) -> tuple[Path, str] | None:
         """A path and its key, or None if it is no input of the job."""

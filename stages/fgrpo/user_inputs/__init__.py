@@ -1,0 +1,1 @@
+"""The files, databases and packages that a user's code reads."""
