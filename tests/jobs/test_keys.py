@@ -1,6 +1,7 @@
 """What is in a cache key, and what is not."""
 
 import json
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from fgrpo.config.params import Params
 from fgrpo.jobs.plan import Plan
 from fgrpo.jobs.specs import KINDS
 from fgrpo.layout import PRESETS
+from fgrpo.tasks.registry import TASKS
 
 STORED = Path(__file__).parents[1] / "stored"
 RELEASED = [json.loads(line) for line in (STORED / "specs-0.1.0.jsonl").read_text().splitlines()]
@@ -40,6 +42,33 @@ def test_released_settings_give_the_released_specs_byte_for_byte(plan):
         job = plan.job(spec["stage"], spec["key"])
         job = job.with_defaults("grader_version") if job.stage == "eval" else job
         assert job.text() == json.dumps(spec, indent=2) + "\n"
+
+
+@pytest.mark.parametrize(
+    ("settings", "regraded"),
+    [({}, True), ({"reward": "r.py:r"}, True), ({"task": "math"}, True), ({"task": "code"}, False)],
+)
+def test_a_new_math_grader_regrades_each_file_that_may_hold_math(
+    settings, regraded, tmp_path, monkeypatch
+):
+    (tmp_path / "r.py").write_text("def r(response):\n    return 1\n")
+    (tmp_path / "rows.csv").write_text("problem,answer\n1+1,2\n")
+    params = Params.model_validate(
+        {
+            "data": {"rows": {"file": "rows.csv"} | settings},
+            "models": {"tiny": {"source": "./model"}},
+            "benchmarks": ["rows"],
+        }
+    )
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/config.json").write_text("{}")
+
+    def key():
+        return Plan(params, tmp_path).job("eval", "base-tiny-rows").text()
+
+    before, newest = key(), max(task.version for task in TASKS.values())
+    monkeypatch.setitem(TASKS, "math", replace(TASKS["math"], version=newest + 1))
+    assert (key() != before) == regraded
 
 
 def test_a_new_setting_enters_a_key_only_when_it_leaves_its_default(plan):

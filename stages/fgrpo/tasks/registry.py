@@ -48,5 +48,7 @@ def detect_task(record: Record, answer_column: str | None = None) -> str:
 
 
 def grader_version(task: str | None) -> int:
-    """The version of a task's grader. With no task named, it is the highest of all."""
-    return TASKS[task].version if task else max(known.version for known in TASKS.values())
+    """The version of a task's grader, or the highest of all where rows may be of any task."""
+    if task in (None, "custom"):  # beside a reward, a prepared file keeps its rows' own tasks
+        return max(known.version for known in TASKS.values())
+    return TASKS[task].version
