@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import expit
 
 from fgrpo.compare.load.pairing import Benchmark
-from fgrpo.compare.load.study import Study
+from fgrpo.compare.load.study import RunRecord, Study
 from fgrpo.compare.testing.matching import matched
 from fgrpo.compare.testing.power import power_rows
 from fgrpo.compare.testing.significance import changes
@@ -58,21 +58,34 @@ class Pair(NamedTuple):
     """The same for one seed of it."""
     by_seed: float = 0.0
     """The noise of one seed's logit on all problems at once."""
+    by_start: float = 0.0
+    """The same for a start model, which one seed of both runs shares. It pairs their seeds."""
     tied: float = 0.0
     """The share of problems that no model ever solves."""
 
     def rates(self, rng: np.random.Generator, population: bool = False) -> Rates:
         shape = (1, POPULATION) if population else (self.seeds, self.problems)
         ease = rng.normal(-2, 2.5, shape[1]) - 100 * (rng.random(shape[1]) < self.tied)
+        per_seed = shape if population else (shape[0], 1)
+        if self.by_start:
+            ease = ease + rng.normal(0, self.by_start, per_seed)
         return {
             run: expit(
                 logits
                 + rng.normal(0, self.by_problem, shape[1])
                 + rng.normal(0, self.by_checkpoint, shape)
-                + rng.normal(0, self.by_seed, shape if population else (shape[0], 1))
+                + rng.normal(0, self.by_seed, per_seed)
             )
             for run, logits in (("a", ease), ("b", ease * self.sharper + self.shift))
         }
+
+    def study(self, rates: Rates, rng: np.random.Generator, settings: Compare) -> Study:
+        """A comparison of every second run with the one before it."""
+        runs = list(rates)
+        pairs = list(zip(runs[::2], runs[1::2], strict=True))
+        starts = tuple(map(str, range(self.seeds))) if self.by_start else ()
+        records = dict.fromkeys(runs, RunRecord(starts=starts))
+        return Study([sampled(rates, rng, self.n)], {}, pairs, [], settings, records)
 
     def truth(self, ks: list[int]) -> np.ndarray:
         rates = self.rates(np.random.default_rng(1), population=True)
@@ -158,6 +171,7 @@ DESIGNS = {
     "Samples, from 8": ("samples", 1, Pair(500, n=8, shift=0.08, by_problem=0.1)),
     "Seeds, from 10": ("seeds", 1, Pair(200, seeds=10, **_SHAKY)),
     "Seeds, from 3": ("seeds", 1, Pair(200, seeds=3, **_SHAKY)),
+    "Start models, from 10": ("seeds", 1, Pair(200, seeds=10, by_start=0.7, **_SHAKY)),
 }
 """What is bought, k, and the first experiment."""
 
@@ -167,16 +181,15 @@ def power_reached(lever: str, k: int, case: Pair, trials: int) -> float:
     rng, shown = np.random.default_rng(0), []
     (delta,) = case.truth([k])
     while len(shown) < trials:
-        first = Study([sampled(case.rates(rng), rng, case.n)], {}, [("a", "b")], [], Compare(k=[k]))
+        first = case.study(case.rates(rng), rng, Compare(k=[k]))
         (row,) = power_rows(first, delta, 0.8)
         if (needed := row[f"{lever}_needed"]) is None:
             continue
         design = Design(case.problems, case.n, case.seeds)._replace(**{lever: needed})
-        grown = case._replace(problems=design.problems, seeds=design.seeds)
+        grown = case._replace(problems=design.problems, seeds=design.seeds, n=design.samples)
         rates = {f"{run}{i}": table for i in range(10) for run, table in grown.rates(rng).items()}
-        pairs = [(f"a{i}", f"b{i}") for i in range(10)]
         settings = Compare(k=[k], m=design.samples, resamples=1000)
-        rows = changes(Study([sampled(rates, rng, design.samples)], {}, pairs, [], settings))
+        rows = changes(grown.study(rates, rng, settings))
         shown += [row.significant for row in rows]
     return float(np.mean(shown))
 

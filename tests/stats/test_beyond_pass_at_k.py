@@ -128,7 +128,7 @@ def test_the_matched_interval_holds_the_true_frontier():
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", ["Problems, from 200", "Seeds, from 10"])
+@pytest.mark.parametrize("name", ["Problems, from 200", "Seeds, from 10", "Start models, from 10"])
 def test_a_design_reaches_its_power(name):
     assert SIMULATION["power_reached"](*SIMULATION["DESIGNS"][name], 1000) == pytest.approx(
         0.8, abs=0.05

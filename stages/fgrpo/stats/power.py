@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri, ndtr, stdtrit
 
-from fgrpo.stats.result import SeedCounts, sampling_variance, scores
+from fgrpo.stats.result import Floats, SeedCounts, sampling_variance, scores
 
 _QUANTILES = (np.arange(50) + 0.5) / 50
 
@@ -42,13 +42,19 @@ class Noise(NamedTuple):
     runs: tuple[RunNoise, RunNoise]
 
 
-def measure(baseline: Sequence[SeedCounts], run: Sequence[SeedCounts], k: int) -> Noise:
+def measure(
+    baseline: Sequence[SeedCounts], run: Sequence[SeedCounts], k: int, paired: bool
+) -> Noise:
     """Each side holds its benchmarks, whose unweighted mean is the score."""
-    runs = before, after = _run_noise(baseline, k), _run_noise(run, k)
-    changes = [
-        scores(b, k).mean(axis=0) - scores(a, k).mean(axis=0)
-        for a, b in zip(baseline, run, strict=True)
-    ]
+    before, after = ([scores(counts, k) for counts in side] for side in (baseline, run))
+    tables = list(zip(before, after, strict=True))
+    sampling = [sum(sampling_variance(counts, k) for counts in side) for side in (baseline, run)]
+    if paired:  # what a start model gives both runs cancels, so only the changes are noisy
+        differences = _run_noise([b - a for a, b in tables], sum(sampling))
+        runs = RunNoise(1, 0.0, 0.0, 0.0), differences
+    else:
+        runs = _run_noise(before, sampling[0]), _run_noise(after, sampling[1])
+    changes = [b.mean(axis=0) - a.mean(axis=0) for a, b in tables]
     seen = sum(change.var(ddof=1) / len(change) for change in changes) / len(changes) ** 2
     explained = sum((noise.checkpoint + noise.sampling) / noise.seeds for noise in runs)
     design = Design(
@@ -56,7 +62,7 @@ def measure(baseline: Sequence[SeedCounts], run: Sequence[SeedCounts], k: int) -
         min(seed.largest_k for side in (*baseline, *run) for seed in side),
         min((noise.seeds for noise in runs if noise.seeds > 1), default=1),
     )
-    return Noise(design, max(0.0, float(seen - explained)), (before, after))
+    return Noise(design, max(0.0, float(seen - explained)), runs)
 
 
 def power(noise: Noise, design: Design, delta: float, alpha: float, over_seeds: bool) -> float:
@@ -91,12 +97,12 @@ def least(enough: Callable[[int], bool], low: int, high: int) -> int | None:
     return found if found <= high else None
 
 
-def _run_noise(benchmarks: Sequence[SeedCounts], k: int) -> RunNoise:
-    seeds, weight = len(benchmarks[0]), len(benchmarks) ** -2
-    sampling = weight * sum(sampling_variance(side, k) for side in benchmarks)
+def _run_noise(tables: Sequence[Floats], sampling: float) -> RunNoise:
+    """Takes each benchmark's scores as [seed, problem], and the sum of their sampling variances."""
+    seeds, weight = len(tables[0]), len(tables) ** -2
+    sampling *= weight
     if seeds == 1:
         return RunNoise(1, 0.0, 0.0, sampling)
-    tables = [scores(side, k) for side in benchmarks]
     # A two-way analysis of variance, by seed and problem.
     within = weight * sum(
         (t - t.mean(axis=0)).var(axis=1, ddof=1).sum() / (seeds - 1) / t.shape[1] for t in tables

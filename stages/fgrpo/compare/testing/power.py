@@ -29,7 +29,7 @@ def power_rows(study: Study, delta: float | None, wanted: float) -> Iterator[dic
             continue
         before, after = ([b.sides[run] for b in members] for run in pair)
         for k in study.ks[name]:
-            noise = measure(before, after, k)
+            noise = measure(before, after, k, study.paired(pair))
             analysis = _PowerAnalysis(
                 noise, k, study.settings.alpha, wanted, study.has_seeds(name, pair)
             )
@@ -47,8 +47,6 @@ def rough_estimates(study: Study) -> Iterator[str]:
         )
     elif any(1 < len(first.seeds[run]) < _FEW_SEEDS for run in pair):
         yield f"Fewer than {_FEW_SEEDS} seeds measure their own noise only roughly."
-    if study.paired(pair):
-        yield "These figures ignore the pairing by start model, so fewer seeds may be enough."
     few = [
         f"{name} pass@{k}"
         for name, members in study.members.items()
