@@ -92,6 +92,8 @@ class RunningJobs:
                 say(f"{job}: {how}. {self._summary()}")
         else:
             getattr(self._lines.setdefault(job, ProgressLine(job)), event)(*values)
+            # Not all lines: many finished jobs may be waiting to be stored.
+            self._width = max(self._width, sum(bool(line.left) for line in self._lines.values()))
 
     def seconds_left(self) -> float | None:
         """Jobs to come take as long as their stage's so far, and as many run at once as have."""
@@ -109,7 +111,6 @@ class RunningJobs:
         work = sum(going.values())
         for (stage, guess), count in Counter(waiting[j] for j in waiting if j not in going).items():
             work += count * (fmean(by_stage[stage]) if stage in by_stage else unit * guess)
-        self._width = max(self._width, len(lines))
         return max([work / self._width, *going.values()])
 
     def __rich__(self) -> Group:

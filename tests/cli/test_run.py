@@ -77,6 +77,8 @@ def test_the_time_left_comes_from_the_jobs_so_far(monkeypatch):
     for name in "ab":
         board(name, "progress", 25, 100, {})
     assert board.seconds_left() == pytest.approx((2 * 75 + 2 * 100 + 30) / 2)
+    board("e", "phase", "Storing in the cache", False)
+    assert board.seconds_left() == pytest.approx((2 * 75 + 2 * 100 + 30) / 2)
 
 
 @pytest.mark.full
