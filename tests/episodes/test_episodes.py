@@ -249,8 +249,9 @@ def test_an_environment_that_is_down_fails_the_rollout_and_is_asked_again(tmp_pa
     assert all(episode["correct"] for episode in evaluated(folder))
 
 
-def test_the_gradient_is_that_of_one_padded_row_an_episode(tmp_path, monkeypatch):
-    train = {"steps": 1, "gamma": 1.0, "prompts": 8, "max_grad_norm": 1e9}
+@pytest.mark.parametrize("settings", [{}, {"method": "gspo"}, {"entropy_bonus": 0.1}], ids=str)
+def test_the_gradient_is_that_of_one_padded_row_an_episode(tmp_path, monkeypatch, settings):
+    train = {"steps": 1, "gamma": 1.0, "prompts": 8, "max_grad_norm": 1e9} | settings
     folder = workspace(tmp_path, DIGITS, GAME, noise=0.05, train=train)
     batches, gradients, collect, step = [], [], mixture.collect, optimizer.Optimizer.step
 
@@ -269,8 +270,12 @@ def test_the_gradient_is_that_of_one_padded_row_an_episode(tmp_path, monkeypatch
     masks = np.split(batch.samples.drawn, batch.samples.lengths.cumsum()[:-1])
     for i, (response, mask) in enumerate(zip(batch.samples.tokens, masks, strict=True)):
         ids = torch.tensor([*batch.prompts[i // 4], *response]).long()
-        logp = stock(ids[None]).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None])
-        loss -= advantages[i] * logp[-len(response) :][mask].sum() / batch.samples.drawn.sum()
+        every = stock(ids[None]).logits[0, -len(response) - 1 : -1].log_softmax(-1)[mask]
+        logp = every.gather(1, ids[-len(response) :, None][mask])
+        assert batch.mean_logp.flatten()[i] == pytest.approx(logp.mean().item(), abs=1e-4)
+        bonus = -settings.get("entropy_bonus", 0) * (every.exp() * every).sum()
+        tokens = len(masks) * mask.sum() if "method" in settings else batch.samples.drawn.sum()
+        loss -= (advantages[i] * logp.sum() + bonus) / tokens
     loss.backward()
     ours, theirs = (
         torch.cat([g.flatten() for g in found])
