@@ -28,6 +28,30 @@ CASES = [
     ("27.0", r"\boxed{27}", True),
     ("7", "I do not know ☃\n", False),
     ("7", "", False),
+    # words
+    ("New York", "New York", True),
+    ("New York", "Answer: new york, since the table says so.", True),
+    ("New York", r"\boxed{\text{New York}}", True),
+    ("New York", "Parcel PA31 is in **New York**.", True),
+    ("New York", "It's New York. Note: it was in Boston.", True),
+    ("the Beatles", "The band was called Beatles.", True),
+    ("Alice in Wonderland", "The answer is Alice in Wonderland.", True),
+    ("Hot or Not", "Hot or Not", True),
+    ("São Paulo", "It is in SÃO PAULO!", True),
+    (r"\text{even}", "So the function is even.", True),
+    (r"\text{even}", "So the function is not even.", False),
+    ("York", "It is in New York.", False),
+    ("New York", "It is in York.", False),
+    ("New York", "It is in Boston or it is in New York.", False),
+    ("New York", "It is in Boston, Paris, New York.", False),
+    ("New York", "It is in Boston, it is in Paris, it is in New York.", False),
+    ("New York", "It is in New York since Monday, or in Boston.", False),
+    ("New York", "I don't think it is in New York.", False),
+    ("New York", "Is it in New York?", False),
+    ("New York", "It is in New York. Sorry, it is in Boston.", False),
+    ("New York", r"\boxed{Boston}. The other one is in New York.", False),
+    ("abc", "So the volume is $cab$.", True),
+    ("abc", r"\boxed{a_{bc}}", False),
     # inequalities
     ("1 < x < 2", r"\boxed{(1, 2)}", True),
     ("(1, 2)", r"\boxed{1 < x < 2}", True),
@@ -106,6 +130,9 @@ def test_the_extracted_answer_is_kept(judge):
 def test_any_listed_alternative_will_do(judge):
     verdicts = judge.grade([math("1", text, alternatives=["2"]) for text in "123"])
     assert [verdict.correct for verdict in verdicts] == [True, True, False]
+    said = ["It is the Big Apple.", "It is Boston."]
+    verdicts = judge.grade([math("New York", text, alternatives=["Big Apple"]) for text in said])
+    assert [verdict.correct for verdict in verdicts] == [True, False]
 
 
 def test_e_notation_can_be_switched_off():

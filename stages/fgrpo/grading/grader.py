@@ -145,7 +145,8 @@ class Grader:
                 continue
             task, said = TASKS[a.task], a.response
             if not task.reads_all(self.settings):
-                said = task.narrow(reply_of(said, a.thinking), a.question)
+                said = reply_of(said, a.thinking)
+                said = task.narrow(said, a.question) if task.narrows(a.answer) else said
             if task.make_checker:
                 due[i] = _item(a.task, a, said)
             else:
@@ -179,7 +180,8 @@ class Grader:
         if not low <= reward <= high:
             raise InputError(
                 f"Problem {problem}: an episode's reward is {reward:g}, outside reward_range, "
-                f"{low:g} to {high:g}. Set the data's reward_range, and its threshold for success."
+                f"{low:g} to {high:g}. Set the data's reward_range, and its threshold for success "
+                "(with no workspace, as in --set 'data.reward_range=[-1,1]')."
             )
         return {"score": reward, "correct": None, "extracted": None}
 

@@ -49,6 +49,8 @@ class Task:
     narrow: Callable[[str, str], str] = lambda reply, _: reply
     """Given a reply and the question, it keeps the part that decides the verdict, so that more
     replies repeat. It runs with no deadline, and must take linear time."""
+    narrows: Callable[[str], bool] = lambda _: True
+    """Whether `narrow` applies with this gold. If not, the checker gets the whole reply."""
     needs_answer: bool = True
     reads_all: Callable[[GraderSettings], bool] = lambda _: False
     """Whether, with these settings, the checker gets the whole response, thinking too."""

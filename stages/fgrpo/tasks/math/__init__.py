@@ -12,6 +12,7 @@ from fgrpo.formats.record import Record, as_text, unpacked
 from fgrpo.tasks.boxes import final_boxes
 from fgrpo.tasks.columns import ANSWER_COLUMNS, SOLUTION, one_reading, read_prompt
 from fgrpo.tasks.math.finding import find_answers
+from fgrpo.tasks.math.words import is_words
 from fgrpo.tasks.task import MATH_PROMPT, Checker, Gold, Task
 
 _STRUCT_KEYS = ("target", "answer", "final_answer", "ground_truth", "value")
@@ -86,9 +87,10 @@ TASK = Task(
     read_gold,
     _make_checker,
     find_answers,
+    narrows=lambda gold: not is_words(gold),
     system_prompt=MATH_PROMPT,
     reads_all=_is_plain,
     answers="one",
     latex=True,
-    version=4,
+    version=5,
 )

@@ -7,8 +7,8 @@ from functools import cache, lru_cache, partial
 
 from math_verify import parse, verify
 
-from fgrpo.tasks.math import values
-from fgrpo.tasks.math.finding import without_dollars
+from fgrpo.tasks.math import values, words
+from fgrpo.tasks.math.finding import find_answers, without_dollars
 from fgrpo.tasks.math.restating import restates
 from fgrpo.tasks.math.shapes import EQUALS, as_intervals, bracketed, is_variable, listed, split
 from fgrpo.tasks.math.spelling import DOTS, respell
@@ -53,7 +53,17 @@ class MathChecker:
     def __init__(self, e_notation: bool, plain_number: bool) -> None:
         self._e_notation, self._plain_number = e_notation, plain_number
 
-    def __call__(self, found: str, gold: Gold) -> Judgement:
+    def __call__(self, said: str, gold: Gold) -> Judgement:
+        """`said` is the answers that were found, or the whole reply where the gold is words."""
+        if not words.is_words(gold.answer):
+            return self._judge(said, gold)
+        if (found := self._judge(find_answers(said, gold.question), gold)).score:
+            return found
+        texts = words.find_words(said, gold.question)
+        correct = any(all(words.gives(t, one) for t in texts) for one in _golds(gold))
+        return Judgement(correct, ", ".join(texts)) if texts else found
+
+    def _judge(self, found: str, gold: Gold) -> Judgement:
         """Judges the answers, one a line. Several must each be right, or be the gold's list."""
         answers, is_right = found.splitlines(), partial(self._is_right, gold.question)
         correct = bool(answers) and any(
@@ -239,8 +249,8 @@ class MathChecker:
 
     def _names(self, gold: str, answer: str) -> bool | None:
         """Compares words, digits in a base, and formulas with a constant of integration."""
-        words = [re.fullmatch(r"[a-zA-Z«»' ]+", text) for text in (gold, answer)]
-        if all(words) and "«" in gold + answer:
+        lettered = [re.fullmatch(r"[a-zA-Z«»' ]+", text) for text in (gold, answer)]
+        if all(lettered) and "«" in gold + answer:
             return _letters(gold) == _letters(answer)
         ours, theirs = (_IN_BASE.fullmatch(_squeezed(text)) for text in (gold, answer))
         if ours or theirs:  # the answer may leave out the base that was asked for

@@ -1,7 +1,7 @@
 """The result in the closing sentence of a reply that marks no answer."""
 
 import re
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from fgrpo.tasks.math.units import BARE_UNITS, FRACTIONS, NUMBER_WORDS, SCALES, unit_named
 from fgrpo.tasks.sentences import NUMBER, SENTENCE_END, is_aside
@@ -74,6 +74,12 @@ def closing_result(text: str, question: str) -> list[str]:
             best = max(own, key=lambda span: _rank(text, span, start, given))
             return _with_neighbours(text, values, best, given)
     return []
+
+
+def closing_sentence(text: str, question: str) -> list[str]:
+    """The last sentence that is no question and no aside, if there is one."""
+    said = (span for span in _sentences(text, [], question) if not is_aside(text, span[0]))
+    return [text[start:end].strip() for start, end in islice(said, 1)]
 
 
 def _sentences(text: str, values: list[Span], question: str) -> list[Span]:
