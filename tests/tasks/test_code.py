@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from commands import fgrpo
+from fgrpo import grade, run_python
 from fgrpo.config.data import ProblemSettings
 from fgrpo.config.grading import GraderSettings
 from fgrpo.errors import InputError
@@ -46,6 +47,10 @@ def judge(row, reply, grading=None, **settings):
     sandbox_or_skip()
     check = TASK.make_checker(GraderSettings(**grading or {}), Path())
     return check(reply, Gold("", problem(row, **settings).metadata))
+
+
+def blocks(first, second, between):
+    return f"```python\n{first}\n```\n{between}\n```python\n{second}\n```"
 
 
 def lines(path):
@@ -90,6 +95,13 @@ def test_the_cases_get_their_verdicts_and_none_is_a_grading_error():
         (STUB, "    return 2 * x\n\nIt doubles x.", True),
         (STUB, "    return 2 * x\n    It doubles x.", False),
         (ASSERTS, f"```python\n{WHOLE}```\nIt starts:\n```python\ndef double(x):\n```", True),
+        (ASSERTS, blocks(WHOLE, "def double(x): return x", "A common mistake is this:"), True),
+        (ASSERTS, blocks("def double(x): return x", WHOLE, "To avoid a common mistake:"), True),
+        (ASSERTS, blocks("def double(x): return x", WHOLE, "Do not use it. Use this:"), True),
+        (STDIN, blocks(SCRIPT, "print(input())", "Do NOT write it like this:"), True),
+        (STDIN, blocks(f"def main():\n    {SCRIPT}", "main()", "Then call it:"), True),
+        (STDIN, blocks("n = int(input())", "print(2 * n)", "Then:"), True),
+        (STDIN, blocks("print(input())", SCRIPT, "Better:"), True),
         (STDIN, SCRIPT, True),
         (STDIN, f"```python\n{SCRIPT}```\nIt would print, for the input 2:\n```\n4\n```", True),
         (STDIN, f"if __name__ == '__main__':\n    {SCRIPT}    exit()", True),
@@ -101,6 +113,18 @@ def test_the_cases_get_their_verdicts_and_none_is_a_grading_error():
 )
 def test_the_program_is_found_in_a_reply(row, reply, correct):
     assert judge(row, reply).correct is correct
+
+
+def test_a_reply_in_another_language_has_no_program():
+    assert judge(STDIN, "```cpp\nint main() {}\n```").extracted == "no program"
+
+
+@pytest.mark.parametrize("form", ["{}", "```python\n{}```", "Here:\r\n```\r\n{}```\r\nDone."])
+def test_run_python_finds_the_program_in_a_reply(form):
+    sandbox_or_skip()
+    assert run_python(form.format(SCRIPT), stdin="4").stdout == "8\n"
+    tests = ["assert double(2) == 4", "assert double(1) == 3"]
+    assert run_python(form.format(WHOLE), tests=tests).share == 0.5
 
 
 def test_a_stop_string_is_no_part_of_the_program():
@@ -220,6 +244,15 @@ def test_other_harnesses_samples_keep_their_task_id(tmp_path):
             counts = grade_responses(source, one, None, SimpleNamespace(note=print, progress=print))
             found += counts.select("problem_id", "correct").rows()
     assert found == [("Own/7", 1), ("7", 1), ("Own/7", 1)]
+
+
+def test_problems_and_responses_can_both_be_rows():
+    sandbox_or_skip()
+    responses = [{"task_id": 7, "response": reply} for reply in (WHOLE, "No.")]
+    counts = grade(responses, problems=[ASSERTS])
+    assert counts.select("benchmark", "n", "correct").rows() == [("problems", 2, 1)]
+    with pytest.raises(InputError, match="name it with --problems"):
+        grade(responses)
 
 
 def test_a_reward_uses_the_sandbox_whose_time_the_deadline_leaves_out(tmp_path):

@@ -96,12 +96,14 @@ def grade(
     """As `fgrpo eval --responses`: grades a file, a frame or rows, and gives the counts.
 
     `options` are `problems`, `id_column`, `response_column`, `seeds`, and a data set's settings,
-    such as `task` and `reward`.
+    such as `task` and `reward`. `problems`, too, may be a file, a frame or rows.
     """
     columns = {name: options.pop(name) for name in _COLUMNS if name in options}
-    overrides, outputs = _overrides(options, _GRADING, settings), _outputs(out, verdicts)
-    wanted = (overrides, benchmark, Scoring(**columns), outputs, Display())
     with explained(), TemporaryDirectory() as folder:
+        if not isinstance(options.get("problems"), str | PathLike | None):
+            options["problems"] = _as_file(options["problems"], Path(folder) / "problems")
+        overrides, outputs = _overrides(options, _GRADING, settings), _outputs(out, verdicts)
+        wanted = (overrides, benchmark, Scoring(**columns), outputs, Display())
         if isinstance(responses, str | PathLike):
             counts = standalone.grade_file(user_path(responses), *wanted)
             return counts.select(pl.lit(fspath(responses)).alias("run"), pl.all())

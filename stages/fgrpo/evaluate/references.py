@@ -70,7 +70,9 @@ class OwnGolds:
         try:
             task, gold = read_gold(record._replace(fields=record.fields | added), settings)
         except InputError as error:
-            raise BadRow(str(error)) from None
+            hint = " If the golds are in another file, name it with --problems."
+            lacks = "reward_model" not in added and not any(map(record.has, ANSWER_COLUMNS))
+            raise BadRow(f"{error}{hint * lacks}") from None
         self._spelt.setdefault((task, gold.answer), record._replace(fields={}))
         column = self._settings.problem_column
         prompt = messages_in(record.get(column), record.place) if column else []

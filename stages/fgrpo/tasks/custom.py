@@ -107,6 +107,6 @@ TASK = Task(
     _make_checker,
     needs_answer=False,
     reads_all=lambda _: True,
-    version=4,
+    version=5,
     gold_details=lambda metadata: _without_ids(metadata["row"]),
 )

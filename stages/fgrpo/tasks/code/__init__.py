@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fgrpo.config.grading import GraderSettings
 from fgrpo.tasks.code import rows
-from fgrpo.tasks.code.finding import before_stop, find_function, find_script
+from fgrpo.tasks.code.finding import before_stop, find_function, find_script, has_python
 from fgrpo.tasks.code.suite import read_suite
 from fgrpo.tasks.task import Checker, Gold, Judgement, Task
 
@@ -17,7 +17,7 @@ def _make_checker(settings: GraderSettings, _: Path) -> Checker:
     def check(reply: str, gold: Gold) -> Judgement:
         problem = gold.metadata
         reply = before_stop(reply.replace("\r\n", "\n"), problem["stop"])
-        if not reply.strip():
+        if not has_python(reply):
             return Judgement(False, "no program")
         if "cases" in problem:
             outcome = run_cases(find_script(reply), problem["cases"], settings)
@@ -41,5 +41,5 @@ TASK = Task(
     columns=(*rows.TESTS, "entry_point"),
     id_column="task_id",
     cuts_at_stop=True,
-    version=4,
+    version=5,
 )

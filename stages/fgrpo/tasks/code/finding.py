@@ -11,12 +11,23 @@ from fgrpo.tasks.code.suite import UNREADABLE, parsed
 _FENCE = re.compile(r"(?:```+|^~~~+)[ \t]*([\w+#-]*)[ \t]*(?:\n|\Z)|</?answer>", re.MULTILINE)
 _PYTHON = re.compile(r"(py(thon|py)?3?)?", re.IGNORECASE)
 _READS, _PRINTS = re.compile(r"\binput\b|stdin|(open|read)\(0"), re.compile(r"\bprint\b|write")
+_WARNS = re.compile(
+    r"\b(?:(?:common|typical|frequent) (?:mistake|error|bug) (?:is|would be|looks)"
+    r"|(?:do not|don't|never) (?:write|do|use) (?:it|this))\b[^.\n]{0,200}:\W{0,9}\Z",
+    re.IGNORECASE,
+)
+"""The sentence before a block that shows what not to do."""
 _DEFINING = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
 _MOST_PROSE_LINES = 20
 
 
 def before_stop(reply: str, stops: Sequence[str]) -> str:
     return reply[: min((reply.find(stop) for stop in stops if stop in reply), default=len(reply))]
+
+
+def has_python(reply: str) -> bool:
+    """Whether anything is left of a reply without its blocks in other languages."""
+    return any(text.strip() for text, _ in _blocks(reply))
 
 
 def find_function(reply: str, names: Sequence[str], stub: str) -> list[str]:
@@ -56,11 +67,23 @@ def _function_parts(reply: str, names: Sequence[str], stub: str) -> list[str]:
 
 
 def find_script(reply: str) -> list[str]:
-    """The last block that reads and prints, after other blocks' definitions."""
+    """The last block that reads and prints, after other blocks' definitions.
+
+    Where no block is a whole program, the Python blocks make one together.
+    """
     blocks = _blocks(reply)
+    joined = "\n".join(dedent(block) for block, marked in blocks if marked)
+    if _is_whole(joined) and not any(_is_whole(dedent(block)) for block, _ in blocks):
+        return [joined]
     chosen = _likeliest(blocks)
     others = (code for block, _ in blocks if (code := dedent(block)) != chosen)
     return [*(part for code in others for part in _definitions(code)), chosen]
+
+
+def _is_whole(code: str) -> bool:
+    """Whether the code reads and prints, and does more than define names."""
+    runs = (tree := _tree(code)) and not all(isinstance(s, _DEFINING) for s in tree.body)
+    return bool(runs and _READS.search(code) and _PRINTS.search(code))
 
 
 def _without_prose(reply: str, stub: str) -> str:
@@ -95,6 +118,9 @@ def _blocks(reply: str) -> list[tuple[str, bool]]:
         return [(reply, True)]
     first, *rest = _FENCE.split(reply)
     pairs = [(first, ""), *zip(rest[1::2], (tag or "" for tag in rest[::2]), strict=True)]
+    # A block that the reply warns against comes first, so that any other replaces it.
+    warned = [False, *(bool(_WARNS.search(text)) for text, _ in pairs[:-1])]
+    pairs = [pair for _, pair in sorted(zip(warned, pairs, strict=True), key=lambda p: not p[0])]
     return [(text, bool(tag)) for text, tag in pairs if text.strip() and _PYTHON.fullmatch(tag)]
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from threading import Lock
 
 from fgrpo.config.grading import GraderSettings
+from fgrpo.tasks.code.finding import find_function, find_script
 from fgrpo.tasks.code.sandbox import Limits, Sandbox
 from fgrpo.tasks.code.suite import Suite, read_suite
 
@@ -37,19 +38,22 @@ class Outcome:
 
 
 def run_python(
-    program: str, *, tests: str = "", stdin: str = "", seconds: float | None = None
+    program: str, *, tests: str | Sequence[str] = "", stdin: str = "", seconds: float | None = None
 ) -> Outcome:
     """Runs a Python program in the sandbox of the code task, and gives its `Outcome`.
 
+    `program` may be a model's reply, whose code is found as the code task finds it.
     `tests` are asserts about what the program defines, and run in a process of their own. Without
     them, the program passes if it ends with status 0. In a reward, the data set's limits apply.
     """
     settings = defaults.model_copy(update={"program_seconds": seconds} if seconds else {})
+    program = program.replace("\r\n", "\n")
     if tests:
-        if not (suite := read_suite(tests)).tests:
+        if not (suite := read_suite(tests if isinstance(tests, str) else "\n".join(tests))).tests:
             raise ValueError("`tests` holds no test. Write them as asserts.")
-        return run_suite([program], suite, "", settings, every_test=True, stdin=stdin)
-    return _run_script([program], stdin, settings)
+        found = find_function(program, suite.names, "")
+        return run_suite(found, suite, "", settings, every_test=True, stdin=stdin)
+    return _run_script(find_script(program), stdin, settings)
 
 
 def sandbox_for(settings: GraderSettings) -> Sandbox:
