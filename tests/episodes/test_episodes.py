@@ -4,6 +4,7 @@ import json
 import os
 import random
 import re
+import shutil
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from agents import call, evaluated, workspace
-from commands import edit, fgrpo
+from commands import edit, fgrpo, rows
 from fgrpo.config.data import ProblemSettings
 from fgrpo.config.grading import GraderSettings
 from fgrpo.config.runtime import Runtime
@@ -125,6 +126,19 @@ async def shout(text: str) -> dict:
     assert seen == results.keys()
     (first, *_) = prompts(folder).values()
     assert [tool["function"]["name"] for tool in first.template["tools"]] == ["add", "shout"]
+    metrics = json.loads((folder / "artifacts/metrics/eval/base-m-d.json").read_text())
+    failed = sum(said.startswith("Error") for e in episodes for said in turns(e, "tool"))
+    assert metrics["tool_errors"] == pytest.approx(failed / len(episodes))
+
+
+def test_a_tool_that_always_fails_gets_a_warning_with_its_error(tmp_path):
+    code = 'def read() -> str:\n    """Reads."""\n    return open("gone.csv").read()\n'
+    data, rollout = {"tools": ["own.py:read"], "max_turns": 2}, {"n": 8, "max_new_tokens": 300}
+    folder = workspace(tmp_path, [call("read")], data, SUMS, code, rollout=rollout)
+    for name in ("prepare@d", "start@m", "rollout@base-m-d"):
+        do(folder, name)
+    (warning,) = (note for note in do(folder, "eval@base-m-d") if note.startswith("Warning"))
+    assert "failed. The commonest error" in warning and "gone.csv" in warning
 
 
 def test_an_environment_in_trls_style_gets_its_row_and_lends_its_methods(tmp_path):
@@ -390,7 +404,14 @@ def test_eval_takes_an_environment_with_no_data_and_inspect_shows_dialogues(tmp_
     fgrpo("init", cwd=tmp_path)
     folder = workspace(tmp_path, DIGITS, GAME, drift={"d": {"prompts": 2, "samples": 8}})
     game = ("--environment", "guess.py:Guess", "--max-turns", 2, "--set", "data.count=3")
-    fgrpo("eval", "--model", "model", *game, "--n", 8, "--out", "c.csv", cwd=folder)
+    out = ("--out", "c.csv", "--verdicts", "v.jsonl")
+    fgrpo("eval", "--model", "model", *game, "--n", 8, *out, cwd=folder)
+    for row in map(json.loads, (folder / "v.jsonl").read_text().splitlines()):
+        said = [m["content"] for m in row["messages"] if m["role"] == "assistant"]
+        assert (len(said), said[-1]) == (row["turns"], row["response"])
+    shutil.copy(folder / "v.jsonl", folder / "w.jsonl")
+    first, *_ = rows("compare", "v.jsonl", "w.jsonl", cwd=folder)
+    assert first["value"] == pytest.approx(pl.read_csv(folder / "c.csv")["correct"].sum() / 24)
     counts = pl.read_csv(folder / "c.csv")
     assert (counts["benchmark"].to_list(), counts["n"].sum()) == (["Guess"] * 3, 24)
     assert counts["correct_by_turn"].str.split(" ").list.len().max() == 2

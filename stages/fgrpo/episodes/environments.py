@@ -17,6 +17,7 @@ import numpy.random
 from fgrpo.errors import InputError, suggest, without_key
 from fgrpo.formats.problems import PYTHON_TOOL, Chat, Setup
 from fgrpo.formats.record import column_key
+from fgrpo.formats.transcripts import ERROR
 from fgrpo.tasks.code.running import run_python
 from fgrpo.user_code import UserFile, file_of
 
@@ -161,7 +162,7 @@ class Environment:
             raise
         except Exception as raised:
             error = f"{raised}" if name == PYTHON_TOOL else f"{type(raised).__name__}: {raised}"
-        content = _text(f"Error: {error}" if error else "None" if result is None else result)
+        content = _text(f"{ERROR}{error}" if error else "None" if result is None else result)
         return {"role": "tool", "name": name, "content": content}, bool(error)
 
     def _number(self, reward: Any) -> float:

@@ -10,6 +10,7 @@ from fgrpo.files import files_under, remove, to_json, write_text
 from fgrpo.formats.counts import COUNTS
 from fgrpo.formats.graded import scan_graded
 from fgrpo.formats.problems import PROMPTS, Problem, read_problems, read_table
+from fgrpo.formats.transcripts import TRANSCRIPT, Transcript, describe_calls, mean_counts
 from fgrpo.grading.grader import BLOCK, Grader
 from fgrpo.grading.tally import (
     added_up,
@@ -41,18 +42,21 @@ def run(spec: EvalSpec, job: Job) -> Details:
         "problem_id", "text_hash", benchmark=pl.lit(spec.benchmark), seed=pl.lit(seed)
     )
 
-    asked, tallies = _attempts(job, shards), []
-    job.report.progress(0, len(shards), {})
+    asked, tallies, samples = _attempts(job, shards), [], pl.scan_parquet(shards, glob=False)
+    count, so_far = samples.select(pl.len()).collect().item(), 0
+    job.report.progress(0, count, {})
     with Grader(spec.judging, job.runtime, job.root, spec.eval.cut_off == "grade") as grader:
         for done, shard in enumerate(shards, 1):
             graded = _graded(shard, shards[max(0, done - 2) : done + 1], asked, grader)
             graded.drop("stopped").write_parquet(out / "verdicts" / shard.name)
             tallies.append(tally(graded.join(keys, on="problem_id", maintain_order="left")))
             grader.require_health(finished=done == len(shards))
-            job.report.progress(done, len(shards), {})
+            job.report.progress(so_far := so_far + len(graded), count, {})
 
     counts = counts_table(added_up(*tallies)).with_columns(**spec.stopping)
-    if "turns" in pl.scan_parquet(shards[0], glob=False).collect_schema():
+    episodes = []
+    if TRANSCRIPT in samples.collect_schema():
+        episodes = _transcripts(samples)
         counts = with_turns(counts, scan_graded(job.input("rollouts"), out))
     counts.write_csv(out / COUNTS)
     scores, total = curve(counts), totals(counts)
@@ -62,12 +66,22 @@ def run(spec: EvalSpec, job: Job) -> Details:
         "grader_timeouts": total["timeouts"],
         "grader_errors": total["errors"],
     }
+    metrics |= mean_counts(episodes)
+    if calls := describe_calls(episodes):
+        job.report.note(calls)
     if DETAILS in graded:
         stored = map(read_table, files_under(out / "verdicts"))
         metrics |= detail_means(text for table in stored for text in table[DETAILS])
     write_text(job.output("metrics"), to_json(metrics))
     report_failures(total, grader.first_error, job.report)
     return total
+
+
+def _transcripts(samples: pl.LazyFrame) -> list[Transcript]:
+    """Only those with a failed call keep their messages, which can be long."""
+    told = samples.select(TRANSCRIPT).unnest(TRANSCRIPT)
+    messages = pl.when(pl.col("tool_errors") > 0).then("messages").otherwise(pl.lit("[]"))
+    return [Transcript(*row) for row in told.with_columns(messages=messages).collect().iter_rows()]
 
 
 def _attempts(job: Job, shards: list[Path]) -> dict[str, Attempt]:

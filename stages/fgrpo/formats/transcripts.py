@@ -1,6 +1,7 @@
 """What is kept of an episode of many turns, beside its tokens."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Literal, NamedTuple
@@ -9,6 +10,9 @@ import polars as pl
 
 TRANSCRIPT = "transcript"
 """The column that holds it, in the samples of a data set with tools or an environment."""
+EPISODE_COUNTS = ("turns", "tool_calls", "tool_errors")
+ERROR = "Error: "
+"""Begins the result of a tool call that failed."""
 
 
 class Transcript(NamedTuple):
@@ -38,9 +42,23 @@ TRANSCRIPT_TYPE = pl.Struct(
 
 
 def mean_counts(transcripts: Sequence[Transcript] | None) -> dict[str, float]:
-    """Turns, tool calls and tool errors an episode, for a training step's log."""
-    names = ("turns", "tool_calls", "tool_errors") if transcripts else ()
+    """Turns, tool calls and tool errors an episode, for the metrics."""
+    names = EPISODE_COUNTS if transcripts else ()
     return {name: fmean(getattr(one, name) for one in transcripts or ()) for name in names}
+
+
+def describe_calls(transcripts: Sequence[Transcript]) -> str | None:
+    """How many tool calls failed, and the commonest error. It warns if most episodes had one."""
+    calls = sum(one.tool_calls for one in transcripts)
+    errors = sum(one.tool_errors for one in transcripts)
+    said = (m for one in transcripts if one.tool_errors for m in json.loads(one.messages))
+    texts = (m["content"] for m in said if m["role"] == "tool")
+    causes = Counter(t.removeprefix(ERROR)[:200] for t in texts if t.startswith(ERROR))
+    text = f"{len(transcripts):,} episodes made {calls:,} tool calls"
+    text += f", and {errors:,} failed." if errors else "."
+    text += "".join(f" The commonest error: {cause!r}" for cause, _ in causes.most_common(1))
+    mostly = 2 * sum(bool(one.tool_errors) for one in transcripts) > len(transcripts)
+    return "Warning: " * mostly + text if calls else None
 
 
 def as_dialogue(messages: str) -> str:

@@ -26,6 +26,7 @@ from fgrpo.files import Checksums, atomic, digest, files_under, remove, user_pat
 from fgrpo.formats.counts import COUNTS
 from fgrpo.formats.problems import GOLDS, read_table
 from fgrpo.formats.samples.scores import Scoring
+from fgrpo.formats.transcripts import EPISODE_COUNTS, TRANSCRIPT
 from fgrpo.grading.grader import Grader
 from fgrpo.grading.verdict import DETAILS
 from fgrpo.jobs.params_file import Overrides, overridden
@@ -325,10 +326,14 @@ def _write_verdicts(evaluation: _Evaluation, path: Path) -> None:
     golds = read_table(evaluation.output("prepare") / GOLDS).select("problem_id", gold="answer")
     with atomic(path) as partial, partial.open("wb") as file:
         for shard in files_under(evaluation.output("rollout")):
-            said = read_table(shard).select("finish_reason", response="text")
+            told = [TRANSCRIPT] * (TRANSCRIPT in (samples := read_table(shard)))
+            said = samples.select("finish_reason", *told, response="text")
             graded = read_table(evaluation.output("eval") / "verdicts" / shard.name).hstack(said)
             graded = graded.join(golds, "problem_id", maintain_order="left")
             for row in graded.iter_rows(named=True):
                 if details := row.pop(DETAILS, None):
                     row[DETAILS] = json.loads(details)
+                if episode := row.pop(TRANSCRIPT, None):
+                    row |= {name: episode[name] for name in EPISODE_COUNTS}
+                    row["messages"] = json.loads(episode["messages"])
                 file.write(f"{json.dumps(row, ensure_ascii=False)}\n".encode())
