@@ -55,7 +55,7 @@ def print_problems(sides: Sides, only_forgotten: bool, form: Format) -> None:
     if start != run:
         _write(
             f"{start.name} solves {(counts['start'] > 0).sum():,} of {len(counts):,} problems. "
-            f"{_title(run)} never solves {len(lost):,} of those."
+            f"{_title(run)} has lost {len(lost):,} of those."
         )
     if rows and only_forgotten:
         _write("p is the chance of such counts if the two models solve the problem equally often.")
@@ -161,7 +161,7 @@ def _grading(row: Row) -> Iterator[str]:
 
 
 def _facts(row: Row) -> str:
-    facts = f"{row['verdict']}, {row['tokens']:,} tokens, drawn {row['count']:,}×"
+    facts = f"{row['verdict']}, {row['tokens']:,} tokens, sampled {row['count']:,}×"
     if (nll := row["start_nll"]) is None:
         return facts
     chance = Decimal(-nll * row["tokens"]).exp()  # a float would round a long response's to 0

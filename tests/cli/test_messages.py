@@ -29,7 +29,7 @@ def test_the_legend_claims_no_difference_where_nothing_is_marked(tmp_path):
         lines = "".join(f"x,p{i},64,{correct * (i == 0 or name == 'c')}\n" for i in range(9))
         (tmp_path / f"{name}.csv").write_text(f"benchmark,problem_id,n,correct\n{lines}")
     same, other = (fgrpo("compare", "a.csv", f"{n}.csv", cwd=tmp_path).stdout for n in "bc")
-    assert "No change from a.csv is significant" in same and "Starred" not in same
+    assert "No run is shown to differ from a.csv" in same and "Starred" not in same
     assert "Starred differs from a.csv" in other and "No change" not in other
 
 

@@ -159,7 +159,7 @@ def test_a_folder_of_reward_inputs_is_read_through_its_links(folder):
     do(folder, EVAL, {"data.grids.reward_inputs": ["tables"]})
     assert why(folder, EVAL) is None
     (folder / "elsewhere/table.md").write_text("2")
-    assert why(folder, EVAL) == "settings changed"
+    assert why(folder, EVAL) == "tables changed"
 
 
 def test_reading_a_database_among_the_reward_inputs_is_no_change(folder):

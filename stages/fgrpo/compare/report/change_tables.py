@@ -132,7 +132,10 @@ def _untested(comparison: ComparisonRecord) -> list[str]:
     if any(run.stops_early for run in comparison.runs.values()):
         return ["No test: resampling needs a fixed n, and this sampling stopped early."]
     if any(row.subsampling is None or row.problems is None for row in comparison.rows):
-        return ["No test: resampling needs k <= m < n, and the bootstrap two problems."]
+        return [
+            "No test: the one over problems takes at least two, and resampling takes a subsample "
+            "size m that is at least k and below n."
+        ]
     return []
 
 

@@ -69,7 +69,7 @@ def paper_table(
         ]
     baseline = comparison.baseline if len(groups) == 1 else "its baseline"
     marked = any(span.underline for span in spans.values())
-    rule = "Underlined differs from {}" if marked else "No change from {} is significant"
+    rule = "Underlined differs from {}" if marked else "No run is shown to differ from {}"
     marks = (
         f"Bold is best. {rule.format(baseline)} by "
         f"{TEST_NAMES[comparison.underline]}, at {significance_level(comparison)}"

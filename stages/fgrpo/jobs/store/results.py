@@ -32,7 +32,9 @@ class Store:
         if not (result := self.published(job)):
             return "not run yet"
         if result.manifest["spec"] != written(job):
-            return "settings changed"
+            then = result.manifest["spec"].get("sources", {})
+            edited = (path for path, now in job.sources.items() if then.get(path, now) != now)
+            return f"{next(edited, 'settings')} changed"
         checksums = result.manifest["checksums"]
         try:
             if any(self.checksum(self.root / p) != was for p, was in checksums["outputs"].items()):
