@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from fgrpo.errors import DryRunEnded, InputError, JobError, explained
+from fgrpo.startup import tune_process
 
 _COMMANDS = (
     "init run sweep status check prepare train rollout eval compare power drift inspect advise "
@@ -56,9 +57,7 @@ def _options(
 
 
 def main() -> None:
-    # Importing torch and transformers makes a million lasting objects, and searching them for
-    # cycles, then and again at exit, takes a quarter of a short job's time.
-    gc.set_threshold(200_000)
+    tune_process()
     os.environ.setdefault("DVC_NO_ANALYTICS", "1")
     if "DVC_STAGE" in os.environ:
         from fgrpo.processes import end_with_caller

@@ -23,6 +23,7 @@ from fgrpo.jobs.run.events import Event, Relay, failure_event
 from fgrpo.jobs.run.execute import execute, logged
 from fgrpo.jobs.specs import read_spec
 from fgrpo.processes import end_with
+from fgrpo.startup import tune_process
 
 _IDLE_SECONDS = 1
 
@@ -76,7 +77,7 @@ def _free_memory() -> None:
 
 
 if __name__ == "__main__":
-    gc.set_threshold(200_000)  # as in `main`
+    tune_process()
     faulthandler.enable()
     # The scheduler alone hears Ctrl-C, and then ends its workers.
     signal.signal(signal.SIGINT, lambda *_: None)

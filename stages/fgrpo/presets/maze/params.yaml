@@ -54,7 +54,7 @@ simulate:
 # How the work is done. Changing these, apart from dtype, reruns nothing.
 runtime:
   device: auto
-  threads: 1  # a model this small gains little from more, and stalls on a busy machine
+  threads: 1  # a model this small gains little from more
   micro_batch_tokens: 4096
   sample_batch: 16384  # for mazes; remove this line for a pretrained model
   checkpoint_seconds: 5

@@ -1,0 +1,13 @@
+"""What a process of fgrpo's own sets before it loads torch."""
+
+import gc
+import os
+
+
+def tune_process() -> None:
+    # Importing torch and transformers makes a million lasting objects, and searching them for
+    # cycles, then and again at exit, takes a quarter of a short job's time.
+    gc.set_threshold(200_000)
+    # OpenMP's idle threads otherwise spin for milliseconds, on cores that their fellows need.
+    # Two jobs on the same cores then took up to eight times as long as one.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
