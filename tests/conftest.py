@@ -8,7 +8,7 @@ import pytest
 
 import warm
 
-gc.set_threshold(200_000)  # as in `main`: torch and transformers leave a million lasting objects
+gc.set_threshold(200_000)  # as in `tune_process`: imports leave a million lasting objects
 os.environ["DVC_NO_ANALYTICS"] = "1"
 # The tests are the same on every machine, and Triton reads this when it is imported.
 if not os.environ.get("FGRPO_TEST_GPU"):

@@ -1,6 +1,5 @@
 """A rank: one of the processes that do a job together."""
 
-import gc
 import os
 import socket
 import sys
@@ -21,6 +20,7 @@ from fgrpo.jobs.specs.job import Job
 from fgrpo.model.devices import count_gpus
 from fgrpo.processes import end_with
 from fgrpo.ranks import Ranks
+from fgrpo.startup import tune_process
 
 # Ranks that sample unequally long wait for each other in the gloo group. The owner notices a death.
 _PATIENCE, _DEVICE_PATIENCE = timedelta(days=7), timedelta(hours=1)
@@ -68,5 +68,5 @@ def _connect(launch: Launch, rank: int) -> Ranks:
 
 
 if __name__ == "__main__":
-    gc.set_threshold(200_000)  # as in the command's `main`
+    tune_process()
     main(Path(sys.argv[1]), int(sys.argv[2]))
