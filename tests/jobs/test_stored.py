@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 from commands import call, edit, fgrpo, repro, rows, stale
 from fgrpo.jobs.store.manifest import FORMAT
 from job_runs import do, steps
-from stored import ARCHIVES, WITH_REWARD, unpack
+from stored import ARCHIVES, WITH_EPISODES, WITH_REWARD, unpack
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.name)
@@ -24,7 +24,11 @@ def flat(value):
     return [value]
 
 
-def test_no_stored_job_is_stale_and_compare_gives_the_stored_numbers(folder):
+@pytest.mark.parametrize(
+    "archive", ARCHIVES + WITH_EPISODES, ids=lambda path: f"{path.parent.name}/{path.name}"
+)
+def test_no_stored_job_is_stale_and_compare_gives_the_stored_numbers(tmp_path, archive):
+    folder = unpack(tmp_path, archive)
     assert stale(folder) == {"compare"}
     expected = json.loads((folder / "expected.json").read_text())
     found = rows("compare", "base", "fgrpo", cwd=folder)

@@ -1,8 +1,8 @@
-"""Writes a small workspace of this version, which every later version has to open.
+"""Writes small workspaces of this version, which every later version has to open.
 
     PYTHONPATH=tests python tests/stored/make.py
 
-Once a version is released, its archive never changes.
+Once a version is released, its archives never change.
 """
 
 import json
@@ -47,6 +47,22 @@ runtime: {device: cpu, threads: 1, grading_workers: 1}
 extra: {steps: {grpo-0-s2: {policy: grpo-0, step: 2}}}
 """,
 }
+EPISODES = {
+    "data.lessons.count": 200,
+    "data.maze_train.count": 16,
+    "data.maze_test.count": 12,
+    "data.more": {"task": "maze", "split": "train", "size": 4, "count": 16, "skip": 200},
+    "models.tiny.warm_start": {"data": "lessons", "layers": 1, "width": 32, "mlp": 64, "heads": 1}
+    | {"steps": 100, "lr": 5e-3},
+    "train.data": {"maze_train": 3, "more": 1},
+    "train.steps": 3,
+    "train.prompts": 8,
+    "runs": {"fgrpo": {"gamma": 1.0}},
+    "seeds": [0],
+    "compare.baseline": "base",
+    "runtime.device": "cpu",
+}
+"""Changes to the preset `maze-turns`: a mixture of episodes and single turns."""
 _LEFT_OUT = (".work", ".dvc/tmp", "__pycache__")
 
 
@@ -73,15 +89,19 @@ def with_reward(folder, model):
     pack(folder, Path(__file__).parent / "reward" / f"{version('fgrpo')}.tar.xz")
 
 
+def compared(folder, place, *stages):
+    # Not compare, whose figures are larger than all the rest, and are made from it.
+    call("dvc", "repro", "eval", "eval_base", *stages, cwd=folder)
+    said = fgrpo("compare", "base", "fgrpo", "--format", "json", cwd=folder).stdout
+    (folder / "expected.json").write_text(json.dumps(json.loads(said)["rows"]))
+    pack(folder, Path(__file__).parent / place / f"{version('fgrpo')}.tar.xz")
+
+
 def main():
     with tempfile.TemporaryDirectory() as scratch:
-        folder = init(Path(scratch) / "lab", SETTINGS)
-        # Not compare, whose figures are larger than all the rest, and are made from it.
-        call("dvc", "repro", "eval", "eval_base", "drift", cwd=folder)
-        said = fgrpo("compare", "base", "fgrpo", "--format", "json", cwd=folder).stdout
-        (folder / "expected.json").write_text(json.dumps(json.loads(said)["rows"]))
-        pack(folder, Path(__file__).with_name(f"{version('fgrpo')}.tar.xz"))
+        compared(folder := init(Path(scratch) / "lab", SETTINGS), "", "drift")
         with_reward(Path(scratch) / "reward", folder / "artifacts/weights/base-tiny")
+        compared(init(Path(scratch) / "walk", EPISODES, "maze-turns"), "episodes")
 
 
 if __name__ == "__main__":
