@@ -37,6 +37,7 @@ STDIN = {
     "tests": [{"input": "2\n", "output": "4 \r\n\n"}, {"input": "3", "output": "6"}],
 }
 WHOLE, SCRIPT = "def double(x):\n    return 2 * x\n", "print(2 * int(input()))\n"
+WARNING = "\nA common mistake is this:\n```python\nprint(int(input()) + 2)\n```"
 
 
 def problem(row, **settings):
@@ -102,6 +103,7 @@ def test_the_cases_get_their_verdicts_and_none_is_a_grading_error():
         (STDIN, blocks(f"def main():\n    {SCRIPT}", "main()", "Then call it:"), True),
         (STDIN, blocks("n = int(input())", "print(2 * n)", "Then:"), True),
         (STDIN, blocks("print(input())", SCRIPT, "Better:"), True),
+        (STDIN, blocks("n = int(input())", "print(2 * n)", "Then:") + WARNING, True),
         (STDIN, SCRIPT, True),
         (STDIN, f"```python\n{SCRIPT}```\nIt would print, for the input 2:\n```\n4\n```", True),
         (STDIN, f"if __name__ == '__main__':\n    {SCRIPT}    exit()", True),
@@ -117,6 +119,13 @@ def test_the_program_is_found_in_a_reply(row, reply, correct):
 
 def test_a_reply_in_another_language_has_no_program():
     assert judge(STDIN, "```cpp\nint main() {}\n```").extracted == "no program"
+    assert run_python("```bash\nls\n```").reason == "no program"
+
+
+def test_run_python_leaves_a_valid_program_as_it_is():
+    sandbox_or_skip()
+    text = "a\n  \n```python\nb"
+    assert run_python(f'print("""{text}""")').stdout == f"{text}\n"
 
 
 @pytest.mark.parametrize("form", ["{}", "```python\n{}```", "Here:\r\n```\r\n{}```\r\nDone."])

@@ -71,6 +71,8 @@ def find_script(reply: str) -> list[str]:
 
     Where no block is a whole program, the Python blocks make one together.
     """
+    if _tree(reply):
+        return [reply]
     blocks = _blocks(reply)
     joined = "\n".join(dedent(block) for block, marked in blocks if marked)
     if _is_whole(joined) and not any(_is_whole(dedent(block)) for block, _ in blocks):
@@ -118,9 +120,9 @@ def _blocks(reply: str) -> list[tuple[str, bool]]:
         return [(reply, True)]
     first, *rest = _FENCE.split(reply)
     pairs = [(first, ""), *zip(rest[1::2], (tag or "" for tag in rest[::2]), strict=True)]
-    # A block that the reply warns against comes first, so that any other replaces it.
     warned = [False, *(bool(_WARNS.search(text)) for text, _ in pairs[:-1])]
-    pairs = [pair for _, pair in sorted(zip(warned, pairs, strict=True), key=lambda p: not p[0])]
+    meant = [pair for pair, shown in zip(pairs, warned, strict=True) if not shown]
+    pairs = meant if any(_tree(dedent(text)) for text, _ in meant if text.strip()) else pairs
     return [(text, bool(tag)) for text, tag in pairs if text.strip() and _PYTHON.fullmatch(tag)]
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from threading import Lock
 
 from fgrpo.config.grading import GraderSettings
-from fgrpo.tasks.code.finding import find_function, find_script
+from fgrpo.tasks.code.finding import find_function, find_script, has_python
 from fgrpo.tasks.code.sandbox import Limits, Sandbox
 from fgrpo.tasks.code.suite import Suite, read_suite
 
@@ -48,6 +48,8 @@ def run_python(
     """
     settings = defaults.model_copy(update={"program_seconds": seconds} if seconds else {})
     program = program.replace("\r\n", "\n")
+    if program.strip() and not has_python(program):
+        return Outcome("no program", 0.0)
     if tests:
         if not (suite := read_suite(tests if isinstance(tests, str) else "\n".join(tests))).tests:
             raise ValueError("`tests` holds no test. Write them as asserts.")
