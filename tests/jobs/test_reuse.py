@@ -169,7 +169,8 @@ def test_a_forced_run_has_the_present_timeout_though_its_spec_has_the_old(releas
 @pytest.mark.full
 def test_a_corrected_grader_grades_again_and_is_named(released, monkeypatch):
     before = specs(released)
-    monkeypatch.setitem(TASKS, "custom", replace(TASKS["custom"], version=1))
+    for name, task in TASKS.items():  # beside a reward, every task's grader counts
+        monkeypatch.setitem(TASKS, name, replace(task, version=1))
     assert outdated_graders(released, "grpo-0") is None
     monkeypatch.setitem(TASKS, "custom", replace(TASKS["custom"], version=7))
     assert stages(differing(released, before)) == {"eval"}
