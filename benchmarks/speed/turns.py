@@ -11,16 +11,22 @@ from typing import Any
 
 from work import CHANNEL, Work
 
+from fgrpo.startup import OPENMP
+
 Result = dict[str, Any]
+PEERS = ("trl", "generate", "vllm")
 
 
 class _Process:
     def __init__(self, python: str, name: str, folder: Path, threads: int) -> None:
         self._name, self._log = name, folder / f"{name}.log"
-        script = Path(__file__).with_name(f"side_{name.partition('_')[0]}.py")
+        kind = name.partition("_")[0]
+        script = Path(__file__).with_name(f"side_{kind}.py")
         self._channel, theirs = socket.socketpair()
         env = os.environ | {CHANNEL: str(theirs.fileno()), "OMP_NUM_THREADS": str(threads)}
         env.pop("THP_MEM_ALLOC_ENABLE", None)  # importing fgrpo set it, and a peer has its defaults
+        if kind not in PEERS:
+            env = OPENMP | env  # as in a job's process
         with theirs, self._log.open("w") as log:
             self.process = subprocess.Popen(
                 [python, script, folder, name],
