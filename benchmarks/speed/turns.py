@@ -11,10 +11,10 @@ from typing import Any
 
 from work import CHANNEL, Work
 
-from fgrpo.startup import OPENMP
+from fgrpo.startup import OPENMP_ENV
 
 Result = dict[str, Any]
-PEERS = ("trl", "generate", "vllm")
+PEER_SIDES = ("trl", "generate", "vllm")
 
 
 class _Process:
@@ -25,8 +25,8 @@ class _Process:
         self._channel, theirs = socket.socketpair()
         env = os.environ | {CHANNEL: str(theirs.fileno()), "OMP_NUM_THREADS": str(threads)}
         env.pop("THP_MEM_ALLOC_ENABLE", None)  # importing fgrpo set it, and a peer has its defaults
-        if kind not in PEERS:
-            env = OPENMP | env  # as in a job's process
+        if kind not in PEER_SIDES:
+            env = OPENMP_ENV | env  # as in a job's process
         with theirs, self._log.open("w") as log:
             self.process = subprocess.Popen(
                 [python, script, folder, name],
